@@ -1,0 +1,1 @@
+"""Bytes to typed, ordered changes. DataFrames in, DataFrames out."""

@@ -1,0 +1,1 @@
+"""The Connect session, the catalog, commits, locks, and the embedded servers."""

@@ -1,0 +1,39 @@
+"""Gives the tables under `storage` their SQL names. The folders are the truth; the catalog follows them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.delta_log import is_table
+from lakehouse_orchestration.project.loading import Project
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+SCHEMAS = ("bronze", "silver", "quarantine", "gold")
+
+
+def stored_tables(project: Project, schema: str) -> list[Path]:
+    folders = sorted((project.storage / schema).glob("*"))
+    return [folder for folder in folders if re.fullmatch(r"\w+", folder.name) and is_table(folder)]
+
+
+def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCHEMAS, *, used_in: str = "") -> None:
+    """Register the tables of `schemas`; with `used_in`, only those whose name that text holds."""
+    for schema in schemas:
+        location = sql.literal(project.storage / schema)
+        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} LOCATION {location}")
+        stored = {folder.name: folder for folder in stored_tables(project, schema)}
+        known = {row.tableName for row in spark.sql(f"SHOW TABLES IN {schema}").collect() if not row.isTemporary}
+        for name, folder in stored.items():
+            if name not in known and (not used_in or name in used_in.lower()):
+                table = f"{schema}.{sql.name(name)}"
+                spark.sql(f"CREATE TABLE IF NOT EXISTS {table} USING delta LOCATION {sql.literal(folder)}")
+
+
+def unregister(spark: SparkSession, folder: Path) -> None:
+    spark.sql(f"DROP TABLE IF EXISTS {sql.name(folder.parent.name)}.{sql.name(folder.name)}")

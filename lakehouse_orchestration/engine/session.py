@@ -1,0 +1,131 @@
+"""A client's session on the project's engine."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, cast
+
+from lakehouse_orchestration.engine.connect_server import Endpoint, engine_server, ensure_engine
+from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
+from lakehouse_orchestration.project.loading import Project
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger(__name__)
+
+# Results rest on these, so they are set in each session, on a remote engine too.
+_SESSION = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
+    # Spark's default, INT96, has no statistics.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.compression.codec": "zstd",
+    # Every source of a MERGE is pinned before it is used.
+    "spark.databricks.delta.merge.materializeSource": "none",
+    # An unfinished step is undone by RESTORE, however long ago it was killed.
+    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
+}
+
+
+class Engine:
+    """Connects on first use, so that work with nothing to do starts no JVM."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.session_id = str(uuid.uuid4())
+        self._spark: SparkSession | None = None
+        self._endpoint: Endpoint | None = None
+
+    @property
+    def endpoint(self) -> Endpoint:
+        self._endpoint = self._endpoint or ensure_engine(self.project)
+        return self._endpoint
+
+    @property
+    def spark(self) -> SparkSession:
+        if self._spark is None:
+            spark = self._connect(self.session_id)
+            conf = self.project.settings.spark.conf if self.project.settings.spark.remote else {}
+            own = {key: value for key, value in _SESSION.items() if key not in self.project.settings.spark.conf}
+            for key, value in conf.items():
+                if spark.conf.isModifiable(key) or not key.startswith("spark.sql."):
+                    with contextlib.suppress(Exception):  # Settings of the cluster itself are refused.
+                        spark.conf.set(key, value)
+            for key, value in own.items():
+                spark.conf.set(key, value)
+            self._spark = spark
+        return self._spark
+
+    def _connect(self, session_id: str) -> SparkSession:
+        from pyspark.sql.connect.client.core import DefaultChannelBuilder
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+        from pyspark.sql.connect.session import SparkSession as ConnectSession
+
+        channel = DefaultChannelBuilder(self.endpoint.url)
+        channel.set("session_id", session_id)
+        spark = ConnectSession.builder.channelBuilder(channel).create()
+        # By default a client waits ten minutes for an engine that is gone.
+        spark.client.set_retry_policies([DefaultPolicy(max_retries=4, max_backoff=2000)])
+        return cast("SparkSession", spark)
+
+    def end_session(self, session_id: str) -> None:
+        """Cancel what a killed client left running in the engine, and wait until it has stopped."""
+        if not self.project.settings.spark.remote and not engine_server(self.project).running():
+            return
+        # The engine refuses a session that has already ended, which is as good.
+        with contextlib.suppress(Exception):
+            abandoned = self._connect(session_id)
+            deadline = time.monotonic() + 30
+            while abandoned.interruptAll() and time.monotonic() < deadline:
+                time.sleep(0.5)
+            abandoned.stop()
+
+    def close(self) -> None:
+        """End the session. The next use opens another, and starts the engine again if it is gone."""
+        if self._spark is not None:
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                self._spark.stop()
+        self._spark, self._endpoint, self.session_id = None, None, str(uuid.uuid4())
+
+    @contextlib.contextmanager
+    def explaining(self, doing: str) -> Iterator[None]:
+        """Turn Spark's failures into errors with no stack trace and no secret."""
+        try:
+            yield
+        except Exception as error:
+            if not is_spark_error(error):
+                raise
+            cause = self.project.redact(brief(error))
+            if re.search(r"RETRIES_EXCEEDED|UNAVAILABLE|INVALID_HANDLE|SparkContext|Socket closed", cause):
+                self.close()
+                advice = (
+                    "Check spark.remote in lakehouse.yaml."
+                    if self.project.settings.spark.remote
+                    else f"The next run starts it again; its log is {engine_server(self.project).log}"
+                )
+                raise Unavailable(f"{doing}: the Spark engine does not answer. {advice}") from None
+            kind = Unavailable if re.search(r"(?i)concurrent|timeout", cause) else LakehouseError
+            log.debug("%s", self.project.redact(str(error)))
+            raise kind(f"{doing}: {cause}") from None
+
+
+def is_spark_error(error: BaseException) -> bool:
+    return type(error).__module__.startswith(("pyspark", "grpc"))
+
+
+def brief(error: BaseException) -> str:
+    """Spark's message without its stack trace and query plan."""
+    text = re.split(r"\n+JVM stacktrace|\n\s+at |;\n|\nDriver stacktrace", str(error))[0]
+    text = re.sub(r"^.*Lost task .*? executor \w+\): ", "", text, flags=re.DOTALL)
+    return re.sub(r" ?SQLSTATE: \w+", "", text).strip()[:1500]

@@ -1,0 +1,1 @@
+"""Bronze, the journal, quarantine, history and silver: the only code that writes their rows."""

@@ -1,0 +1,90 @@
+"""How far a table has come. Each record is committed together with the rows that it describes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.changes.order import Snapshot
+from lakehouse_orchestration.sources.files import FileProgress
+from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
+
+FORMAT_VERSION = 1
+
+
+class Decision(BaseModel):
+    """A person's ruling on a range of bronze: whole batches, or offsets within them."""
+
+    first_batch: int
+    last_batch: int
+    topic: str | None = None
+    partition: int | None = None
+    first_offset: int | None = None
+    last_offset: int | None = None
+    at: str
+    by: str
+
+
+class BronzeProgress(BaseModel):
+    """Decisions are here because silver can be rebuilt, and they must outlive that."""
+
+    batch: int = 0
+    topics: dict[str, TopicProgress] = {}
+    files: dict[str, FileProgress] = {}
+    gaps: list[Gap] = []
+    skips: list[Decision] = []
+    releases: list[Decision] = []
+
+
+class SideVersion(BaseModel):
+    version: int = 0
+    sequence: int = 0
+
+
+class Block(BaseModel):
+    first_batch: int
+    last_batch: int
+    records: int
+    reasons: list[str]
+    declaration: str
+
+
+class Seen(BaseModel):
+    """What the journal holds. The rarer of these each call for a slower way to apply a batch."""
+
+    published: int = 0
+    by_source_position: int = 0
+    first_emitted: int | None = None
+    last_emitted: int | None = None
+    deletes: bool = False
+    truncates: bool = False
+    incomplete: bool = False
+    moves: bool = False
+    floating: bool = False
+    withheld: bool = False
+    snapshots: list[Snapshot] | None = []
+
+
+class SilverProgress(BaseModel):
+    batch: int = 0
+    records: int = 0
+    # Rises whenever rows may have changed, which a Delta version also does for upkeep.
+    revision: int = 0
+    run: str | None = None
+    # The versions of the journal, quarantine and history that go with this version of silver.
+    sides: dict[str, SideVersion] = {}
+    seen: Seen = Seen()
+    blocked: Block | None = None
+    skips_applied: int = 0
+    has_schemas: bool = False
+    undeclared: list[str] = []
+    rule_failures: dict[str, int] = {}
+    # What the declaration has gained: columns by `new_columns: add`, and each decimal's first scale.
+    added_columns: dict[str, dict[str, Any]] = {}
+    source_scales: dict[str, int] = {}
+    registry_defaults: dict[str, Any] = {}
+    declaration: str | None = None
+    shape: dict[str, Any] = {}
+    # For each earlier declaration, the columns that have been read differently since.
+    earlier_declarations: dict[str, list[str]] = {}

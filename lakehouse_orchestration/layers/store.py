@@ -1,0 +1,187 @@
+"""One declared table's Delta tables, and the rule that makes their commits one step.
+
+A step writes the side tables first and silver last, and silver's note names the sides' versions. A side that is
+ahead of that note belongs to a step that never finished, and is rolled back before anything else is done.
+"""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lakehouse_orchestration.changes import schema
+from lakehouse_orchestration.changes.intervals import history_columns
+from lakehouse_orchestration.engine.commits import GuardedTable
+from lakehouse_orchestration.engine.delta_log import create_table, is_table
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.progress import FORMAT_VERSION, BronzeProgress, SideVersion, SilverProgress
+from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.types import DataType, parse_type
+
+log = logging.getLogger(__name__)
+FORMAT_PROPERTY = "lakehouse.format"
+_BRONZE = {
+    "topic": "string",
+    "partition": "int",
+    "offset": "bigint",
+    "timestamp": "timestamp",
+    "key": "binary",
+    "value": "binary",
+    "headers": "array<struct<key:string,value:binary>>",
+    "topic_id": "string",
+    "batch": "bigint",
+    "order_time": "timestamp",
+    "size": "int",
+}
+BRONZE_COLUMNS = {name: parse_type(kind) for name, kind in _BRONZE.items()}
+QUARANTINE_COLUMNS = BRONZE_COLUMNS | {"reason": parse_type("string"), "detail": parse_type("string")}
+
+
+def layer_columns(table: Table) -> dict[str, dict[str, DataType]]:
+    """The layers that follow from bronze, in the order in which a step commits them."""
+    return {
+        "journal": schema.change_columns(table) | {"_lookup": parse_type("boolean")},
+        "quarantine": QUARANTINE_COLUMNS,
+        **({"history": history_columns(table)} if table.history else {}),
+        "silver": schema.row_columns(table),
+    }
+
+
+class TableStore:
+    """A view of the stored table as of its first use. Writers hold the table's lock around it."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine = engine
+        self.name = name
+        storage = engine.project.storage
+        self.paths = {layer: storage / layer / name for layer in ("bronze", "journal", "quarantine", "silver")}
+        self.paths["history"] = storage / "silver" / f"{name}_history"
+        self.state_folder: Path = storage / "_lakehouse" / "tables" / name
+        self._open: dict[str, GuardedTable] = {}
+
+    def has(self, layer: str) -> bool:
+        return layer in self._open or is_table(self.paths[layer])
+
+    def __getitem__(self, layer: str) -> GuardedTable:
+        if layer not in self._open:
+            if not self.has(layer):
+                raise NeedsDecision(f"{self.paths[layer]} is missing. {self.rebuild_advice}")
+            table = GuardedTable(self.paths[layer])
+            stored_format = table.log.properties.get(FORMAT_PROPERTY)
+            if stored_format is None:
+                raise NeedsDecision(f"{table.path} is a Delta table from elsewhere. Move it, or rename the table.")
+            if int(stored_format) > FORMAT_VERSION:
+                raise NeedsDecision(
+                    f"{table.path} has format {stored_format}, from a newer release; this one reads up to "
+                    f"{FORMAT_VERSION}. Upgrade lakehouse-orchestration."
+                )
+            self._open[layer] = table
+        return self._open[layer]
+
+    @property
+    def rebuild_advice(self) -> str:
+        return f"`lakehouse backfill {self.name} --full` rebuilds the table from bronze."
+
+    @cached_property
+    def landed(self) -> BronzeProgress:
+        return BronzeProgress.model_validate(self["bronze"].note() if self.has("bronze") else {})
+
+    @cached_property
+    def progress(self) -> SilverProgress:
+        return SilverProgress.model_validate(self["silver"].note() if self.has("silver") else {})
+
+    def create(self, layer: str, columns: dict[str, DataType], table: Table) -> None:
+        properties = {FORMAT_PROPERTY: str(FORMAT_VERSION)}
+        if layer in ("bronze", "quarantine"):
+            # Statistics of raw values would cost time, and copy personal data into the log.
+            properties["delta.dataSkippingStatsColumns"] = "topic,partition,offset,timestamp,batch,size"
+        create_table(
+            self.paths[layer],
+            columns,
+            required=[name for name in table.columns if not table.is_nullable(name)] if layer == "silver" else [],
+            partition_by=["_lookup"] if layer == "journal" else [],
+            properties=properties,
+            description=table.description,
+        )
+
+    def create_missing(self, table: Table, *, rebuilding: bool = False) -> None:
+        if not self.has("bronze"):
+            if self.progress.batch:
+                raise NeedsDecision(
+                    f"{self.paths['bronze']} is missing, though silver was built from it. Put it back, "
+                    f"or start again from the source with `lakehouse drop {self.name}`."
+                )
+            self.create("bronze", BRONZE_COLUMNS, table)
+        if not self.has("silver"):
+            # They follow from bronze, as silver does, and are made again with it.
+            self.remove("journal", "quarantine", *(["history"] if table.history else []))
+        for layer, columns in layer_columns(table).items():
+            if not self.has(layer) and (rebuilding or layer not in self.progress.sides):
+                self.create(layer, columns, table)
+
+    def remove(self, *layers: str) -> None:
+        for layer in layers:
+            self._open.pop(layer, None)
+            if self.paths[layer].exists():
+                # Renamed first, so that a kill cannot leave half a table under the table's name.
+                doomed = self.paths[layer].with_name(f".{self.paths[layer].name}.dropped")
+                shutil.rmtree(doomed, ignore_errors=True)
+                shutil.rmtree(self.paths[layer].rename(doomed))
+
+    def _sides(self) -> list[str]:
+        return ["journal", "quarantine", *(["history"] if self.progress.shape.get("history") else [])]
+
+    def unfinished_sides(self) -> list[str]:
+        sides = self.progress.sides
+        return [
+            layer
+            for layer in self._sides()
+            if self.has(layer) and self[layer].log.sequence != sides.get(layer, SideVersion()).sequence
+        ]
+
+    def recover(self) -> None:
+        for layer in ("bronze", "silver"):
+            self[layer].keep_note()
+        if self.progress.batch > self.landed.batch:
+            raise self["bronze"].log.unreadable("it ends before the records that silver has applied")
+        unfinished = self.unfinished_sides()
+        if not unfinished:
+            return
+        log.info("%s: undoing the part of a step that an earlier run did not finish", self.name)
+        spark = self.engine.spark
+        # This commit takes the place of the unfinished step's last, which may still be on its way.
+        self["silver"].commit_note(spark, self.progress.model_dump(mode="json"))
+        for layer in unfinished:
+            saved = self.progress.sides.get(layer, SideVersion())
+            if self[layer].log.sequence < saved.sequence:
+                raise NeedsDecision(f"{self.paths[layer]} has lost commits. {self.rebuild_advice}")
+            self[layer].restore(spark, saved.version)
+        self.save_progress()
+
+    def closing_note(self) -> dict[str, Any]:
+        """The note for the silver commit that ends a step."""
+        logs = {layer: self[layer].log for layer in self._sides()}
+        self.progress.sides = {
+            layer: SideVersion(version=side.version, sequence=side.sequence) for layer, side in logs.items()
+        }
+        return self.progress.model_dump(mode="json")
+
+    def save_progress(self) -> None:
+        self["silver"].commit_note(self.engine.spark, self.closing_note())
+
+    def save_landed(self) -> None:
+        self["bronze"].commit_note(self.engine.spark, self.landed.model_dump(mode="json"))
+
+    def settled_version(self, layer: str) -> int:
+        """The version that goes with silver's, for a reader that holds no lock."""
+        if layer in self.unfinished_sides():
+            return self.progress.sides.get(layer, SideVersion()).version
+        return self[layer].log.version
+
+    @property
+    def pause_marker(self) -> Path:
+        return self.state_folder / "paused"

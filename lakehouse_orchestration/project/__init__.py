@@ -1,0 +1,1 @@
+"""Settings and table declarations. Imports no Spark, Kafka or Dagster."""

@@ -1,0 +1,156 @@
+"""Finds a project and loads its files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.settings import Settings
+from lakehouse_orchestration.project.suites import flatten
+from lakehouse_orchestration.project.table import TABLE_NAME, Table
+from lakehouse_orchestration.project.yaml_files import Misdeclared, YamlFile, nearest
+
+SETTINGS_FILE = "lakehouse.yaml"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    environment: str | None
+    settings: Settings
+    tables: Mapping[str, Table]
+
+    @property
+    def storage(self) -> Path:
+        return self.path(self.settings.storage)
+
+    @property
+    def runtime(self) -> Path:
+        """What this machine keeps for the project: servers, logs and Dagster's history. No table's state."""
+        return self.root / ".lakehouse" / (self.environment or "default")
+
+    @property
+    def dbt_folder(self) -> Path | None:
+        folder = self.root / "dbt_project"
+        return folder if (folder / "dbt_project.yml").exists() else None
+
+    def path(self, declared: str) -> Path:
+        return (self.root / Path(declared).expanduser()).resolve()
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            raise UsageError(f"No table '{name}' in {self.root / 'tables'}; {nearest(name, list(self.tables))}")
+        return self.tables[name]
+
+    def select(self, names: Sequence[str] | None) -> list[Table]:
+        """The named tables, or all of them."""
+        return [self.table(name) for name in dict.fromkeys(names or self.tables)]
+
+    def redact(self, text: str) -> str:
+        for secret in self.settings.secrets():
+            text = text.replace(secret, "***")
+        return text
+
+
+def find_root(folder: Path | str | None = None) -> Path:
+    given = folder or os.environ.get("LAKEHOUSE_PROJECT")
+    candidates = [Path(given).expanduser().resolve()] if given else [Path.cwd(), *Path.cwd().parents]
+    for candidate in candidates:
+        if (candidate / SETTINGS_FILE).is_file():
+            return candidate
+    raise UsageError(
+        f"No {SETTINGS_FILE} in {candidates[0]}{'' if given else ' or above it'}. "
+        "Name the project with --project DIR, or start one with `lakehouse init DIR`."
+    )
+
+
+def load_project(
+    folder: Path | str | None = None, environment: str | None = None, *, with_tables: bool = True
+) -> Project:
+    """Load and validate a project. The error lists the mistakes of all its table files."""
+    root = find_root(folder)
+    environment = environment or os.environ.get("LAKEHOUSE_ENV") or None
+    settings = _load_settings(YamlFile(root / SETTINGS_FILE), environment)
+    return Project(root, environment, settings, _load_tables(root, settings) if with_tables else {})
+
+
+def _load_settings(file: YamlFile, environment: str | None) -> Settings:
+    base = dict(file.document)
+    environments = base.pop("environments", None) or {}
+    if not isinstance(environments, Mapping):
+        raise file.error(["environments"], "should map each name to its settings")
+    for name, overrides in environments.items():
+        if not re.fullmatch(r"[\w-]+", str(name)) or not isinstance(overrides or {}, Mapping):
+            raise file.error(["environments", name], "should be a plain name with settings below it")
+    if environment is None:
+        return file.validate(Settings, base)
+    if environment not in environments:
+        choices = nearest(environment, [str(name) for name in environments])
+        raise file.error(["environments"], f"no environment '{environment}'; {choices}")
+    return file.validate(Settings, _overlay(base, environments[environment] or {}))
+
+
+def _overlay(base: Any, overrides: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
+        return overrides
+    return dict(base) | {key: _overlay(base.get(key), value) for key, value in overrides.items()}
+
+
+def _load_tables(root: Path, settings: Settings) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
+    files: dict[str, YamlFile] = {}
+    problems: list[str] = []
+    for path in sorted((root / "tables").glob("[!.~]*")):
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            continue
+        try:
+            if path.stem in files:
+                raise UsageError(f"{path}: {files[path.stem].path.name} declares this table too; keep one")
+            files[path.stem] = YamlFile(path)
+            tables[path.stem] = _load_table(files[path.stem], root, settings)
+        except UsageError as error:
+            problems.append(str(error))
+    if not problems:
+        problems = [
+            str(files[name].error(problem.location, str(problem)))
+            for name, table in tables.items()
+            for problem in _problems_between(table, tables)
+        ]
+    if problems:
+        raise UsageError("\n".join(problems))
+    return tables
+
+
+def _load_table(file: YamlFile, root: Path, settings: Settings) -> Table:
+    name = file.path.stem
+    if not TABLE_NAME.fullmatch(name):
+        raise UsageError(f"{file.path}: the file's name is the table's: use a-z, digits and _, a letter first")
+    if file.document.get("name", name) != name:
+        raise file.error(["name"], "the file's name is the table's name; remove this key")
+    table = file.validate(Table, name=name)
+    if table.source.encoding == "avro" and settings.schema_registry is None:
+        raise file.error(["source", "encoding"], f"avro needs 'schema_registry' in {SETTINGS_FILE}")
+    try:
+        return table.model_copy(update={"expectations": flatten(table.expectations, root)})
+    except Misdeclared as problem:
+        raise file.error(problem.location, str(problem)) from None
+
+
+def _problems_between(table: Table, tables: Mapping[str, Table]) -> list[Misdeclared]:
+    problems = []
+    if table.history and f"{table.name}_history" in tables:
+        problems.append(Misdeclared(f"silver.{table.name}_history is another table's name", "history"))
+    for column, (parent, parent_column) in table.references.items():
+        if parent not in tables:
+            problem = f"no table '{parent}'; {nearest(parent, list(tables))}"
+        elif parent_column not in tables[parent].columns:
+            problem = f"no column '{parent_column}'; {nearest(parent_column, list(tables[parent].columns))}"
+        else:
+            continue
+        problems.append(Misdeclared(problem, "columns", column, "references"))
+    return problems

@@ -1,0 +1,88 @@
+"""The models of what a table file says about quality."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from lakehouse_orchestration.project.settings import Seconds
+from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
+
+CHECK_NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
+_SQL_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`((?:[^`]|``)+)`|(\w+)""")
+
+
+def mentioned(sql: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that a SQL expression uses as identifiers."""
+    words = {(quoted.replace("``", "`") or bare).lower() for quoted, bare in _SQL_TOKEN.findall(sql)}
+    return [name for name in names if name.lower() in words]
+
+
+class Rule(Declared):
+    name: str = Field(pattern=CHECK_NAME)
+    sql: str = Field(min_length=1)
+    on_fail: Literal["quarantine", "drop", "warn", "block"] = "quarantine"
+    description: str | None = None
+
+
+class Expectation(Declared):
+    """A Great Expectations expectation, or a suite file. Keys not named here are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str | None = None
+    suite: str | None = None
+    name: str | None = Field(None, pattern=CHECK_NAME)
+    on_fail: Literal["warn", "block"] = "warn"
+    scope: Literal["batch", "table"] = "batch"
+
+    @model_validator(mode="after")
+    def _type_or_suite(self) -> Self:
+        if (self.type is None) == (self.suite is None):
+            raise Misdeclared("give either 'type' (an expectation's name) or 'suite' (a suite file)")
+        if self.suite and self.arguments:
+            key = next(iter(self.arguments))
+            raise Misdeclared(f"unknown key '{key}'; a suite takes on_fail and scope", key)
+        return self
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Bounds(Declared):
+    """When the built-in checks warn."""
+
+    max_quarantined_share: float = Field(0.01, ge=0, le=1)
+    max_lag: Seconds = 600
+    reference_grace: Seconds = 300
+
+
+def undeclared_types(sql: str, declared: Iterable[str]) -> dict[str, str]:
+    """The names in an expression that are no declared column, each with the type that its use suggests.
+
+    Empty for an expression that sqlglot cannot parse; Spark then has the last word.
+    """
+    import sqlglot
+    from sqlglot import exp
+
+    known = {name.lower() for name in declared}
+    try:
+        tree = sqlglot.parse_one(sql, read="spark")
+    except sqlglot.errors.SqlglotError:
+        return {}
+    known |= {parameter.name.lower() for function in tree.find_all(exp.Lambda) for parameter in function.expressions}
+    found = {}
+    for column in tree.find_all(exp.Column):
+        name, user = column.parts[0].name, column.parent
+        if name.lower() in known:
+            continue
+        literal = user.find(exp.Literal, exp.Boolean) if user else None
+        if user is None or isinstance(user, exp.Connector | exp.Not) or isinstance(literal, exp.Boolean):
+            found[name] = "boolean"
+        else:
+            found[name] = "double" if isinstance(user, exp.Predicate) and literal and literal.is_number else "string"
+    return found

@@ -1,0 +1,133 @@
+"""The model of lakehouse.yaml."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
+
+SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> Any:
+    found = re.fullmatch(r"(\d+) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)", str(value).strip())
+    if found:
+        return int(found[1]) * _SECONDS[found[2][0]]
+    if str(value).isdecimal():
+        return int(value)
+    raise ValueError("expected a duration such as 30s, 10m, 2h or 7d")
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _comma_joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+Seconds = Annotated[int, BeforeValidator(_seconds)]
+Secret = Annotated[SecretStr, BeforeValidator(_text)]
+Properties = dict[str, Annotated[str, BeforeValidator(_text)]]
+
+
+class KafkaSettings(Declared):
+    bootstrap_servers: Annotated[str, BeforeValidator(_comma_joined), Field(min_length=1)]
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(lambda name: str(name).upper())
+    ] = "PLAINTEXT"
+    sasl_mechanism: str = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: Secret | None = None
+    ssl_ca_location: str | None = None
+    ssl_certificate_location: str | None = None
+    ssl_key_location: str | None = None
+    ssl_key_password: Secret | None = None
+    librdkafka: Properties = Field({}, repr=False)
+    java: Properties = Field({}, repr=False)
+    timeout: Seconds = 15
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.sasl_username is None) != (self.sasl_password is None):
+            raise Misdeclared("sasl_username and sasl_password go together")
+        if self.sasl_username and not self.security_protocol.startswith("SASL"):
+            raise Misdeclared("needs security_protocol: SASL_SSL or SASL_PLAINTEXT", "sasl_username")
+        return self
+
+
+class SparkSettings(Declared):
+    remote: Secret | None = None
+    memory: str = Field("4g", pattern=r"^\d+[mMgG]$")
+    idle_stop: Seconds = 3600
+    conf: Properties = Field({}, repr=False)
+
+    @field_validator("remote")
+    @classmethod
+    def _connect_address(cls, remote: SecretStr | None) -> SecretStr | None:
+        if remote and not remote.get_secret_value().startswith("sc://"):
+            raise ValueError("expected a Spark Connect address, such as sc://spark.internal:15002")
+        return remote
+
+
+class RegistrySettings(Declared):
+    url: str = Field(pattern=r"^https?://")
+    username: str | None = None
+    password: Secret | None = None
+    token: Secret | None = None
+    ssl_ca_location: str | None = None
+
+
+class SensorSettings(Declared):
+    interval: Seconds = 5
+    retries: int = Field(5, ge=0)
+    backoff: Seconds = 10
+    file_settle: Seconds = 10
+
+
+class ScheduleSettings(Declared):
+    timezone: str = "UTC"
+    table_checks: str = "*/10 * * * *"
+    verify: str = "30 3 * * *"
+
+
+class GoldSettings(Declared):
+    interval: Seconds = 60
+
+
+class Settings(Declared):
+    storage: str = Field("lake", min_length=1)
+    kafka: KafkaSettings | None = None
+    spark: SparkSettings = SparkSettings()
+    schema_registry: RegistrySettings | None = None
+    sensors: SensorSettings = SensorSettings()
+    schedules: ScheduleSettings = ScheduleSettings()
+    gold: GoldSettings = GoldSettings()
+    environments: dict[str, Any] = Field({}, repr=False)
+
+    @field_validator("storage")
+    @classmethod
+    def _folder(cls, storage: str) -> str:
+        if "://" in storage:
+            raise ValueError("object stores are not supported; give a folder")
+        return storage
+
+    def secrets(self) -> list[str]:
+        """Every value that must not be shown, longest first."""
+        found: list[str] = []
+        for section in (self.kafka, self.spark, self.schema_registry):
+            for name, value in section or ():
+                if name == "remote" and value:
+                    found += re.findall(r"token=([^;]+)", value.get_secret_value())
+                elif name == "url":
+                    found += [unquote(password) for password in re.findall(r"//[^/:]*:([^/]*)@", value)]
+                elif isinstance(value, SecretStr):
+                    found.append(value.get_secret_value())
+                elif isinstance(value, dict):
+                    found += [text for key, text in value.items() if SECRET_KEY.search(key)]
+        return sorted(filter(None, found), key=len, reverse=True)

@@ -1,0 +1,1 @@
+"""Rules, constraints, expectations and the checks on whole tables."""

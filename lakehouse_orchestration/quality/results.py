@@ -1,0 +1,61 @@
+"""What a check found, and the newest result of each, kept beside the table."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from pydantic import BaseModel, Field, TypeAdapter
+
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.json_rows import json_rows
+from lakehouse_orchestration.layers.store import TableStore
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+SAMPLE_ROWS = 10
+
+
+class CheckResult(BaseModel):
+    """`message` says what was found and, for a failure, what to do."""
+
+    name: str
+    passed: bool
+    message: str
+    is_error: bool = False
+    numbers: dict[str, int | float | str] = {}
+    samples: list[dict[str, Any]] = []
+    revision: int = 0
+    at: datetime.datetime = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC))
+
+
+_Results = TypeAdapter(dict[str, CheckResult])
+
+
+def samples_of(rows: DataFrame) -> list[dict[str, Any]]:
+    def short(value: Any) -> Any:
+        return value if value is None or len(str(value)) <= 200 else f"{str(value)[:200]}…"
+
+    return [{name: short(value) for name, value in row.items()} for row in json_rows(rows.limit(SAMPLE_ROWS))]
+
+
+def count_and_samples(rows: DataFrame) -> tuple[int, list[dict[str, Any]]]:
+    samples = samples_of(rows)
+    return len(samples) if len(samples) < SAMPLE_ROWS else rows.count(), samples
+
+
+def latest_results(store: TableStore) -> dict[str, CheckResult]:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return _Results.validate_json((store.state_folder / "checks.json").read_bytes())
+    return {}
+
+
+def keep_results(store: TableStore, results: Iterable[CheckResult]) -> None:
+    stamped = {result.name: result.model_copy(update={"revision": store.progress.revision}) for result in results}
+    store.state_folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(store.state_folder / "checks.lock"):
+        write_atomically(store.state_folder / "checks.json", _Results.dump_json(latest_results(store) | stamped).decode())

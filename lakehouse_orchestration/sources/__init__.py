@@ -1,0 +1,1 @@
+"""Kafka offsets, files and the schema registry."""

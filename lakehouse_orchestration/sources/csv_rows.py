@@ -1,0 +1,93 @@
+"""CSV as people save it, turned into one JSON object a row."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.table import Table
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50
+
+
+def header_name(cell: str) -> str:
+    """`Order ID`, ` order-id ` and `OrderId` all give `order_id`."""
+    text = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", cell))
+    return re.sub(r"[\W_]+", "_", text).strip("_").lower()
+
+
+def _spelling(name: str) -> str:
+    return header_name(name).replace("_", "")
+
+
+def csv_records(lines: Iterator[str], table: Table, path: Path) -> Iterator[tuple[int, str]]:
+    """A row that does not match the header comes as a JSON array, which the decoder quarantines."""
+    csv.field_size_limit(32 << 20)
+    head = list(itertools.islice(lines, max(_HEADER_WITHIN, table.source.csv.header_line or 0)))
+    if not "".join(head).strip():
+        return
+    declared = {_spelling(table.field_of(column)): header_name(table.field_of(column)) for column in table.columns}
+    skipped, delimiter = _find_header(head, table, set(declared), path)
+    # In a file with a space after each delimiter, a quote still opens its cell.
+    padded = delimiter not in "\t " and all(cell[:1] == " " for cell in head[skipped].split(delimiter)[1:])
+    rows = csv.reader(itertools.chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
+    line = skipped + 1
+    try:
+        header = next(rows)
+        names = _names(header, declared, f"{path}:{line}")
+        line = skipped + rows.line_num + 1
+        for cells in rows:
+            if cells != header and any(cell.strip() for cell in cells):
+                yield line, _record(names, cells)
+            line = skipped + rows.line_num + 1
+    except csv.Error as error:
+        raise NeedsDecision(
+            f"{path}:{line}: a quoted cell is not closed properly ({error}). "
+            'Mend the line: a quote inside a cell is written twice, as "".'
+        ) from None
+
+
+def _find_header(head: list[str], table: Table, declared: set[str], path: Path) -> tuple[int, str]:
+    """The line and the delimiter that give the most declared columns."""
+    dialect = table.source.csv
+    hinted = re.fullmatch(r'"?sep=(.)"?\s*', head[0])
+    delimiters = dialect.delimiter or (hinted[1] if hinted else _DELIMITERS)
+    numbers = range(len(head)) if dialect.header_line is None else range(dialect.header_line - 1, len(head))[:1]
+
+    def matches(candidate: tuple[int, str]) -> int:
+        cells = head[candidate[0]].split(candidate[1])
+        return len(declared & {_spelling(cell) for cell in cells})
+
+    best = max(itertools.product(numbers, delimiters), key=matches, default=None)
+    if best is None or not matches(best):
+        raise NeedsDecision(
+            f"{path}: no line near the top names any of the columns ({', '.join(list(table.columns)[:8])}). "
+            "Add a header row, map the names with 'from', or set source.csv.delimiter or header_line."
+        )
+    return best
+
+
+def _names(header: list[str], declared: dict[str, str], where: str) -> list[str]:
+    names = [declared.get(_spelling(cell), header_name(cell)) for cell in header]
+    for index, name in enumerate(names):
+        if name and name in names[:index]:
+            if name in declared.values():
+                raise NeedsDecision(f"{where}: two columns are named '{name}'. Rename one in the file.")
+            names[index] = f"{name}_{index + 1}"
+    return names
+
+
+def _record(names: list[str], cells: list[str]) -> str:
+    last_named = max(index for index, name in enumerate(names) if name)
+    if len(cells) <= last_named or any(cell.strip() for cell in cells[len(names) :]):
+        return json.dumps(cells, ensure_ascii=False)
+    pairs = enumerate(zip(names, cells, strict=False), 1)
+    row = {name or f"column_{number}": cell for number, (name, cell) in pairs if name or cell.strip()}
+    return json.dumps(row, ensure_ascii=False)

@@ -1,0 +1,107 @@
+"""Cuts a JSON Lines, JSON or CSV file, gzipped or not, into records."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.text_files import marked_encoding
+from lakehouse_orchestration.sources.csv_rows import csv_records
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_DOCUMENT_BYTES = 256 << 20
+_FOREIGN = {b"PK\x03\x04": "an Excel workbook or a zip file", b"\xd0\xcf\x11\xe0": "an Excel workbook", b"PAR1": "Parquet"}
+_JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],]|[^\s{}\[\],"]+|"')
+
+
+def read_records(path: Path, table: Table) -> Iterator[tuple[int, bytes]]:
+    """Each record as JSON, with a rising number: its line or, in a JSON document, its place."""
+    try:
+        with _open_text(path, table) as text:
+            if table.source.encoding == "csv":
+                records = csv_records(_lines(text, path), table, path)
+            else:
+                records = _json_records(text, path)
+            for number, record in records:
+                yield number, record.encode(errors="surrogateescape")
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise NeedsDecision(f"{path} cannot be read: {error}. Replace the file, or move it away.") from None
+
+
+@contextlib.contextmanager
+def _open_text(path: Path, table: Table) -> Iterator[IO[str]]:
+    with path.open("rb") as raw:
+        is_gzip = raw.read(2) == b"\x1f\x8b"
+        raw.seek(0)
+        content = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+        head = content.read(64)
+        content.seek(0)
+        if foreign := _FOREIGN.get(head[:4]):
+            raise NeedsDecision(f"{path} is {foreign}. Save it as {table.source.encoding.upper()}, or move it away.")
+        encoding = marked_encoding(head) or table.source.csv.charset or "utf-8"
+        try:
+            codecs.lookup(encoding)
+        except LookupError:
+            raise NeedsDecision(f"source.csv.charset: no such charset, '{encoding}'. Try windows-1252.") from None
+        # Bytes that are no text pass through, and their record is quarantined.
+        yield io.TextIOWrapper(content, encoding, errors="surrogateescape", newline="")
+
+
+def _lines(text: IO[str], path: Path) -> Iterator[str]:
+    number = 0
+    while line := text.readline(2 * MAX_RECORD_BYTES):
+        number += 1
+        if len(line) == 2 * MAX_RECORD_BYTES:
+            raise NeedsDecision(f"{path}:{number} is far longer than the limit of 16 MiB a record. Split the file.")
+        yield line.lstrip("\ufeff").rstrip("\x1a")
+
+
+def _json_records(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
+    head = text.read(1 << 16)
+    text.seek(0)
+    if not _is_document(head):
+        lines = (line.strip() for line in _lines(text, path))
+        yield from ((number, line) for number, line in enumerate(lines, 1) if line)
+        return
+    document = text.read(MAX_DOCUMENT_BYTES + 1)
+    if len(document) > MAX_DOCUMENT_BYTES:
+        raise NeedsDecision(f"{path} is over the limit of 256 MiB for one JSON document. Save it as JSON Lines.")
+    yield from enumerate(_document_items(document.rstrip("\x1a")), 1)
+
+
+def _is_document(head: str) -> bool:
+    """An array, or objects that span lines. A broken first line does not make JSON Lines a document."""
+    lines = [line.strip() for line in re.split(r"[\r\n]+", head.strip())]
+    if lines[0].startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(lines[0])
+            return not any(line.startswith("{") for line in lines[1:2])
+        return True
+    return lines[0].startswith("{") and any(line.startswith(('"', ",")) for line in lines[1:2])
+
+
+def _document_items(document: str) -> Iterator[str]:
+    """The text of each item, untouched: parsing and printing it again could change its numbers."""
+    depth, start, in_array = 0, 0, False
+    for token in _JSON_TOKEN.finditer(document):
+        mark = token[0]
+        if depth == 0:
+            if mark == "," or mark == ("]" if in_array else "["):
+                in_array ^= mark != ","
+                continue
+            start = token.start()
+        depth = max(0, depth + (mark in ("{", "[")) - (mark in ("}", "]")))
+        if depth == 0:
+            yield document[start : token.end()]
+    if depth:
+        yield document[start:]

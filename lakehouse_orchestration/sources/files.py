@@ -1,0 +1,71 @@
+"""Finds landing files, and remembers how much of each was read."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.project.loading import Project
+
+# What editors, browsers and copy tools name a file while they write it.
+_UNFINISHED = (".tmp", ".part", ".crdownload", ".swp", "._copying_")
+
+
+class FileProgress(BaseModel):
+    """`digest` covers the first `records` records, so that a file that only grew can be told from one changed."""
+
+    size: int = -1
+    modified: int = 0
+    records: int = 0
+    digest: str = ""
+    version: int = 0
+    complete: bool = False
+
+
+@dataclass(frozen=True)
+class LandingFile:
+    name: str
+    path: Path
+    size: int
+    modified: int
+
+
+def list_files(project: Project, pattern: str) -> list[LandingFile]:
+    """The files that match, by name. A folder stands for all that is below it."""
+    pattern = str(Path(pattern).expanduser())
+    if (project.root / pattern).is_dir():
+        pattern = f"{glob.escape(pattern)}/**/*"
+    found = []
+    for name in sorted(glob.glob(pattern, root_dir=project.root, recursive=True)):  # noqa: PTH207
+        path = project.root / name
+        if path.is_file() and not path.name.startswith(("_", "~$")) and not name.lower().endswith(_UNFINISHED):
+            status = path.stat()
+            # A name need not be UTF-8, but bronze's column must.
+            printable = os.fsencode(os.path.normpath(name)).decode(errors="backslashreplace")
+            found.append(LandingFile(printable, path, status.st_size, status.st_mtime_ns))
+    return found
+
+
+def unread_files(files: list[LandingFile], read: Mapping[str, FileProgress]) -> list[LandingFile]:
+    def is_read(file: LandingFile) -> bool:
+        saved = read.get(file.name, FileProgress())
+        return saved.complete and (saved.size, saved.modified) == (file.size, file.modified)
+
+    return [file for file in files if not is_read(file)]
+
+
+class RunningDigest:
+    def __init__(self) -> None:
+        self._hash = hashlib.blake2b(digest_size=12)
+
+    def add(self, record: bytes) -> None:
+        self._hash.update(record + b"\n")
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()

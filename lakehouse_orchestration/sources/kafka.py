@@ -1,0 +1,147 @@
+"""Asks Kafka about topics and offsets, and reads a few records, with no JVM."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from lakehouse_orchestration.project.errors import Unavailable, UsageError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.sources.kafka_settings import client_config
+
+Offsets = dict[int, int]
+Ranges = Mapping[tuple[str, int], tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class TopicState:
+    """`ends` stop at the first open transaction, as a `read_committed` reader does."""
+
+    id: str
+    starts: Offsets
+    ends: Offsets
+
+
+class Kafka:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.timeout = project.settings.kafka.timeout if project.settings.kafka else 30
+        self._last_error = ""
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        return client_config(self.project) | {"error_cb": self._remember}
+
+    def _remember(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+
+    @cached_property
+    def _admin(self) -> AdminClient:
+        try:
+            return AdminClient(self._config)
+        except KafkaException as error:
+            cause = self.project.redact(error.args[0].str())
+            raise UsageError(f"The 'kafka' settings in lakehouse.yaml are wrong: {cause}") from None
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            self._admin.poll(0)
+            cause = self.project.redact(self._last_error or error.args[0].str())
+            address = self._config["bootstrap.servers"]
+            # The embedded broker may come back on another port.
+            del self._admin, self._config
+            raise Unavailable(
+                f"Kafka at {address} did not answer as expected: {cause}. "
+                "Check that it runs, and the 'kafka' settings in lakehouse.yaml."
+            ) from None
+
+    def topic_names(self) -> list[str]:
+        with self._explaining():
+            return sorted(self._admin.list_topics(timeout=self.timeout).topics)
+
+    def describe(self, topics: Sequence[str]) -> dict[str, TopicState]:
+        """The state of those topics that exist."""
+        # A partition that is new, or between leaders, answers with an error for a moment.
+        deadline = time.monotonic() + self.timeout
+        with self._explaining():
+            while True:
+                try:
+                    return self._describe(topics)
+                except KafkaException:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.2)
+
+    def _describe(self, topics: Sequence[str]) -> dict[str, TopicState]:
+        found = {}
+        asked = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=self.timeout)
+        for topic, answer in asked.items():
+            try:
+                found[topic] = answer.result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+        partitions = {topic: [partition.id for partition in found[topic].partitions] for topic in found}
+        starts = self._offsets(partitions, OffsetSpec.earliest())
+        ends = self._offsets(partitions, OffsetSpec.latest())
+        return {topic: TopicState(str(found[topic].topic_id), starts[topic], ends[topic]) for topic in found}
+
+    def _offsets(self, partitions: Mapping[str, Sequence[int]], spec: OffsetSpec) -> dict[str, Offsets]:
+        offsets: dict[str, Offsets] = {topic: {} for topic in partitions}
+        asked = {TopicPartition(topic, number): spec for topic in partitions for number in partitions[topic]}
+        if asked:
+            answers = self._admin.list_offsets(
+                asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=self.timeout
+            )
+            for partition, answer in answers.items():
+                offsets[partition.topic][partition.partition] = answer.result().offset
+        return offsets
+
+    def offsets_at(self, topic: str, state: TopicState, moment: datetime.datetime) -> Offsets:
+        with self._explaining():
+            spec = OffsetSpec.for_timestamp(int(moment.timestamp() * 1000))
+            found = self._offsets({topic: list(state.ends)}, spec)[topic]
+        return {number: state.ends[number] if offset < 0 else offset for number, offset in found.items()}
+
+    def sample(self, ranges: Ranges, per_partition: int) -> list[Message]:
+        """The first committed records of each range."""
+        wanted = {lane: per_partition for lane, (start, end) in ranges.items() if start < end}
+        if not wanted:
+            return []
+        messages = []
+        reader = {"group.id": "lakehouse", "enable.auto.commit": False, "enable.partition.eof": True}
+        reader |= {"fetch.wait.max.ms": 10, "queued.min.messages": per_partition, "auto.offset.reset": "earliest"}
+        with self._explaining(), contextlib.closing(Consumer(self._config | reader)) as consumer:
+            consumer.assign([TopicPartition(*lane, ranges[lane][0]) for lane in wanted])
+            while wanted and (message := consumer.poll(self.timeout)) is not None:
+                lane = (message.topic() or "", message.partition() or 0)
+                if lane not in wanted:
+                    continue
+                ended = message.error() is not None or (message.offset() or 0) >= ranges[lane][1]
+                if not ended:
+                    messages.append(message)
+                    wanted[lane] -= 1
+                if ended or not wanted[lane]:
+                    consumer.pause([TopicPartition(*lane)])
+                    del wanted[lane]
+        return messages

@@ -1,0 +1,87 @@
+"""A Confluent-compatible Schema Registry."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.project.loading import Project
+
+Answer = TypeVar("Answer")
+# Subject, version or schema not found. A bare 404 means a wrong URL instead.
+_NOT_FOUND = (40401, 40402, 40403)
+
+
+@dataclass(frozen=True)
+class WriterSchema:
+    kind: str
+    text: str
+    references: list[Any] = field(default_factory=list)
+
+
+class Registry:
+    def __init__(self, project: Project) -> None:
+        assert project.settings.schema_registry is not None
+        self.project = project
+        self.settings = project.settings.schema_registry
+        self._by_tag: dict[bytes, WriterSchema] = {}
+
+    @cached_property
+    def _client(self) -> Any:
+        from confluent_kafka.schema_registry import SchemaRegistryClient
+
+        config: dict[str, Any] = {"url": self.settings.url, "timeout": 10, "max.retries": 1}
+        if self.settings.password:
+            config["basic.auth.user.info"] = f"{self.settings.username}:{self.settings.password.get_secret_value()}"
+        if self.settings.token:
+            config["bearer.auth.credentials.source"] = "STATIC_TOKEN"
+            config["bearer.auth.token"] = self.settings.token.get_secret_value()
+            config |= {"bearer.auth.logical.cluster": "", "bearer.auth.identity.pool.id": ""}
+        if self.settings.ssl_ca_location:
+            config["ssl.ca.location"] = str(self.project.path(self.settings.ssl_ca_location))
+        return SchemaRegistryClient.new_client(config)
+
+    def _ask(self, question: Callable[[], Answer]) -> Answer | None:
+        """None when the registry says that there is no such thing. An outage raises."""
+        try:
+            return question()
+        except Exception as error:  # The client lets its HTTP library's errors through.
+            if getattr(error, "error_code", None) in _NOT_FOUND:
+                return None
+            raise Unavailable(
+                self.project.redact(f"The schema registry at {self.settings.url} did not answer: {error}. ")
+                + "Check that it runs, and 'schema_registry' in lakehouse.yaml."
+            ) from None
+
+    def schema(self, tag: bytes) -> WriterSchema | None:
+        """The schema that a record's tag names: 0x00 and an id, or 0x01 and a GUID."""
+        if tag not in self._by_tag:
+            if tag[0] == 1:
+                found = self._ask(lambda: self._client.get_schema_by_guid(str(uuid.UUID(bytes=tag[1:]))))
+            else:
+                number = int.from_bytes(tag[1:], signed=True)
+                found = self._ask(lambda: self._client.get_schema(number)) if number >= 0 else None
+            if found is None:
+                return None
+            self._by_tag[tag] = self._resolved(found)
+        return self._by_tag[tag]
+
+    def latest(self, subject: str) -> WriterSchema | None:
+        self._client.clear_latest_caches()
+        found = self._ask(lambda: self._client.get_latest_version(subject))
+        return self._resolved(found.schema) if found else None
+
+    def _resolved(self, schema: Any) -> WriterSchema:
+        kind = schema.schema_type or "AVRO"
+        references = []
+        for reference in schema.references if kind == "AVRO" and schema.references else ():
+            found = self._ask(lambda: self._client.get_version(reference.subject, reference.version))  # noqa: B023
+            if found:
+                inner = self._resolved(found.schema)
+                references += [*inner.references, json.loads(inner.text)]
+        return WriterSchema(kind, schema.schema_str, references)
