@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.changes import avro, debezium, debezium_flat, json_text, plain, schema
 from lakehouse_orchestration.changes.envelope import Body, Envelope
-from lakehouse_orchestration.changes.fields import FieldReader, field_name, readable_columns
+from lakehouse_orchestration.changes.fields import FieldReader, field_names, readable_columns
 from lakehouse_orchestration.changes.nested import NO_FIELDS
 from lakehouse_orchestration.changes.value import OBJECT, is_whole, let, parse, pick
 from lakehouse_orchestration.engine import sql
@@ -37,7 +37,9 @@ def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: 
     records that need it.
     """
     is_avro = table.source.encoding == "avro"
-    stages: Stages = [{"_value": f"if(length(value) > {MAX_RECORD_BYTES}, NULL, value)", "_order_time": "order_time"}]
+    # A file's records have no `order_time`: they are ordered by path and line.
+    times = {"_kafka_order": "order_time", "_order_time": "coalesce(order_time, timestamp)"}
+    stages: Stages = [{"_value": f"if(length(value) > {MAX_RECORD_BYTES}, NULL, value)"} | times]
     stages += avro.text_stages(records, registry) if is_avro and registry else json_text.text_stages(table)
     body = _parse(stages, table, with_schemas=with_schemas or is_avro)
     envelope = FORMATS[table.source.format](table, body)
@@ -101,10 +103,10 @@ def _key_fields(parsed: str, text: str, table: Table) -> str:
 
 def _read_fields(stages: Stages, table: Table, envelope: Envelope) -> tuple[dict[str, FieldReader], list[FieldReader]]:
     columns = readable_columns(table)
-    fields = {name: field_name(table, name, column) for name, column in columns.items()}
+    fields = {name: field_names(table, name, column) for name, column in columns.items()}
 
     def found_in(fields_map: str, name: str) -> str:
-        return f"try_element_at({fields_map}, {sql.literal(fields[name])})"
+        return sql.first_of(f"try_element_at({fields_map}, {sql.literal(field)})" for field in fields[name])
 
     described = envelope.row_fields
     if table.identity:
@@ -120,7 +122,9 @@ def _read_fields(stages: Stages, table: Table, envelope: Envelope) -> tuple[dict
         stages.append({"_field_names": f"transform(_fields, _field -> {pick('_field', '$.field')})"})
 
     def reader(name: str, slot: str, variant: str) -> FieldReader:
-        own_schema = f"get(_fields, int(array_position(_field_names, {sql.literal(fields[name])})) - 1)"
+        own_schema = sql.first_of(
+            f"get(_fields, int(array_position(_field_names, {sql.literal(field)})) - 1)" for field in fields[name]
+        )
         return FieldReader(table, name, columns[name], slot, variant, "NULL" if described == "NULL" else own_schema)
 
     readers = {}
@@ -144,7 +148,7 @@ def _read_fields(stages: Stages, table: Table, envelope: Envelope) -> tuple[dict
         old_key = [reader(name, f"old{index}", found_in("_old_fields", name)) for index, name in enumerate(table.key)]
     for steps in zip(*(each.stages() for each in [*readers.values(), *old_key]), strict=True):
         stages.append({name: expression for step in steps for name, expression in step.items()})
-    own = f"array_except(map_keys(_row), {sql.literal(list(fields.values()))})"
+    own = f"array_except(map_keys(_row), {sql.literal([field for names in fields.values() for field in names])})"
     if envelope.own_fields != "false":
         own = f"filter({own}, _name -> NOT {envelope.own_fields})"
     inner = [each.undeclared for each in readers.values() if each.undeclared != NO_FIELDS]
@@ -212,7 +216,7 @@ def _output(table: Table, envelope: Envelope, readers: dict[str, FieldReader], o
         is_known = sql.all_of(f"{each.value} IS NOT NULL" for each in old_key if not table.is_nullable(each.name))
         given["_old_key"] = f"if({is_upsert} AND _old_fields IS NOT NULL AND {is_known} AND {old} <> {new}, {old}, NULL)"
     given |= {
-        "_position": sql.struct({"epoch": "0L", "source": source, "time": "_order_time"} | record),
+        "_position": sql.struct({"epoch": "0L", "source": source, "time": "_kafka_order"} | record),
         "_declaration": sql.literal(declaration),
         "_op": "_op_final",
         "_time": time,

@@ -21,9 +21,10 @@ def readable_columns(table: Table) -> dict[str, Column]:
     return table.columns | {name: Column.model_validate(kind) for name, kind in flags.items()}
 
 
-def field_name(table: Table, name: str, column: Column) -> str:
-    field = column.source_field or name
-    return header_name(field) if table.source.encoding == "csv" else field
+def field_names(table: Table, name: str, column: Column) -> list[str]:
+    """What records call a column. Those from before a rename use the old name."""
+    fields = dict.fromkeys(filter(None, (column.source_field or name, column.renamed_from)))
+    return [header_name(field) if table.source.encoding == "csv" else field for field in fields]
 
 
 @dataclass(frozen=True)

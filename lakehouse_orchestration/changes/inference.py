@@ -18,6 +18,7 @@ from lakehouse_orchestration.project.table import COLUMN_NAME, Source
 from lakehouse_orchestration.project.types import MAX_TYPE_DEPTH, DataType, parse_type
 
 STRING = parse_type("string")
+_ONLY_NULLS = "only nulls were seen, so its type is not known"
 _CONNECT = {"int8": "tinyint", "int16": "smallint", "int32": "int", "int64": "bigint", "bytes": "binary"}
 _CONNECT |= {"float": "float", "float32": "float", "double": "double", "float64": "double", "boolean": "boolean"}
 _LOGICAL = {"Date": "date", "ZonedTimestamp": "timestamp", "Bits": "string", "VariableScaleDecimal": "decimal(38,18)"}
@@ -42,6 +43,10 @@ class Sample:
 class Guess:
     type: DataType
     doubt: str | None = None
+
+    @property
+    def is_known(self) -> bool:
+        return _ONLY_NULLS not in (self.doubt or "")
 
 
 def load_json(content: bytes | str) -> Any:
@@ -113,7 +118,7 @@ def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Gues
     kinds = {type(value) for value in values}
     is_debezium = source.format != "plain"
     if not kinds:
-        return Guess(STRING, "only nulls were seen, so its type is not known")
+        return Guess(STRING, _ONLY_NULLS)
     if depth >= MAX_TYPE_DEPTH:
         return Guess(STRING)
     if kinds == {dict}:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import sql
@@ -32,6 +33,26 @@ def join(left: DataFrame, right: DataFrame, condition: str, how: str) -> DataFra
 
 def having_keys(rows: DataFrame, keys: DataFrame, table: Table) -> DataFrame:
     return join(rows, keys, same_key(table, "_l", "_r"), "left_semi")
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Some of a table's keys. `bounds` hold their first column, so that Delta can skip files."""
+
+    table: Table
+    frame: DataFrame
+    bounds: tuple[int, int] | tuple[str, str] | None = None
+    are_few: bool = False
+
+    def within(self, prefix: str = "") -> str:
+        if self.bounds is None:
+            return "true"
+        first, last = map(sql.literal, self.bounds)
+        return f"{prefix}{sql.name(self.table.identity[0])} BETWEEN {first} AND {last}"
+
+    def pick(self, rows: DataFrame) -> DataFrame:
+        keys = keys_of(self.frame, self.table)
+        return having_keys(rows.where(self.within()), keys.hint("broadcast") if self.are_few else keys, self.table)
 
 
 def lacking_keys(rows: DataFrame, keys: DataFrame, table: Table) -> DataFrame:

@@ -33,12 +33,13 @@ class GuardedTable:
         self.log = DeltaLog(path)
         # Delta drops commit notes after 30 days, so the newest is also kept beside the log.
         self._copy = path / "_progress" / "latest.json"
+        self.pinned_version: int | None = None
 
     def refresh(self) -> None:
         self.log = DeltaLog(self.path)
 
     def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
-        reader = spark.read.format("delta")
+        reader, version = spark.read.format("delta"), self.pinned_version if version is None else version
         return (reader if version is None else reader.option("versionAsOf", version)).load(str(self.path))
 
     def note(self) -> dict[str, Any]:

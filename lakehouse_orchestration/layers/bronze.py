@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from lakehouse_orchestration.sources.offsets import TopicProgress
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+MAX_BATCH_BYTES = 512 << 20
 _READ_BUFFER_BYTES = 64 << 20
 
 
@@ -30,6 +32,7 @@ class Extent:
     last_offset: int
     oldest: datetime.datetime | None
     order_time: datetime.datetime | None
+    size: int | None
 
 
 def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent]:
@@ -44,8 +47,8 @@ def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent
     # In slices, so that memory does not grow with the backlog.
     for start in range(first_batch, last_batch + 1, 20):
         wanted = (batch >= start) & (batch <= min(start + 19, last_batch))
-        rows = dataset.to_table(columns=[*lane, "offset", "timestamp", "order_time"], filter=wanted)
-        measures = [("offset", "count"), ("offset", "min"), ("offset", "max"), ("timestamp", "min"), ("order_time", "max")]
+        rows = dataset.to_table(columns=[*lane, "offset", "timestamp", "order_time", "size"], filter=wanted)
+        measures = [("offset", "count"), ("offset", "min"), ("offset", "max"), ("timestamp", "min"), ("order_time", "max"), ("size", "sum")]
         grouped = rows.group_by(lane).aggregate(measures)
         ordered = grouped.select([*lane, *(f"{column}_{measure}" for column, measure in measures)])
         found += [Extent(*row.values()) for row in ordered.to_pylist()]
@@ -102,3 +105,21 @@ def read(store: TableStore, first_batch: int, last_batch: int) -> DataFrame:
 def same_record(record: str, position: str) -> str:
     """Whether a bronze or quarantine row is the record that a change's `_position` names."""
     return sql.all_of(f"{record}.`{name}` = {position}.`{name}`" for name in schema.RECORD_ID)
+
+
+def groups(parts: Sequence[Extent], first_batch: int, last_batch: int, max_records: int) -> list[tuple[int, int]]:
+    """The batches in runs of at most `max_records`. A batch is never split, since its landing bounded it."""
+    records, sizes = Counter[int](), Counter[int]()
+    for part in parts:
+        records[part.batch] += part.records
+        sizes[part.batch] += part.size or 0
+    runs: list[tuple[int, int]] = []
+    run_records = run_bytes = 0
+    for batch in range(first_batch, last_batch + 1):
+        run_records, run_bytes = run_records + records[batch], run_bytes + sizes[batch]
+        if runs and run_records <= max_records and run_bytes <= MAX_BATCH_BYTES:
+            runs[-1] = (runs[-1][0], batch)
+        else:
+            runs.append((batch, batch))
+            run_records, run_bytes = records[batch], sizes[batch]
+    return runs

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lakehouse_orchestration.changes import keyed, schema
 from lakehouse_orchestration.changes.intervals import history_columns
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.layers.silver import merge_actions
+from lakehouse_orchestration.layers.silver import differs, merge_actions
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.table import Table
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def last_intervals(store: TableStore, table: Table, keys: DataFrame) -> DataFrame:
+def last_intervals(store: TableStore, table: Table, keys: keyed.Keys) -> DataFrame:
     """Each key's newest interval, as the version that new changes carry on from."""
-    stored = keyed.winners(keyed.having_keys(store["history"].read(store.engine.spark), keys, table), table)
+    stored = keyed.winners(keys.pick(store.read("history")), table)
     given = {name: f"if(_is_current, {sql.name(name)}, NULL)" for name in schema.row_columns(table)}
     given |= schema.kept([*table.identity, "_position"])
     given |= {
@@ -27,13 +27,18 @@ def last_intervals(store: TableStore, table: Table, keys: DataFrame) -> DataFram
     return stored.selectExpr(*schema.shaped(schema.change_columns(table), given), "_opened_by")
 
 
-def merge(store: TableStore, table: Table, intervals: DataFrame, redone_keys: DataFrame | None) -> None:
-    """Write `intervals`. For `redone_keys` they are the whole history, so any other interval goes."""
-    same_interval = f"{keyed.same_key(table, '{0}', '{1}')} AND {{0}}._opened_by = {{1}}._opened_by"
+def merge(store: TableStore, table: Table, intervals: DataFrame, *, redone: DataFrame | None, within: str) -> None:
+    """Write `intervals`. Of the stored ones in `redone`, those that are not among them go."""
+    if not store["history"].log.rows:
+        store["history"].write(intervals)
+        return
+
+    def same_interval(one: str, other: str) -> str:
+        return f"{keyed.same_key(table, one, other)} AND {one}._opened_by = {other}._opened_by"
+
     source = intervals.selectExpr("*", f"'{schema.UPSERT}' AS _op")
-    if redone_keys is not None:
-        stored = keyed.having_keys(store["history"].read(store.engine.spark), redone_keys, table)
-        gone = keyed.join(stored, intervals, same_interval.format("_l", "_r"), "left_anti")
+    if redone is not None:
+        gone = keyed.join(redone, intervals, same_interval("_l", "_r"), "left_anti")
         source = source.unionByName(gone.selectExpr("*", f"'{schema.DELETE}' AS _op"))
-    actions = merge_actions(list(history_columns(table)), "true")
-    store["history"].merge(source.localCheckpoint(), f"ON {same_interval.format('t', 's')} {actions}")
+    actions = merge_actions(list(history_columns(table)), differs(history_columns(table)))
+    store["history"].merge(source.localCheckpoint(eager=False), f"ON {same_interval('t', 's')} AND {within} {actions}")

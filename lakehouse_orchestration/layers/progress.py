@@ -54,14 +54,15 @@ class Seen(BaseModel):
     """What the journal holds. The rarer of these each call for a slower way to apply a batch."""
 
     published: int = 0
-    by_source_position: int = 0
+    by_source_position: bool = False
+    by_kafka_order: bool = False
     first_emitted: int | None = None
     last_emitted: int | None = None
     deletes: bool = False
     truncates: bool = False
     incomplete: bool = False
     moves: bool = False
-    floating: bool = False
+    last_floating: int | None = None
     withheld: bool = False
     snapshots: list[Snapshot] | None = []
 
@@ -79,6 +80,8 @@ class SilverProgress(BaseModel):
     skips_applied: int = 0
     has_schemas: bool = False
     undeclared: list[str] = []
+    # Declared after records had brought them, so older rows lack their values until a backfill.
+    unfilled: list[str] = []
     rule_failures: dict[str, int] = {}
     # What the declaration has gained: columns by `new_columns: add`, and each decimal's first scale.
     added_columns: dict[str, dict[str, Any]] = {}

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from lakehouse_orchestration.changes import keyed, schema
+from lakehouse_orchestration.changes.intervals import comparable
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.layers.bronze import same_record
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.types import DataType
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -36,10 +38,10 @@ def rows_of(changes: DataFrame, table: Table) -> DataFrame:
     return changes.where(schema.IS_UPSERT).selectExpr(*map(sql.name, schema.row_columns(table)))
 
 
-def stored_rows(store: TableStore, table: Table, keys: DataFrame) -> DataFrame:
+def stored_rows(store: TableStore, table: Table, keys: keyed.Keys) -> DataFrame:
     """The keys' rows, as the versions that new changes carry on from."""
     given = schema.kept(list(schema.row_columns(table))) | {"_op": f"'{schema.UPSERT}'"}
-    rows = keyed.having_keys(store["silver"].read(store.engine.spark), keys, table)
+    rows = keys.pick(store.read("silver"))
     return rows.selectExpr(*schema.shaped(schema.change_columns(table), given), "_position AS _opened_by")
 
 
@@ -58,26 +60,35 @@ def merge_actions(columns: list[str], wins: str) -> str:
     )
 
 
-def cannot_match(store: TableStore, table: Table, bounds: tuple[int, int] | None) -> bool:
-    """Whether no stored row can have a first key column within `bounds`."""
-    log, column = store["silver"].log, table.identity[0]
+def cannot_match(store: TableStore, keys: keyed.Keys) -> bool:
+    """Whether the files' statistics show that no stored row has one of the keys."""
+    log, column = store["silver"].log, keys.table.identity[0]
     if not log.rows:
         return True
     ranges = list(zip(log.file_statistic(f"min.{column}"), log.file_statistic(f"max.{column}"), strict=True))
-    if bounds is None or not ranges:
+    # The statistics of strings are cut short.
+    if keys.bounds is None or not ranges or not isinstance(keys.bounds[0], int):
         return False
-    return all(low is not None and high is not None and (high < bounds[0] or low > bounds[1]) for low, high in ranges)
+    first, last = keys.bounds
+    return all(low is not None and high is not None and (high < first or low > last) for low, high in ranges)
 
 
-def merge(store: TableStore, table: Table, winners: DataFrame, *, if_newer: bool, bounds: tuple[int, int] | None = None) -> Written:
-    """`winners` has one change a key, and is pinned."""
-    condition = keyed.same_key(table, "t", "s")
-    if bounds:
-        # Delta skips files only by conditions on the target alone.
-        condition += f" AND t.{sql.name(table.identity[0])} BETWEEN {sql.literal(bounds[0])} AND {sql.literal(bounds[1])}"
-    wins = f"s._position {'>' if table.key else '<'} t._position" if if_newer else "true"
+def is_newer(table: Table) -> str:
+    return f"s._position {'>' if table.key else '<'} t._position"
+
+
+def differs(columns: dict[str, DataType]) -> str:
+    same = (f"{comparable(name, kind, 's.')} <=> {comparable(name, kind, 't.')}" for name, kind in columns.items())
+    return f"(NOT s.{schema.IS_UPSERT} OR NOT {sql.all_of(same)})"
+
+
+def merge(store: TableStore, table: Table, winners: DataFrame, *, wins: str, within: str = "true") -> Written:
+    """`winners` has one change a key. It replaces a stored row where `wins` holds."""
+    # Delta skips files only by conditions on the target alone, such as `within`.
+    condition = f"{keyed.same_key(table, 't', 's')} AND {within}"
     actions = merge_actions(list(schema.row_columns(table)), wins)
-    return _written(store["silver"].merge(winners, f"ON {condition} {actions}", store.closing_note()))
+    source = winners.selectExpr(*map(sql.name, schema.row_columns(table)), "_op").localCheckpoint(eager=False)
+    return _written(store["silver"].merge(source, f"ON {condition} {actions}", store.closing_note()))
 
 
 def replace_records(store: TableStore, table: Table, changes: DataFrame) -> Written:

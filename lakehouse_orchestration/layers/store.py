@@ -10,7 +10,7 @@ import logging
 import shutil
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.changes.intervals import history_columns
@@ -21,6 +21,9 @@ from lakehouse_orchestration.layers.progress import FORMAT_VERSION, BronzeProgre
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import DataType, parse_type
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 log = logging.getLogger(__name__)
 FORMAT_PROPERTY = "lakehouse.format"
@@ -108,7 +111,7 @@ class TableStore:
             description=table.description,
         )
 
-    def create_missing(self, table: Table, *, rebuilding: bool = False) -> None:
+    def create_bronze(self, table: Table) -> None:
         if not self.has("bronze"):
             if self.progress.batch:
                 raise NeedsDecision(
@@ -116,6 +119,9 @@ class TableStore:
                     f"or start again from the source with `lakehouse drop {self.name}`."
                 )
             self.create("bronze", BRONZE_COLUMNS, table)
+
+    def create_missing(self, table: Table, *, rebuilding: bool = False) -> None:
+        self.create_bronze(table)
         if not self.has("silver"):
             # They follow from bronze, as silver does, and are made again with it.
             self.remove("journal", "quarantine", *(["history"] if table.history else []))
@@ -143,7 +149,7 @@ class TableStore:
             if self.has(layer) and self[layer].log.sequence != sides.get(layer, SideVersion()).sequence
         ]
 
-    def recover(self) -> None:
+    def recover(self, *, rebuilding: bool = False) -> None:
         for layer in ("bronze", "silver"):
             self[layer].keep_note()
         if self.progress.batch > self.landed.batch:
@@ -158,6 +164,8 @@ class TableStore:
         for layer in unfinished:
             saved = self.progress.sides.get(layer, SideVersion())
             if self[layer].log.sequence < saved.sequence:
+                if rebuilding:
+                    return
                 raise NeedsDecision(f"{self.paths[layer]} has lost commits. {self.rebuild_advice}")
             self[layer].restore(spark, saved.version)
         self.save_progress()
@@ -176,11 +184,13 @@ class TableStore:
     def save_landed(self) -> None:
         self["bronze"].commit_note(self.engine.spark, self.landed.model_dump(mode="json"))
 
-    def settled_version(self, layer: str) -> int:
-        """The version that goes with silver's, for a reader that holds no lock."""
-        if layer in self.unfinished_sides():
-            return self.progress.sides.get(layer, SideVersion()).version
-        return self[layer].log.version
+    def pin(self) -> None:
+        """Go on reading every layer as it is now, once the lock is free again."""
+        for layer in ("bronze", *self._sides(), "silver"):
+            self[layer].pinned_version = self[layer].log.version
+
+    def read(self, layer: str) -> DataFrame:
+        return self[layer].read(self.engine.spark)
 
     @property
     def pause_marker(self) -> Path:

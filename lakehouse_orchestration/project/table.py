@@ -98,7 +98,7 @@ class Table(Declared):
     untracked: Names = []
     transform: Transform = Transform()
     delta_features: Annotated[
-        list[Literal["type_widening", "column_mapping"]], Field(default_factory=list)
+        list[Literal["type_widening", "column_mapping", "deletion_vectors"]], Field(default_factory=list)
     ]
     rules: list[Rule] = []
     expectations: list[Expectation] = []

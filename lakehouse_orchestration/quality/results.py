@@ -29,7 +29,9 @@ class CheckResult(BaseModel):
     is_error: bool = False
     numbers: dict[str, int | float | str] = {}
     samples: list[dict[str, Any]] = []
+    # The rows and the declaration that it is about.
     revision: int = 0
+    declaration: str | None = None
     at: datetime.datetime = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC))
 
 
@@ -55,7 +57,8 @@ def latest_results(store: TableStore) -> dict[str, CheckResult]:
 
 
 def keep_results(store: TableStore, results: Iterable[CheckResult]) -> None:
-    stamped = {result.name: result.model_copy(update={"revision": store.progress.revision}) for result in results}
+    stamp = {"revision": store.progress.revision, "declaration": store.progress.declaration}
+    stamped = {result.name: result.model_copy(update=stamp) for result in results}
     store.state_folder.mkdir(parents=True, exist_ok=True)
     with FileLock(store.state_folder / "checks.lock"):
         write_atomically(store.state_folder / "checks.json", _Results.dump_json(latest_results(store) | stamped).decode())

@@ -71,6 +71,10 @@ class Registry:
             self._by_tag[tag] = self._resolved(found)
         return self._by_tag[tag]
 
+    def seen(self) -> list[WriterSchema]:
+        """The schemas that records have named so far, the newest first."""
+        return [self._by_tag[tag] for tag in sorted(self._by_tag, reverse=True)]
+
     def latest(self, subject: str) -> WriterSchema | None:
         self._client.clear_latest_caches()
         found = self._ask(lambda: self._client.get_latest_version(subject))

@@ -1,0 +1,137 @@
+"""Decodes and judges bronze records once, and learns in the same pass what the batch holds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lakehouse_orchestration.changes import inherit, order, schema
+from lakehouse_orchestration.changes.decode import decode
+from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.layers import journal
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.types import INTEGER_DIGITS
+from lakehouse_orchestration.quality.rules import judge
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+MAX_UNDECLARED = 200
+
+
+@dataclass
+class Batch:
+    records: DataFrame
+    judged: DataFrame
+    table: Table
+    outcomes: Counter[str] = field(default_factory=Counter)
+    rule_failures: Counter[str] = field(default_factory=Counter)
+    traits: set[str] = field(default_factory=set)
+    extremes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def entries(self) -> DataFrame:
+        return journal.entries(self.judged, self.table, has_vacated="vacates" in self.traits)
+
+    @property
+    def key_bounds(self) -> tuple[int, int] | tuple[str, str] | None:
+        return (self.extremes["min_key"], self.extremes["max_key"]) if "min_key" in self.extremes else None
+
+
+def judged(work: Work, records: DataFrame) -> DataFrame:
+    decoded = decode(
+        records, work.table, declaration=work.declaration, with_schemas=work.progress.has_schemas, registry=work.registry
+    )
+    return judge(decoded, work.table, work.transform, work.store.landed.skips)
+
+
+def _traits(work: Work) -> dict[str, str]:
+    known = work.progress.undeclared
+    is_applied = f"({schema.IS_UPSERT} OR {schema.IS_DELETE})"
+    by_source = "true" if work.table.order_by else "size(_position.source) > 0"
+    is_new = f"size(array_except(_undeclared, CAST({sql.literal(known)} AS array<string>))) > 0"
+    return {
+        "schemas": "_has_schema",
+        "vacates": "_vacates",
+        "incomplete": "_missing IS NOT NULL",
+        "moves": inherit.IS_MOVE,
+        "snapshot": schema.IN_SNAPSHOT,
+        "by_source_position": f"{is_applied} AND {by_source}",
+        "by_kafka_order": f"{is_applied} AND NOT {by_source} AND _snapshot IS NULL",
+        "new_fields": is_new if len(known) < MAX_UNDECLARED else "false",
+    }
+
+
+def _extremes(table: Table) -> dict[str, str]:
+    measures = {
+        "min_emitted": "min(_emitted)",
+        "max_emitted": "max(_emitted)",
+        "max_floating": f"max(if(_snapshot = '{schema.FLOATS}', _emitted, NULL))",
+    }
+    first = table.identity[0] if table.identity else None
+    if first and not table.is_nullable(first) and table.columns[first].type in (*INTEGER_DIGITS, "string"):
+        keys = f"{sql.name(first)}, if(_vacates, _old_key.c0, NULL)"
+        measures |= {"min_key": f"min(least({keys}))", "max_key": f"max(greatest({keys}))"}
+    return measures
+
+
+def judge_batch(work: Work, records: DataFrame) -> Batch:
+    from pyspark.sql import functions as F
+
+    batch = Batch(records, judged(work, records).localCheckpoint(eager=False), work.table)
+    traits, extremes = _traits(work), _extremes(work.table)
+    measures = {"records": "count(*)"} | {name: f"bool_or({test})" for name, test in traits.items()} | extremes
+    groups = batch.judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items()))
+    for group in groups.collect():
+        batch.outcomes[group["_op"]] += group["records"]
+        batch.rule_failures.update(dict.fromkeys((group["_failed"] or "").split(), group["records"]))
+        batch.traits.update(name for name in traits if group[name])
+        for name in extremes:
+            if group[name] is not None:
+                extreme = min if name.startswith("min") else max
+                batch.extremes[name] = extreme(group[name], batch.extremes.get(name, group[name]))
+    if "schemas" in batch.traits and not work.progress.has_schemas:
+        work.progress.has_schemas = True
+        return judge_batch(work, records)
+    return batch
+
+
+def new_fields(work: Work, batch: Batch) -> list[str]:
+    if "new_fields" not in batch.traits:
+        return []
+    names = batch.judged.selectExpr("explode(_undeclared) AS name").distinct().orderBy("name").limit(2 * MAX_UNDECLARED)
+    return [row["name"] for row in names.collect() if row["name"] not in work.progress.undeclared]
+
+
+def remember(work: Work, batch: Batch) -> None:
+    """Note in the progress which of the rarer things the journal now holds."""
+    progress, seen, traits = work.progress, work.progress.seen, batch.traits
+
+    def extreme(choose: Any, known: int | None, name: str) -> int | None:
+        return choose((each for each in (known, batch.extremes.get(name)) if each is not None), default=None)  # type: ignore[no-any-return]
+
+    seen.published += batch.outcomes[schema.UPSERT] + batch.outcomes[schema.DELETE]
+    seen.by_source_position |= "by_source_position" in traits
+    seen.by_kafka_order |= "by_kafka_order" in traits
+    seen.first_emitted = extreme(min, seen.first_emitted, "min_emitted")
+    seen.last_emitted = extreme(max, seen.last_emitted, "max_emitted")
+    seen.last_floating = extreme(max, seen.last_floating, "max_floating")
+    seen.deletes |= bool(batch.outcomes[schema.DELETE]) or "vacates" in traits
+    seen.truncates |= bool(batch.outcomes[schema.TRUNCATE])
+    seen.incomplete |= "incomplete" in traits and bool(work.table.key)
+    seen.moves |= "moves" in traits
+    if "snapshot" in traits and work.table.key:
+        seen.snapshots = order.with_new_snapshots(seen.snapshots, batch.judged)
+    progress.undeclared = [*progress.undeclared, *new_fields(work, batch)][:MAX_UNDECLARED]
+
+
+def count(work: Work, batch: Batch) -> None:
+    """For records that silver meets for the first time."""
+    work.progress.records += batch.size
+    work.progress.rule_failures = dict(Counter(work.progress.rule_failures) + batch.rule_failures)

@@ -1,0 +1,60 @@
+"""Makes a table again from bronze. Readers see the old silver until its one overwriting commit."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+from lakehouse_orchestration.changes import keyed
+from lakehouse_orchestration.changes.intervals import intervals
+from lakehouse_orchestration.layers import bronze, journal, quarantine, silver
+from lakehouse_orchestration.layers.progress import Seen
+from lakehouse_orchestration.layers.silver import Written
+from lakehouse_orchestration.pipeline import evolution, judging, learning, publishing, versions
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.quality import constraints
+
+log = logging.getLogger(__name__)
+_REPLACE = {"mode": "overwrite", "overwriteSchema": "true"}
+
+
+def rebuild(work: Work, advance: Callable[[int, int], None] = lambda done, total: None) -> Written:
+    """Covers the batches that silver had applied, so a blocked range stays out."""
+    store, progress = work.store, work.progress
+    while not _rewrite_journal(work, advance):
+        log.info("%s: starting again with the columns that were added", store.name)
+    table = work.table
+    publishing.mark_sweeps(work)
+    if table.identity:
+        found = publishing.hold_withheld(work, versions.from_journal(work).localCheckpoint(eager=False))
+        if table.history:
+            store["history"].write(intervals(found, table), **_REPLACE)
+        rows = keyed.winners(found, table)
+    else:
+        rows = work.transform(judging.judged(work, bronze.read(store, 1, progress.batch)))
+    constraints.drop_outdated(store, table, everything=True)
+    progress.shape, progress.declaration, progress.earlier_declarations = work.shape, work.declaration, {}
+    progress.skips_applied = len(store.landed.skips)
+    progress.revision += 1
+    written = silver.write(store, table, rows, **_REPLACE)
+    evolution.enable_features(work)
+    return written
+
+
+def _rewrite_journal(work: Work, advance: Callable[[int, int], None]) -> bool:
+    """False if the records changed the declaration on the way."""
+    store, progress = work.store, work.progress
+    progress.seen, progress.records, progress.rule_failures = Seen(), 0, {}
+    progress.undeclared, progress.unfilled = [], []
+    parts = bronze.extents(store, 1, progress.batch)
+    for index, (first, last) in enumerate(bronze.groups(parts, 1, progress.batch, work.table.source.batch_records) or [(1, 0)]):
+        batch = judging.judge_batch(work, bronze.read(store, first, last))
+        if learning.learn(work, batch):
+            return False
+        judging.remember(work, batch)
+        options = {} if index else _REPLACE
+        journal.write(store, batch.entries, work.table, **options)
+        quarantine.write(store, batch.records, batch.judged, **options)
+        judging.count(work, batch)
+        advance(last, progress.batch)
+    return True
