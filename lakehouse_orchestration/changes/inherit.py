@@ -48,9 +48,8 @@ def follow_moves(changes: DataFrame, table: Table) -> DataFrame:
     unknown = moves.selectExpr("sum(size(_missing))").collect()[0][0]
     while unknown:
         donors = inherit(others.unionByName(moves), table).where(f"NOT {schema.IS_DELETE}")
-        # The old key's own delete shares the move's log position, so only that position is compared.
-        is_earlier = "(_r._position.epoch, _r._position.source) < (_l._position.epoch, _l._position.source)"
-        pairs = keyed.join(moves, donors, f"_l._old_key = {schema.key_of(table, '_r.')} AND {is_earlier}", "left")
+        is_donor = f"_l._old_key = {schema.key_of(table, '_r.')} AND _r._position < _l._position"
+        pairs = keyed.join(moves, donors, is_donor, "left")
         taken = {name: f"_l.{sql.name(name)}" for name in columns}
         taken |= {name: f"if({_lacks(name, '_l.')}, _r.{sql.name(name)}, {taken[name]})" for name in names}
         still_missing = "nullif(array_intersect(_l._missing, _r._missing), array())"

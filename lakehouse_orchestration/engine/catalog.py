@@ -28,11 +28,20 @@ def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCH
         location = sql.literal(project.storage / schema)
         spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} LOCATION {location}")
         stored = {folder.name: folder for folder in stored_tables(project, schema)}
-        known = {row.tableName for row in spark.sql(f"SHOW TABLES IN {schema}").collect() if not row.isTemporary}
+        known = _locations(spark, schema)
         for name, folder in stored.items():
-            if name not in known and (not used_in or name in used_in.lower()):
-                table = f"{schema}.{sql.name(name)}"
-                spark.sql(f"CREATE TABLE IF NOT EXISTS {table} USING delta LOCATION {sql.literal(folder)}")
+            if known.get(name) == str(folder) or (used_in and name not in used_in.lower()):
+                continue
+            if name in known:
+                unregister(spark, folder)
+            spark.sql(f"CREATE TABLE IF NOT EXISTS {schema}.{sql.name(name)} USING delta LOCATION {sql.literal(folder)}")
+
+
+def _locations(spark: SparkSession, schema: str) -> dict[str, str]:
+    """Another project on the same engine, or another `storage`, may have had these names."""
+    listed = spark.sql(f"SHOW TABLE EXTENDED IN {schema} LIKE '*'").collect()
+    found = {row.tableName: re.search(r"(?m)^Location: (?:file:(?://)?)?(.*)$", row.information) for row in listed}
+    return {name: location[1] for name, location in found.items() if location}
 
 
 def unregister(spark: SparkSession, folder: Path) -> None:

@@ -128,6 +128,7 @@ def _start(project: Project, server: Server, settings: str) -> None:
     write_atomically(server.folder / "spark.properties", properties, private=True)
     write_atomically(server.folder / "log4j2.properties", _LOGGING)
     command = ["env", "-u", "SPARK_REMOTE", "-u", "SPARK_DAEMON_MEMORY", "-u", "SPARK_CONNECT_MODE"]
+    command += ["-u", "SPARK_CONNECT_MODE_ENABLED"]
     command += ["bash", str(spark_home() / "bin" / "spark-submit"), "--properties-file", "spark.properties"]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     environment = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import re
 import time
 import uuid
@@ -25,6 +26,8 @@ _SESSION = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
+    # The analyser resolves one level of a decoder's nested lambdas in each round.
+    "spark.sql.analyzer.maxIterations": "2000",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
@@ -72,6 +75,8 @@ class Engine:
         from pyspark.sql.connect.client.retries import DefaultPolicy
         from pyspark.sql.connect.session import SparkSession as ConnectSession
 
+        # Without it, `pyspark.sql.functions` looks for a JVM in this process.
+        os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
         channel = DefaultChannelBuilder(self.endpoint.url)
         channel.set("session_id", session_id)
         spark = ConnectSession.builder.channelBuilder(channel).create()
