@@ -11,6 +11,9 @@ NEEDS_KEY = sql.literal("an update, delete or truncate needs 'key' in the table 
 _POSTGRES, _BINLOG, _SQL_SERVER = ("postgresql",), ("mysql", "mariadb"), ("sqlserver",)
 _SOURCE_FIELDS = ("connector", "snapshot", "sequence", "file", "commit_lsn", "change_lsn")
 _SOURCE_NUMBERS = ("lsn", "pos", "row", "event_serial_no", "ts_ms", "ts_us")
+SOURCE_TYPE = "struct<{}>".format(
+    ",".join([*(f"{name}:string" for name in _SOURCE_FIELDS), *(f"`{name}`:bigint" for name in _SOURCE_NUMBERS)])
+)
 _OPERATIONS = {
     "r": schema.UPSERT,
     "c": schema.UPSERT,
@@ -57,7 +60,6 @@ def _log_position() -> str:
 
 def envelope(table: Table, body: Body) -> Envelope:
     by_source = table.source.order == "source"
-    source_type = ",".join([*(f"{name}:string" for name in _SOURCE_FIELDS), *(f"`{name}`:bigint" for name in _SOURCE_NUMBERS)])
     operations = " ".join(f"WHEN '{code}' THEN '{operation}'" for code, operation in _OPERATIONS.items())
     ends = "('last', 'last_in_data_collection')"
     in_snapshot = f"_source.snapshot IN ('true', 'first', 'first_in_data_collection') OR _source.snapshot IN {ends}"
@@ -68,7 +70,7 @@ def envelope(table: Table, body: Body) -> Envelope:
     fields = pick(body.schema, "$.fields", "array<variant>")
     return Envelope(
         stages=[
-            {"_code": body.pick(".op"), "_source": body.pick(".source", f"struct<{source_type}>")},
+            {"_code": body.pick(".op"), "_source": body.pick(".source", SOURCE_TYPE)},
             {
                 "_row": image,
                 "_op": f"if(_is_tombstone, '{schema.MARKER}', CASE _code {operations} END)",

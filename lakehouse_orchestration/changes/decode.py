@@ -27,6 +27,8 @@ FORMATS: dict[str, Callable[[Table, Body], Envelope]] = {
     "plain": plain.envelope,
 }
 Stages = list[dict[str, str]]
+# A file's records have no `order_time`: they are ordered by path and line.
+TIMES = {"_kafka_order": "order_time", "_order_time": "coalesce(order_time, timestamp)"}
 
 
 def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: bool, registry: Registry | None) -> DataFrame:
@@ -37,9 +39,7 @@ def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: 
     records that need it.
     """
     is_avro = table.source.encoding == "avro"
-    # A file's records have no `order_time`: they are ordered by path and line.
-    times = {"_kafka_order": "order_time", "_order_time": "coalesce(order_time, timestamp)"}
-    stages: Stages = [{"_value": f"if(length(value) > {MAX_RECORD_BYTES}, NULL, value)"} | times]
+    stages: Stages = [{"_value": f"if(length(value) > {MAX_RECORD_BYTES}, NULL, value)"} | TIMES]
     stages += avro.text_stages(records, registry) if is_avro and registry else json_text.text_stages(table)
     body = _parse(stages, table, with_schemas=with_schemas or is_avro)
     envelope = FORMATS[table.source.format](table, body)
@@ -53,14 +53,18 @@ def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: 
     else:
         stages.append({"_op_final": "_op"})
     stages.append({"_problem": _problem(table, envelope, readers)})
-    frame = records.selectExpr(
-        "*", *(f"`{name}` AS _{name}" for name in schema.RECORD_ID), "length(value) AS _size"
-    )
+    frame = bound(records, stages)
+    return frame.selectExpr(*_output(table, envelope, readers, old_key, declaration))
+
+
+def bound(records: DataFrame, stages: Stages) -> DataFrame:
+    """`records`, with the names of each stage added in turn."""
+    frame = records.selectExpr("*", *(f"`{name}` AS _{name}" for name in schema.RECORD_ID), "length(value) AS _size")
     for stage in filter(None, stages):
         if any(not name.startswith("_") for name in stage):
             frame = frame.drop("key", "value", "headers", "timestamp", "topic_id", "order_time", "size", *schema.RECORD_ID)
         frame = frame.selectExpr("*", *(f"{expression} AS {name}" for name, expression in stage.items()))
-    return frame.selectExpr(*_output(table, envelope, readers, old_key, declaration))
+    return frame
 
 
 def _parse(stages: Stages, table: Table, *, with_schemas: bool) -> Body:
@@ -187,18 +191,29 @@ def _problem(table: Table, envelope: Envelope, readers: dict[str, FieldReader]) 
     )
 
 
+def placement(table: Table, envelope: Envelope, order_values: list[str], declaration: str) -> dict[str, str]:
+    """The columns that say where and when a change belongs."""
+    source, time = envelope.source_position, envelope.time
+    if table.order_by:
+        source = schema.numbered(order_values)
+        if table.columns[table.order_by[0]].type in TEMPORAL:
+            time = order_values[0]
+    record = {name: f"_{name}" for name in ("topic", "partition", "offset", "batch")}
+    return {
+        "_position": sql.struct({"epoch": "0L", "source": source, "time": "_kafka_order"} | record),
+        "_declaration": sql.literal(declaration),
+        "_time": time,
+        "_emitted": envelope.emitted,
+        "_snapshot": envelope.snapshot,
+    }
+
+
 def _output(table: Table, envelope: Envelope, readers: dict[str, FieldReader], old_key: list[FieldReader], declaration: str) -> list[str]:
     is_upsert = f"_op_final = '{schema.UPSERT}'"
     given = {
         name: readers[name].value if name in table.identity else f"if({is_upsert}, {readers[name].value}, NULL)"
         for name in table.columns
     }
-    source, time = envelope.source_position, envelope.time
-    if table.order_by:
-        source = schema.numbered([readers[name].value for name in table.order_by])
-        if table.columns[table.order_by[0]].type in TEMPORAL:
-            time = readers[table.order_by[0]].value
-    record = {name: f"_{name}" for name in ("topic", "partition", "offset", "batch")}
     missing = [
         f"if({readers[name].is_missing}, {sql.literal(name)}, NULL)"
         for name in table.columns
@@ -215,13 +230,8 @@ def _output(table: Table, envelope: Envelope, readers: dict[str, FieldReader], o
         old, new = (schema.numbered([each.value for each in key]) for key in (old_key, [readers[n] for n in table.key]))
         is_known = sql.all_of(f"{each.value} IS NOT NULL" for each in old_key if not table.is_nullable(each.name))
         given["_old_key"] = f"if({is_upsert} AND _old_fields IS NOT NULL AND {is_known} AND {old} <> {new}, {old}, NULL)"
-    given |= {
-        "_position": sql.struct({"epoch": "0L", "source": source, "time": "_kafka_order"} | record),
-        "_declaration": sql.literal(declaration),
+    given |= placement(table, envelope, [readers[name].value for name in table.order_by], declaration) | {
         "_op": "_op_final",
-        "_time": time,
-        "_emitted": envelope.emitted,
-        "_snapshot": envelope.snapshot,
         "_has_key": f"coalesce(_op IN ('{schema.UPSERT}', '{schema.DELETE}') AND {sql.all_of(has_key)}, false)",
     }
     key_is_wrapped = f" OR {pick('_key_parsed', '$[0].schema.type')} IS NOT NULL" if table.identity else ""

@@ -7,7 +7,7 @@ from lakehouse_orchestration.changes.value import pick
 
 @dataclass(frozen=True)
 class Body:
-    """Where a record's parsed payload and its Connect schema are."""
+    """Where a record's parsed payload and its Connect schema are. A path is empty, or `.field`."""
 
     variant: str
     root: str

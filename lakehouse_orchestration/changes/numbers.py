@@ -13,10 +13,13 @@ def base64_bytes(text: str) -> str:
     return f"if(length({text}) % 4 = 0, try_to_binary({text}, 'base64'), NULL)"
 
 
+def short_signed_digits(digits: str) -> str:
+    return f"conv(lpad({digits}, 16, if({digits} >= '8', 'F', '0')), 16, -10)"
+
+
 def _signed_digits(digits: str) -> str:
     """Big-endian two's complement, given in hex, as decimal text."""
-    negative = f"{digits} >= '8'"
-    short = f"conv(lpad({digits}, 16, if({negative}, 'F', '0')), 16, -10)"
+    negative, short = f"{digits} >= '8'", short_signed_digits(digits)
     # Longer values are multiplied out a byte at a time, in limbs of nine digits with the lowest first.
     byte = f"bigint(conv(substr({digits}, _at, 2), 16, 10))"
     addend = f"if({negative}, 255 - {byte} + int(_at + 1 = length({digits})), {byte})"

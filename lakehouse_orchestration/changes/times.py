@@ -15,7 +15,7 @@ CLOCK_UNITS = {
 }
 _DAY = 86_400_000_000
 # The years 1 to 9999, in microseconds.
-_FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999
+FIRST_MICROS, LAST_MICROS = -62_135_596_800_000_000, 253_402_300_799_999_999
 # PostgreSQL's infinities, as Debezium writes them for each precision and for dates.
 _INFINITY = ("infinity", "9223372036825200", "9223372036825200000", "-2147472692")
 _MINUS_INFINITY = ("-infinity", "-9223372036832400", "-9223372036832400000", "-2147472691")
@@ -30,7 +30,7 @@ def unit_of(value: Value, by_logical_type: dict[str, str]) -> str:
     return sql.case(*by_schema, (other_kind, "NULL"), otherwise=sql.literal(value.wire.unit))
 
 
-def _micros(text: str, unit: str) -> str:
+def counted_micros(text: str, unit: str) -> str:
     count = f"try_cast({text} AS bigint)"
     by_unit = {
         "'days'": f"try_multiply({count}, {_DAY}L)",
@@ -78,18 +78,18 @@ def to_temporal(value: Value, target: DataType) -> str:
     )
     formatted = f"try_to_timestamp({text}, {sql.literal(wire.format)})"
     has_offset = any(letter in (wire.format or "") for letter in "XxZzVO")
-    counted = _micros(text, _instant_unit(value, target))
+    counted = counted_micros(text, _instant_unit(value, target))
     if zone:
-        counted = f"if({counted} BETWEEN {_FIRST}L AND {_LAST}L, unix_micros({local(f'timestamp_micros({counted})')}), NULL)"
+        counted = f"if({counted} BETWEEN {FIRST_MICROS}L AND {LAST_MICROS}L, unix_micros({local(f'timestamp_micros({counted})')}), NULL)"
     by_format = f"unix_micros({formatted if has_offset else local(formatted)})" if wire.format else "NULL"
     micros = sql.first_of([by_format, counted, f"unix_micros({written})"])
     if wire.infinity == "clamp":
-        last = _LAST - _LAST % _DAY if target.name == "date" else _LAST
-        micros = sql.case(*_infinity(value, f"{last}L", f"{_FIRST}L"), otherwise=micros)
+        last = LAST_MICROS - LAST_MICROS % _DAY if target.name == "date" else LAST_MICROS
+        micros = sql.case(*_infinity(value, f"{last}L", f"{FIRST_MICROS}L"), otherwise=micros)
 
     def checked(name: str) -> str:
         whole_days = f" AND {name} % {_DAY}L = 0" if target.name == "date" else ""
-        return f"if({name} BETWEEN {_FIRST}L AND {_LAST}L{whole_days}, {name}, NULL)"
+        return f"if({name} BETWEEN {FIRST_MICROS}L AND {LAST_MICROS}L{whole_days}, {name}, NULL)"
 
     return f"CAST(timestamp_micros({let('_micros', micros, checked)}) AS {target})"
 
@@ -101,7 +101,7 @@ def text_branches(value: Value) -> list[tuple[str, str]]:
     def instant(micros: str) -> str:
         shown = f"replace(string(timestamp_micros({micros})), ' ', 'T')"
         iso = f"if({value.is_logical('Date')}, left({shown}, 10), {shown})"
-        in_range = (f"{micros} BETWEEN {_FIRST}L AND {_LAST}L", iso)
+        in_range = (f"{micros} BETWEEN {FIRST_MICROS}L AND {LAST_MICROS}L", iso)
         return sql.case(*_infinity(value, "'infinity'", "'-infinity'"), in_range)
 
     def clock(micros: str) -> str:
@@ -113,10 +113,10 @@ def text_branches(value: Value) -> list[tuple[str, str]]:
         return f"if({micros} > -9223372036854775807L, {shown}, NULL)"
 
     return [
-        (value.is_logical(*INSTANT_UNITS), let("_micros", _micros(value.text, unit_of(value, INSTANT_UNITS)), instant)),
+        (value.is_logical(*INSTANT_UNITS), let("_micros", counted_micros(value.text, unit_of(value, INSTANT_UNITS)), instant)),
         (
             sql.any_of([value.is_logical(*CLOCK_UNITS), is_declared_clock]),
-            let("_micros", _micros(value.text, unit_of(value, CLOCK_UNITS)), clock),
+            let("_micros", counted_micros(value.text, unit_of(value, CLOCK_UNITS)), clock),
         ),
     ]
 

@@ -27,6 +27,9 @@ _JAVA_OPTIONS = [
     "-XX:+UseParallelGC",
     "-XX:+ExitOnOutOfMemoryError",
     "-Xss16m",
+    # A decoder's generated method is larger than the JVM compiles by default.
+    "-XX:-DontCompileHugeMethods",
+    "-XX:ReservedCodeCacheSize=512m",
     "-Dlog4j2.configurationFile=log4j2.properties",
     # A damaged Avro record can claim any length, and the decoder allocates before it reads.
     f"-Dorg.apache.avro.limits.bytes.maxLength={16 << 20}",
@@ -92,6 +95,8 @@ def _settings(project: Project) -> dict[str, str]:
         "spark.databricks.delta.snapshotPartitions": "1",
         # With a class loader for each session, every run would compile its generated code again.
         "spark.sql.artifact.isolation.enabled": "false",
+        # Read for each value of each row, and its default is slow to work out.
+        "spark.sql.types.framework.enabled": "false",
         "spark.sql.codegen.cache.maxEntries": "2000",
         # The UI keeps every plan as text.
         "spark.sql.ui.explainMode": "simple",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
 import os
@@ -68,6 +69,8 @@ class Engine:
             for key, value in own.items():
                 spark.conf.set(key, value)
             self._spark = spark
+            # A pinned DataFrame that is collected at exit, with its session open, hangs the interpreter.
+            atexit.register(self.close)
         return self._spark
 
     def _connect(self, session_id: str) -> SparkSession:
@@ -99,6 +102,7 @@ class Engine:
     def close(self) -> None:
         """End the session. The next use opens another, and starts the engine again if it is gone."""
         if self._spark is not None:
+            atexit.unregister(self.close)
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 self._spark.stop()
         self._spark, self._endpoint, self.session_id = None, None, str(uuid.uuid4())

@@ -6,10 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from lakehouse_orchestration.changes import inherit, order, schema
+from lakehouse_orchestration.changes import inherit, keyed, order, quick, schema
 from lakehouse_orchestration.changes.decode import decode
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.layers import journal
+from lakehouse_orchestration.layers.bronze import same_record
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import INTEGER_DIGITS
@@ -44,13 +45,6 @@ class Batch:
         return (self.extremes["min_key"], self.extremes["max_key"]) if "min_key" in self.extremes else None
 
 
-def judged(work: Work, records: DataFrame) -> DataFrame:
-    decoded = decode(
-        records, work.table, declaration=work.declaration, with_schemas=work.progress.has_schemas, registry=work.registry
-    )
-    return judge(decoded, work.table, work.transform, work.store.landed.skips)
-
-
 def _traits(work: Work) -> dict[str, str]:
     known = work.progress.undeclared
     is_applied = f"({schema.IS_UPSERT} OR {schema.IS_DELETE})"
@@ -82,24 +76,45 @@ def _extremes(table: Table) -> dict[str, str]:
 
 
 def judge_batch(work: Work, records: DataFrame) -> Batch:
+    """Ordinary records take the quick decoder, and only the rest the full one."""
+    table, progress = work.table, work.progress
+    batch, rest = Batch(records, records, table), records
+    ordinary = None
+    if quick.suits(table) and not progress.has_schemas:
+        batch.judged = _judge(work, quick.decode(records, table, declaration=work.declaration), batch)
+        if not batch.outcomes.pop(schema.UNUSUAL, 0):
+            return batch
+        is_unusual = f"_op = '{schema.UNUSUAL}'"
+        if batch.size:
+            ordinary, unusual = batch.judged.where(f"NOT {is_unusual}"), batch.judged.where(is_unusual).select("_position")
+            rest = keyed.join(records, unusual.hint("shuffle_hash"), same_record("_l", "_r._position"), "left_semi")
+    decoded = decode(rest, table, declaration=work.declaration, with_schemas=progress.has_schemas, registry=work.registry)
+    judged = _judge(work, decoded, batch)
+    if "schemas" in batch.traits and not progress.has_schemas:
+        progress.has_schemas = True
+        return judge_batch(work, records)
+    batch.judged = judged if ordinary is None else ordinary.unionByName(judged)
+    return batch
+
+
+def _judge(work: Work, decoded: DataFrame, batch: Batch) -> DataFrame:
+    """Pins the judged records, and adds what they hold to `batch`, in one job."""
     from pyspark.sql import functions as F
 
-    batch = Batch(records, judged(work, records).localCheckpoint(eager=False), work.table)
+    judged = judge(decoded, work.table, work.transform, work.store.landed.skips).localCheckpoint(eager=False)
     traits, extremes = _traits(work), _extremes(work.table)
     measures = {"records": "count(*)"} | {name: f"bool_or({test})" for name, test in traits.items()} | extremes
-    groups = batch.judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items()))
-    for group in groups.collect():
+    for group in judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items())).collect():
         batch.outcomes[group["_op"]] += group["records"]
+        if group["_op"] == schema.UNUSUAL:
+            continue
         batch.rule_failures.update(dict.fromkeys((group["_failed"] or "").split(), group["records"]))
         batch.traits.update(name for name in traits if group[name])
         for name in extremes:
             if group[name] is not None:
                 extreme = min if name.startswith("min") else max
                 batch.extremes[name] = extreme(group[name], batch.extremes.get(name, group[name]))
-    if "schemas" in batch.traits and not work.progress.has_schemas:
-        work.progress.has_schemas = True
-        return judge_batch(work, records)
-    return batch
+    return judged
 
 
 def new_fields(work: Work, batch: Batch) -> list[str]:

@@ -31,7 +31,7 @@ def rebuild(work: Work, advance: Callable[[int, int], None] = lambda done, total
             store["history"].write(intervals(found, table), **_REPLACE)
         rows = keyed.winners(found, table)
     else:
-        rows = work.transform(judging.judged(work, bronze.read(store, 1, progress.batch)))
+        rows = work.transform(judging.judge_batch(work, bronze.read(store, 1, progress.batch)).judged)
     constraints.drop_outdated(store, table, everything=True)
     progress.shape, progress.declaration, progress.earlier_declarations = work.shape, work.declaration, {}
     progress.skips_applied = len(store.landed.skips)

@@ -38,40 +38,47 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
 
     Rules see the transformed row. A rule about a value that the record leaves as it was has to wait: see `Folder`.
     """
-    is_skipped = covered_by(skips)
-    outcome = sql.case((is_skipped, f"'{schema.SKIPPED}'"), ("_problem IS NOT NULL", f"'{schema.HELD}'"), otherwise="_op")
-    rows = keyed.replaced(decoded, {"_op": outcome, "_is_row": schema.IS_UPSERT})
+    is_skipped, rows = covered_by(skips), decoded
+    kept = schema.kept([*schema.change_columns(table), "_undeclared", "_has_schema"])
     if transform.is_set:
-        rows = transform(rows.selectExpr("*", f"struct({sql.names(table.columns)}) AS _original"))
+        set_aside = {"_op": f"if(_problem IS NULL AND NOT {is_skipped}, _op, NULL)", "_decoded_op": "_op"}
+        rows = transform(keyed.replaced(rows, set_aside | {"_original": f"struct({sql.names(table.columns)})"}))
+        rows = keyed.replaced(rows, {"_op": "_decoded_op"})
+        kept |= {name: f"_original.{sql.name(name)}" for name in table.columns}
 
     def is_broken(condition: str) -> str:
         inputs = table.inputs_of(condition)
         can_tell = f"(_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(inputs)}))" if inputs else "true"
-        return f"if({schema.IS_UPSERT} AND {can_tell}, {fails(condition)}, false)"
+        return f"if({schema.IS_UPSERT} AND _problem IS NULL AND NOT {is_skipped} AND {can_tell}, {fails(condition)}, false)"
 
-    rows = rows.selectExpr("*", *(f"{is_broken(rule.sql)} AS _broke{index}" for index, rule in enumerate(table.rules)))
     broke = {rule.name: f"_broke{index}" for index, rule in enumerate(table.rules)}
+    if broke:
+        rows = rows.selectExpr("*", *(f"{is_broken(rule.sql)} AS {broke[rule.name]}" for rule in table.rules))
     nulls = [
         (is_broken(f"{sql.name(name)} IS NOT NULL"), sql.literal(f"{name} is missing or null"))
         for name in table.columns
         if not table.is_nullable(name) and name not in table.identity
     ]
     held = [(broke[rule.name], sql.literal(f"rule {rule.name}\n{rule.sql}")) for rule in table.rules if rule.on_fail == "quarantine"]
+    problem = sql.case((is_skipped, "NULL"), otherwise=sql.first_of(["_problem", sql.case(*nulls, *held)]))
     dropped = sql.any_of(broke[rule.name] for rule in table.rules if rule.on_fail == "drop")
     names = ", ".join(f"if({flag}, '{name}', NULL)" for name, flag in broke.items())
-    failed = sql.case((sql.any_of(broke.values()), f"concat_ws(' ', {names})"), otherwise="string(NULL)")
-    problem = sql.case((is_skipped, "NULL"), otherwise=sql.first_of(["_problem", sql.case(*nulls, *held)]))
-    rows = keyed.replaced(rows, {"_failed": failed, "_problem": problem})
-    final = {
-        "_op": sql.case(("_problem IS NOT NULL", f"'{schema.HELD}'"), (dropped, f"'{schema.DROPPED}'"), otherwise="_op"),
+    final = kept | {
+        "_failed": sql.case((sql.any_of(broke.values()), f"concat_ws(' ', {names})"), otherwise="string(NULL)"),
+        "_problem": "_verdict",
+        "_op": sql.case(
+            (f"_op = '{schema.UNUSUAL}'", "_op"),
+            (is_skipped, f"'{schema.SKIPPED}'"),
+            ("_verdict IS NOT NULL", f"'{schema.HELD}'"),
+            (dropped, f"'{schema.DROPPED}'"),
+            otherwise="_op",
+        ),
         # A held record lends its values to later ones only if it is a row with a sound position.
-        "_emitted": "if(_problem IS NULL OR _is_row AND _is_placed, _emitted, NULL)",
-        "_snapshot": f"if({is_skipped}, NULL, _snapshot)",
+        "_emitted": f"if(_verdict IS NULL OR {schema.IS_UPSERT} AND _is_placed, _emitted, NULL)",
+        "_snapshot": sql.case((is_skipped, "NULL"), otherwise="_snapshot"),
         "_vacates": f"_vacates AND _old_key IS NOT NULL AND _has_key AND _is_placed AND NOT {is_skipped}",
     }
-    if transform.is_set:
-        final |= {name: f"_original.{sql.name(name)}" for name in table.columns}
-    return keyed.replaced(rows, final).drop("_original", "_is_row", "_is_placed", *broke.values())
+    return rows.selectExpr("*", f"{problem} AS _verdict").selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in final.items()))
 
 
 def check_name(rule: Rule) -> str:

@@ -33,7 +33,7 @@ def _ledger(work: Work, versions: DataFrame | None) -> DataFrame:
 
     store, table = work.store, work.table
     entries = store.read("journal").where(f"_op <> '{VACATE}'")
-    fresh = judging.judged(work, bronze.read(store, 1, work.progress.batch))
+    fresh = judging.judge_batch(work, bronze.read(store, 1, work.progress.batch)).judged
     if not table.identity:
         # Here silver's rows stand in for journal entries, and they are transformed.
         entries = entries.unionByName(store.read("silver").selectExpr("*", f"'{UPSERT}' AS _op"), allowMissingColumns=True)
