@@ -1,0 +1,2 @@
+# The example shop. With no `kafka` and no `spark`, both are embedded.
+storage: lake

@@ -1,1 +1,12 @@
-"""Kafka to Delta Lake in Dagster."""
+"""Kafka to Delta Lake in Dagster: tables that equal their source, and can prove it."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, since importing Dagster takes a second that most commands do not need.
+    if name == "build_definitions":
+        from lakehouse_orchestration.orchestration.build import build_definitions
+
+        return build_definitions
+    raise AttributeError(name)

@@ -37,6 +37,15 @@ def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCH
             spark.sql(f"CREATE TABLE IF NOT EXISTS {schema}.{sql.name(name)} USING delta LOCATION {sql.literal(folder)}")
 
 
+def forget_strays(spark: SparkSession, project: Project, schema: str, names: Iterable[str]) -> None:
+    """Drop those of `names` whose folder is gone or is not this project's, so that nothing merges into them."""
+    known = _locations(spark, schema)
+    for name in names:
+        folder = project.storage / schema / name
+        if name in known and not (known[name] == str(folder) and is_table(folder)):
+            unregister(spark, folder)
+
+
 def _locations(spark: SparkSession, schema: str) -> dict[str, str]:
     """Another project on the same engine, or another `storage`, may have had these names."""
     listed = spark.sql(f"SHOW TABLE EXTENDED IN {schema} LIKE '*'").collect()

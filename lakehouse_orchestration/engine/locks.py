@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 
 log = logging.getLogger(__name__)
@@ -55,3 +56,17 @@ def exclusive(engine: Engine, name: str) -> Iterator[None]:
         holder.unlink()
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def claimed(project: Project, name: str, refusal: str) -> Iterator[None]:
+    """A lock that is not waited for. `is_locked` sees it."""
+    path = _lock_file(project, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path).acquire(timeout=2)
+    except Timeout:
+        raise UsageError(refusal) from None
+    with lock:
+        path.with_suffix(".holder").touch()
+        yield

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from lakehouse_orchestration.engine.connect_server import Endpoint, engine_server, ensure_engine
+from lakehouse_orchestration.engine.servers import LOOPBACK
 from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.project.loading import Project
 
@@ -55,6 +56,13 @@ class Engine:
     def endpoint(self) -> Endpoint:
         self._endpoint = self._endpoint or ensure_engine(self.project)
         return self._endpoint
+
+    @property
+    def ui(self) -> str | None:
+        """Spark's own UI, where that is known without starting anything."""
+        settings = self.project.settings.spark
+        running = None if settings.remote else engine_server(self.project).running()
+        return settings.ui_url or (f"http://{LOOPBACK}:{running['ui']}" if running else None)
 
     @property
     def spark(self) -> SparkSession:

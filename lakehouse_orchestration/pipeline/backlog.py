@@ -33,15 +33,15 @@ class Backlog:
         return round(max(0.0, (now - (self.oldest or now)).total_seconds()), 1)
 
 
-def backlog_of(store: TableStore, table: Table, kafka: Kafka, states: Mapping[str, TopicState] | None = None) -> Backlog:
+def backlog_of(store: TableStore, table: Table, kafka: Kafka, states: Mapping[str, TopicState] | None) -> Backlog:
+    """With no `states`, only what bronze already has is counted of a topic."""
     parts = bronze.extents(store, store.progress.batch + 1, store.landed.batch) if store.has("bronze") else []
-    seconds, stopped_by = [part.oldest.timestamp() for part in parts if part.oldest], None
+    seconds, stopped_by, unread = [part.oldest.timestamp() for part in parts if part.oldest], None, 0
     if table.source.files:
         files = file_landing.waiting_files(store, table)
         unread = len(files)
         seconds += [file.modified / 1e9 for file in files]
-    else:
-        states = kafka.describe(table.source.topic) if states is None else states
+    elif states is not None:
         own = {topic: states[topic] for topic in table.source.topic if topic in states}
         try:
             landing.refuse_gaps(store, table, own)
@@ -53,6 +53,12 @@ def backlog_of(store: TableStore, table: Table, kafka: Kafka, states: Mapping[st
     now = datetime.datetime.now(datetime.UTC).timestamp()
     oldest = datetime.datetime.fromtimestamp(min(now, *seconds), datetime.UTC) if seconds else None
     return Backlog(unread, sum(part.records for part in parts), oldest, stopped_by)
+
+
+def backlog_now(store: TableStore, table: Table, kafka: Kafka) -> Backlog:
+    # Bronze is read first: offsets that are asked for after it can only be further on.
+    _ = store.landed
+    return backlog_of(store, table, kafka, kafka.describe(table.source.topic) if table.source.topic else None)
 
 
 def freshness(table: Table, backlog: Backlog) -> CheckResult:

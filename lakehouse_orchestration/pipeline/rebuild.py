@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 
 from lakehouse_orchestration.changes import keyed
 from lakehouse_orchestration.changes.intervals import intervals
@@ -18,10 +17,10 @@ log = logging.getLogger(__name__)
 _REPLACE = {"mode": "overwrite", "overwriteSchema": "true"}
 
 
-def rebuild(work: Work, advance: Callable[[int, int], None] = lambda done, total: None) -> Written:
+def rebuild(work: Work) -> Written:
     """Covers the batches that silver had applied, so a blocked range stays out."""
     store, progress = work.store, work.progress
-    while not _rewrite_journal(work, advance):
+    while not _rewrite_journal(work):
         log.info("%s: starting again with the columns that were added", store.name)
     table = work.table
     publishing.mark_sweeps(work)
@@ -41,7 +40,7 @@ def rebuild(work: Work, advance: Callable[[int, int], None] = lambda done, total
     return written
 
 
-def _rewrite_journal(work: Work, advance: Callable[[int, int], None]) -> bool:
+def _rewrite_journal(work: Work) -> bool:
     """False if the records changed the declaration on the way."""
     store, progress = work.store, work.progress
     progress.seen, progress.records, progress.rule_failures = Seen(), 0, {}
@@ -56,5 +55,5 @@ def _rewrite_journal(work: Work, advance: Callable[[int, int], None]) -> bool:
         journal.write(store, batch.entries, work.table, **options)
         quarantine.write(store, batch.records, batch.judged, **options)
         judging.count(work, batch)
-        advance(last, progress.batch)
+        log.info("%s: read %s of %s batches again", store.name, last, progress.batch)
     return True

@@ -1,14 +1,30 @@
-"""The two halves of a sync, as the Dagster assets and the stream call them."""
+"""One sync of one table, as the Dagster assets and the stream make it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.applying import Applied, apply_pending
 from lakehouse_orchestration.pipeline.file_landing import land_files
 from lakehouse_orchestration.pipeline.landing import Landed, land_topics
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality.results import latest_results
+from lakehouse_orchestration.quality.standing import block_message
 from lakehouse_orchestration.sources.kafka import Kafka
+
+
+@dataclass
+class Synced:
+    """What was done before any `errors` is committed, and is reported too."""
+
+    landed: Landed = field(default_factory=Landed)
+    applied: Applied = field(default_factory=Applied)
+    errors: list[LakehouseError] = field(default_factory=list)
 
 
 def land(
@@ -18,3 +34,51 @@ def land(
         land_files(engine, table, landed, settle_seconds)
     else:
         land_topics(engine, table, kafka or Kafka(engine.project), landed, stop)
+
+
+def sync(
+    engine: Engine,
+    table: Table,
+    *,
+    lands: bool = True,
+    applies: bool = True,
+    run: str | None = None,
+    kafka: Kafka | None = None,
+    settle_seconds: int = 0,
+    stop: Callable[[], bool] = bool,
+) -> Synced:
+    """What bronze already has is applied even when the source fails."""
+    synced, paused = Synced(), TableStore(engine, table.name).pause_marker
+
+    def should_stop() -> bool:
+        return stop() or paused.exists()
+
+    try:
+        if lands:
+            land(engine, table, synced.landed, kafka=kafka, settle_seconds=settle_seconds, stop=should_stop)
+    except LakehouseError as error:
+        synced.errors.append(error)
+    try:
+        if applies and (not synced.errors or _has_waiting(engine, table)):
+            apply_pending(engine, table, run=run, applied=synced.applied, stop=should_stop)
+    except LakehouseError as error:
+        if str(error) not in map(str, synced.errors):
+            synced.errors.append(error)
+    if synced.applied.blocked:
+        synced.errors.append(NeedsDecision(block_message(table, synced.applied.blocked)))
+    return synced
+
+
+def _has_waiting(engine: Engine, table: Table) -> bool:
+    store = TableStore(engine, table.name)
+    return store.landed.batch > store.progress.batch
+
+
+def silver_is_due(work: Work) -> bool:
+    """Whether applying would do something, though nothing more lands."""
+    progress, landed = work.progress, work.store.landed
+    if work.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
+        return True
+    results = latest_results(work.store)
+    has_unchecked = progress.records and any(each.scope == "table" and each.name not in results for each in work.table.expectations)
+    return bool(has_unchecked) or (progress.batch < landed.batch and not work.is_blocked)

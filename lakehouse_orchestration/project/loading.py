@@ -32,7 +32,7 @@ class Project:
     @property
     def runtime(self) -> Path:
         """What this machine keeps for the project: servers, logs and Dagster's history. No table's state."""
-        return self.root / ".lakehouse" / (self.environment or "default")
+        return runtime_folder(self.root, self.environment)
 
     @property
     def dbt_folder(self) -> Path | None:
@@ -55,6 +55,10 @@ class Project:
         for secret in self.settings.secrets():
             text = text.replace(secret, "***")
         return text
+
+
+def runtime_folder(root: Path, environment: str | None) -> Path:
+    return root / ".lakehouse" / (environment or "default")
 
 
 def find_root(folder: Path | str | None = None) -> Path:

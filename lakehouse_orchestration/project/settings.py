@@ -63,6 +63,7 @@ class KafkaSettings(Declared):
 
 class SparkSettings(Declared):
     remote: Secret | None = None
+    ui_url: str | None = Field(None, pattern=r"^https?://")
     memory: str = Field("4g", pattern=r"^\d+[mMgG]$")
     idle_stop: Seconds = 3600
     conf: Properties = Field({}, repr=False)

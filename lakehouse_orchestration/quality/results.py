@@ -30,6 +30,7 @@ class CheckResult(BaseModel):
     numbers: dict[str, int | float | str] = {}
     samples: list[dict[str, Any]] = []
     # The rows and the declaration that it is about.
+    version: int = 0
     revision: int = 0
     declaration: str | None = None
     at: datetime.datetime = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC))
@@ -57,7 +58,7 @@ def latest_results(store: TableStore) -> dict[str, CheckResult]:
 
 
 def keep_results(store: TableStore, results: Iterable[CheckResult]) -> None:
-    stamp = {"revision": store.progress.revision, "declaration": store.progress.declaration}
+    stamp = {"version": store["silver"].log.version, "revision": store.progress.revision, "declaration": store.progress.declaration}
     stamped = {result.name: result.model_copy(update=stamp) for result in results}
     store.state_folder.mkdir(parents=True, exist_ok=True)
     with FileLock(store.state_folder / "checks.lock"):

@@ -9,7 +9,7 @@ from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.pipeline.verify import books, rows, source
 from lakehouse_orchestration.pipeline.verify.findings import Finding, Report
 from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
 
 CHECK = "verify"
 
@@ -29,6 +29,7 @@ def verify(engine: Engine, declared: Table) -> Report:
         if found is not None:
             rows.compare(work, found, report)
     report.rows = work.store["silver"].log.rows
+    keep_results(work.store, [as_check(report)])
     return report
 
 

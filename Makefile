@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo up down test test-services lint bench chaos lock
+
+demo: $(INSTALLED)
+	$(BIN)/lakehouse demo
+
+up: $(INSTALLED)
+	$(BIN)/lakehouse demo --live
+
+down: $(INSTALLED)
+	$(BIN)/lakehouse down
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m "not services and not slow"
+
+test-services: $(INSTALLED)
+	$(BIN)/pytest -m "services or slow"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Install Python 3.11 or newer, or name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check uv
+	$(BIN)/uv pip install -q -p .venv -r requirements.lock -e .
+	touch $@

@@ -1,0 +1,3 @@
+from lakehouse_orchestration.cli.main import main
+
+main()

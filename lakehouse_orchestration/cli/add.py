@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+import logging
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import project_of
+from lakehouse_orchestration.cli.printing import harmless
+from lakehouse_orchestration.project.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def add(
+    context: typer.Context,
+    topic: Annotated[str, typer.Argument(help="A topic, or a pattern with * and ?.")],
+    name: Annotated[str | None, typer.Option(help="The table's name. Left out: the topic's last part.")] = None,
+) -> None:
+    """Draft table files from the records that topics hold.
+
+    Example: lakehouse add 'shop.public.*'
+    """
+    from lakehouse_orchestration.pipeline import drafting
+    from lakehouse_orchestration.project.table import TABLE_NAME
+    from lakehouse_orchestration.sources.kafka import Kafka
+
+    project = project_of(context)
+    kafka = Kafka(project)
+    topics = drafting.matching_topics(kafka, topic)
+    if name and (len(topics) > 1 or not TABLE_NAME.fullmatch(name)):
+        raise UsageError("--name is for one topic, and has only a-z, digits and _, a letter first.")
+    readers = {each: table.name for table in project.tables.values() for each in table.source.topic}
+    for each, table in ({topics[0]: name} if name else drafting.table_names(topics)).items():
+        try:
+            if table in project.tables or (each in readers and not name):
+                raise UsageError(f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name.")
+            draft = drafting.draft(project, kafka, each)
+        except UsageError as error:
+            if topics == [topic]:
+                raise
+            log.warning("%s", error)
+            continue
+        (project.root / "tables").mkdir(exist_ok=True)
+        (project.root / "tables" / f"{table}.yaml").write_text(draft.text, encoding="utf-8")
+        print(f"tables/{table}.yaml from {each}")
+        for doubt in draft.doubts:
+            print(f"    {drafting.MARK} {harmless(doubt)}")

@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import logging
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import project_of
+from lakehouse_orchestration.project.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def check(
+    context: typer.Context,
+    live: Annotated[bool, typer.Option("--live", help="Also compare with the stored tables and the schema registry.")] = False,
+) -> None:
+    """Validate lakehouse.yaml and the table files. Needs no Java.
+
+    Example: lakehouse check --live --env production
+    """
+    project = project_of(context)
+    from lakehouse_orchestration.pipeline import preflight
+
+    problems: list[str] = []
+    for table in project.tables.values():
+        problems += preflight.mistakes(project, table)
+        for feature in table.delta_features:
+            log.warning("%s: %s shuts out %s.", table.name, feature, preflight.SHUTS_OUT[feature])
+    for table in project.tables.values() if live and not problems else ():
+        incompatible, notes = preflight.against_stored(project, table)
+        problems += incompatible
+        for note in notes:
+            log.warning("%s", note)
+    if problems:
+        raise UsageError("\n".join(problems))
+    count = len(project.tables)
+    print(f"{count} table{'' if count == 1 else 's'}: valid{', and compatible with what is stored' if live else ''}.")

@@ -1,0 +1,60 @@
+"""What the commands share: the common options, and the project that they name."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse_orchestration.project.errors import LakehouseError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.engine.session import Engine
+    from lakehouse_orchestration.project.loading import Project
+
+log = logging.getLogger(__name__)
+OneTable = Annotated[str, typer.Argument(metavar="TABLE")]
+Tables = Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="Left out: all of them.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclass(frozen=True)
+class Options:
+    project: Path | None
+    environment: str | None
+    debug: bool
+
+
+def project_of(context: typer.Context, *, with_tables: bool = True) -> Project:
+    from lakehouse_orchestration.project.loading import load_project
+
+    return load_project(context.obj.project, context.obj.environment, with_tables=with_tables)
+
+
+@contextlib.contextmanager
+def engine_of(project: Project) -> Iterator[Engine]:
+    from lakehouse_orchestration.engine.session import Engine
+
+    with contextlib.closing(Engine(project)) as engine:
+        yield engine
+
+
+def exit_for(errors: Iterable[LakehouseError]) -> None:
+    """For errors that have been shown."""
+    if code := max((error.exit_code for error in errors), default=0):
+        raise typer.Exit(code)
+
+
+@contextlib.contextmanager
+def going_on(errors: list[LakehouseError]) -> Iterator[None]:
+    """One table's failure leaves the others running."""
+    try:
+        yield
+    except LakehouseError as error:
+        log.error("%s", error)
+        errors.append(error)

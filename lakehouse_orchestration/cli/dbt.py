@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+import subprocess
+
+import typer
+
+from lakehouse_orchestration.cli.context import engine_of, project_of
+from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
+
+
+def dbt(context: typer.Context) -> None:
+    """Run dbt on the project's engine, with its sources and macros.
+
+    Example: lakehouse dbt build --select daily_revenue --full-refresh
+    """
+    from lakehouse_orchestration.gold.models import Gold
+    from lakehouse_orchestration.gold.running import dbt_session
+    from lakehouse_orchestration.gold.staging import dbt_executable
+
+    project = project_of(context)
+    if project.dbt_folder is None or not context.args:
+        raise UsageError("This needs dbt_project/dbt_project.yml, and a dbt command: lakehouse dbt build")
+    gold = Gold(project)
+    if (holds := gold.holds(gold.models)) and {"build", "run", "snapshot"} & set(context.args):
+        raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
+    with engine_of(project) as engine, dbt_session(engine, gold):
+        ended = subprocess.run([dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False)
+    raise typer.Exit(ended.returncode)

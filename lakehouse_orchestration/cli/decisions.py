@@ -1,0 +1,97 @@
+"""The commands by which a person rules on a table."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import OneTable, engine_of, project_of
+from lakehouse_orchestration.project.errors import UsageError
+
+
+def accept(context: typer.Context, table: OneTable) -> None:
+    """Go on past lost offsets, a changed file or a blocked batch, on record.
+
+    Example: lakehouse accept orders
+    """
+    from lakehouse_orchestration.pipeline import decisions
+
+    project = project_of(context)
+    with engine_of(project) as engine:
+        accepted = decisions.accept(engine, project.table(table))
+    print(f"{table}: accepted {'; '.join(accepted)}. The next sync goes on." if accepted else f"{table}: there is nothing to accept.")
+
+
+def skip(
+    context: typer.Context,
+    table: OneTable,
+    offsets: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Left out: the blocked batch.")] = None,
+    partition: Annotated[int | None, typer.Option(help="Needed where the topic has several.")] = None,
+    topic: Annotated[str | None, typer.Option(help="Or a file's path. Needed where the table has several.")] = None,
+) -> None:
+    """Leave the blocked batch, or some offsets, out of silver, on record. Bronze keeps them.
+
+    Example: lakehouse skip orders --partition 0 --offsets 120-135
+    """
+    from lakehouse_orchestration.pipeline import decisions
+
+    project = project_of(context)
+    found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.|:)(\d{1,18}))?", offsets or "")
+    if (offsets or topic or partition is not None) and not (found and int(found[1]) <= int(found[2] or found[1])):
+        raise UsageError("--offsets takes one offset, or the first and the last: 120-135")
+    with engine_of(project) as engine:
+        if found:
+            skipped = decisions.skip_offsets(engine, project.table(table), topic, partition, int(found[1]), int(found[2] or found[1]))
+        else:
+            skipped = decisions.skip_block(engine, project.table(table))
+    print(f"{table}: skipped {skipped}. The next sync leaves them out.")
+
+
+def pause(context: typer.Context, table: OneTable) -> None:
+    """Hold a table's ingest: by sensor, stream and sync alike.
+
+    Example: lakehouse pause orders
+    """
+    from lakehouse_orchestration.pipeline import decisions
+
+    project = project_of(context)
+    with engine_of(project) as engine:
+        decisions.pause(engine, project.table(table))
+    print(f"{table} is paused. Kafka's retention goes on meanwhile.")
+
+
+def resume(context: typer.Context, table: OneTable) -> None:
+    """Release a paused table.
+
+    Example: lakehouse resume orders
+    """
+    from lakehouse_orchestration.pipeline import decisions
+
+    project = project_of(context)
+    with engine_of(project) as engine:
+        decisions.resume(engine, project.table(table))
+    print(f"{table} is running.")
+
+
+def drop(context: typer.Context, table: OneTable, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Delete a table's bronze, silver, history, quarantine and progress. Its file may be gone already.
+
+    Example: lakehouse drop orders --yes
+    """
+    from lakehouse_orchestration.pipeline import decisions
+    from lakehouse_orchestration.project.table import TABLE_NAME
+
+    project = project_of(context, with_tables=False)
+    has_file = any(path.stem == table for path in project.root.glob("tables/*"))
+    with engine_of(project) as engine:
+        if not (TABLE_NAME.fullmatch(table) and (has_file or decisions.stored_layers(engine, table))):
+            raise UsageError(f"No table '{table}' is declared, or stored in {project.storage}.")
+        if not yes:
+            print(f"Delete all of {table} from {project.storage}, bronze included? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise UsageError("Nothing was deleted. To go ahead without a question, add --yes.")
+        decisions.drop(engine, table)
+    print(f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else ""))

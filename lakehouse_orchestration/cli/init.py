@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.project.errors import UsageError
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+    """Start a project.
+
+    Example: lakehouse init my-lake
+    """
+    from lakehouse_orchestration.project.scaffold import scaffold
+
+    if (folder / "lakehouse.yaml").exists():
+        raise UsageError(f"{folder.resolve()} is a project already.")
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Name a folder.")
+    scaffold(folder)
+    print(f"Started a project in {folder.resolve()}. Next, in that folder:")
+    print("  name your broker in lakehouse.yaml\n  lakehouse add TOPIC\n  lakehouse sync\n  lakehouse up")

@@ -1,0 +1,108 @@
+"""The `lakehouse` command: its options, its log, and its exit codes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli import (
+    add,
+    backfill,
+    check,
+    data_docs,
+    dbt,
+    decisions,
+    demo,
+    init,
+    quarantine,
+    servers,
+    sql,
+    status,
+    stream,
+    sync,
+    verify,
+)
+from lakehouse_orchestration.cli.context import Options
+from lakehouse_orchestration.project.errors import LakehouseError
+
+app = typer.Typer(
+    name="lakehouse", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in (demo.demo, init.init, add.add, check.check, servers.up, servers.down, sync.sync, stream.stream, sql.sql, status.status, verify.verify):
+    app.command()(command)
+for command in (decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, backfill.backfill, data_docs.data_docs):
+    app.command()(command)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
+app.add_typer(quarantine.app, name="quarantine")
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    project: Annotated[Path | None, typer.Option(help="The project's folder. Else LAKEHOUSE_PROJECT, else found from here.")] = None,
+    env: Annotated[str | None, typer.Option(help="An environment of lakehouse.yaml. Else LAKEHOUSE_ENV.")] = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
+) -> None:
+    """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
+    context.obj = Options(project, env, debug)
+
+
+def _hoisted(arguments: list[str]) -> list[str]:
+    """The common options may also follow the command."""
+    common, rest, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if argument == "--" or (argument == "dbt" and not rest):
+            rest += [argument, *remaining]
+        elif argument in ("--project", "--env"):
+            common += [argument, next(remaining, "")]
+        else:
+            (common if argument == "--debug" or argument.startswith(("--project=", "--env=")) else rest).append(argument)
+    return common + rest
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def run(arguments: list[str]) -> int:
+    is_debug, logger, handler = "--debug" in arguments, logging.getLogger("lakehouse_orchestration"), _ToStandardError()
+    logger.setLevel(logging.DEBUG if is_debug else logging.INFO)
+    logger.addHandler(handler)
+    # PySpark logs each failed query as JSON, with its stack, before it raises.
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = not is_debug
+    try:
+        with warnings.catch_warnings(action="default" if is_debug else "ignore"):
+            app(_hoisted(arguments), prog_name="lakehouse")
+    except SystemExit as ended:
+        return ended.code if isinstance(ended.code, int) else 0
+    except Exception as error:
+        if is_debug:
+            raise
+        is_known = isinstance(error, LakehouseError | OSError)
+        logger.error("%s", error if is_known else f"{type(error).__name__}: {error} (--debug shows where)")
+        return getattr(error, "exit_code", 1)
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    logging.getLogger("lakehouse_orchestration").propagate = False
+    code = run(sys.argv[1:])
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    # Every session and file is closed by now, and unloading Dagster and PySpark takes half a second.
+    os._exit(code)

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+import itertools
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import AsJson, OneTable, engine_of, project_of
+from lakehouse_orchestration.cli.printing import harmless
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.engine.session import Engine
+
+app = typer.Typer(help="See why records are held, and try them again.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("list")
+def list_held(
+    context: typer.Context, table: OneTable, examples: Annotated[int, typer.Option(min=1, help="For each reason.")] = 3, as_json: AsJson = False
+) -> None:
+    """Group the held records by reason, with examples.
+
+    Example: lakehouse quarantine list orders
+    """
+    project = project_of(context)
+    with engine_of(project) as engine:
+        print_held(engine, project.table(table).name, examples, as_json=as_json)
+
+
+def print_held(engine: Engine, name: str, examples: int, *, as_json: bool = False) -> None:
+    from lakehouse_orchestration.engine.json_rows import json_rows
+    from lakehouse_orchestration.layers.store import TableStore
+    from lakehouse_orchestration.pipeline.querying import quarantine_groups
+
+    store = TableStore(engine, name)
+    with engine.explaining(name):
+        rows = list(json_rows(quarantine_groups(engine, name, examples))) if store.has("quarantine") and store["quarantine"].log.rows else []
+    groups = [(*head, list(members)) for head, members in itertools.groupby(rows, lambda row: (row.pop("reason"), row.pop("records")))]
+    if as_json:
+        print(json.dumps([dict(zip(("reason", "records", "examples"), group, strict=True)) for group in groups], indent=2))
+        return
+    for reason, count, members in groups:
+        print(f"{count:,} held: {harmless(reason)}")
+        for row in members:
+            detail = f" ({harmless(row['detail'])})" if row["detail"] else ""
+            print(f"    {harmless(row['topic'])}[{row['partition']}]@{row['offset']}{detail}: {harmless(row['value'])}")
+    if not groups:
+        print(f"quarantine.{name} is empty.")
+
+
+@app.command()
+def replay(context: typer.Context, table: OneTable) -> None:
+    """Try the held records again under today's declaration, each in its original place.
+
+    Example: lakehouse quarantine replay orders
+    """
+    from lakehouse_orchestration.orchestration import launching, operations
+
+    project = project_of(context)
+    print(launching.operate(project, operations.REPLAY, project.table(table)))

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import logging
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import Tables, project_of
+from lakehouse_orchestration.project.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def stream(context: typer.Context, tables: Tables = None, at_once: Annotated[int, typer.Option(min=1, help="Tables at work at one time.")] = 2) -> None:
+    """Keep bronze and silver up to date, until SIGTERM or Ctrl-C.
+
+    Example: lakehouse stream orders payments
+    """
+    project = project_of(context)
+    names = [table.name for table in project.select(tables)]
+    if not names:
+        raise UsageError(f"{project.root / 'tables'} has no table file. Draft one with `lakehouse add TOPIC`.")
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        stopping.set()
+        # A second signal ends it at once, which is as safe.
+        signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
+    from lakehouse_orchestration.pipeline import streaming
+
+    reporter = StreamReporter()
+    reporter.start()
+    log.info("Following %s", ", ".join(names))
+    try:
+        streaming.stream(project, names, stopping, reporter.add, at_once=at_once)
+    finally:
+        reporter.close()

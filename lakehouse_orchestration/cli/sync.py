@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
+from lakehouse_orchestration.project.errors import LakehouseError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.orchestration.launching import Ran
+    from lakehouse_orchestration.project.loading import Project
+
+log = logging.getLogger(__name__)
+
+
+def sync(context: typer.Context, tables: Tables = None, gold: Annotated[bool, typer.Option(help="Also build the dbt models.")] = True) -> None:
+    """Bring bronze and silver up to now, then gold.
+
+    Example: lakehouse sync orders
+    """
+    project = project_of(context)
+    errors = sync_tables(project, tables)
+    exit_for(errors + (build_gold(project, tables or None) if gold else []))
+
+
+def sync_tables(project: Project, names: list[str] | None) -> list[LakehouseError]:
+    tables, errors = project.select(names), list[LakehouseError]()
+    if not tables:
+        log.warning("%s has no table file. Draft one with `lakehouse add TOPIC`.", project.root / "tables")
+    from lakehouse_orchestration.orchestration import launching
+
+    with launching.instance_of(project) as instance:
+        for table in tables:
+            with going_on(errors):
+                ran = launching.sync_table(project, instance, table)
+                if silver := ran.built.get(f"silver.{table.name}"):
+                    counts = ", ".join(f"{silver[f'rows_{verb}']:,} {verb}" for verb in ("inserted", "updated", "deleted"))
+                    held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
+                    print(f"silver.{table.name}: {counts}, {held:,} quarantined; {silver['dagster/row_count']:,} rows", flush=True)
+                elif not ran.error:
+                    log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
+                _tell(ran)
+    return errors
+
+
+def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError]:
+    """The models that are behind; with `names`, only those that rest on these tables."""
+    errors: list[LakehouseError] = []
+    if project.dbt_folder is None or not any(project.dbt_folder.rglob("*.sql")):
+        return errors
+    from lakehouse_orchestration.gold.models import Gold
+    from lakehouse_orchestration.orchestration import launching
+
+    with going_on(errors):
+        gold = Gold(project)
+        if due := gold.due(names):
+            log.info("gold: building %s", ", ".join(model.name for model in due))
+            with launching.instance_of(project) as instance:
+                ran = launching.build_models(instance, gold, due)
+            for name, metadata in ran.built.items():
+                print(f"{name}: {metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else f"{name}: built")
+            _tell(ran)
+    return errors
+
+
+def _tell(ran: Ran) -> None:
+    for warning in ran.warnings:
+        log.warning("%s", warning)
+    if ran.error:
+        raise ran.error

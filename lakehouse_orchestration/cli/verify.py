@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import json
+import logging
+from typing import TYPE_CHECKING
+
+import typer
+
+from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, exit_for, going_on, project_of
+from lakehouse_orchestration.cli.printing import harmless, print_table
+from lakehouse_orchestration.project.errors import LakehouseError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.pipeline.verify.findings import Report
+    from lakehouse_orchestration.project.loading import Project
+
+log = logging.getLogger(__name__)
+
+
+def verify(context: typer.Context, tables: Tables = None, as_json: AsJson = False) -> None:
+    """Prove that bronze equals Kafka, that every record is accounted for, and that silver follows from them.
+
+    It also runs the checks that read whole tables. Example: lakehouse verify orders
+    """
+    project = project_of(context)
+    reports, errors = verified(project, tables, with_checks=True)
+    if as_json:
+        described = {report.table: {"passed": report.passed} | report.model_dump(mode="json") for report in reports}
+        passed = not errors and all(report.passed for report in reports)
+        print(json.dumps({"passed": passed, "tables": described, "errors": list(map(str, errors))}, indent=2))
+    else:
+        print_reports(reports)
+    exit_for([*errors, *(LakehouseError() for report in reports if not report.passed)])
+
+
+def verified(project: Project, names: list[str] | None, *, with_checks: bool) -> tuple[list[Report], list[LakehouseError]]:
+    from lakehouse_orchestration.orchestration import launching
+    from lakehouse_orchestration.pipeline.checking import check_table
+    from lakehouse_orchestration.pipeline.verify import run
+
+    tables, reports, errors = project.select(names), [], list[LakehouseError]()
+    with engine_of(project) as engine, launching.instance_of(project) as instance:
+        for table in tables:
+            with going_on(errors):
+                log.info("%s: verifying", table.name)
+                reports.append(run.verify(engine, table))
+                checks = check_table(engine, table) if with_checks else []
+                for check in checks:
+                    if not check.passed:
+                        log.warning("%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or ""))
+                launching.report_checks(instance, table.name, [run.as_check(reports[-1]), *checks])
+    return reports, errors
+
+
+def print_reports(reports: list[Report]) -> None:
+    from lakehouse_orchestration.pipeline.verify.findings import CLASSES
+    from lakehouse_orchestration.pipeline.verify.run import advice
+
+    rows = [[each.table, *(f"{count:,}" for count in (each.records, *each.books.values())), "ok" if each.passed else "DAMAGED"] for each in reports]
+    print_table(["table", "bronze", *CLASSES, "verdict"], rows)
+    for report in reports:
+        for finding in (*report.damage, *report.notes):
+            print(f"{report.table}: {f'{finding.count:,} ' if finding.samples else ''}{finding.what}")
+            for sample in finding.samples:
+                print("    " + ", ".join(f"{name}={harmless(value)}" for name, value in sample.items()))
+        if not report.passed:
+            print(f"{report.table}: {advice(report)}")

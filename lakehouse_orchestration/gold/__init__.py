@@ -1,0 +1,1 @@
+"""The dbt project: how it is staged, which of its models are due, and what it needs from the engine."""

@@ -1,0 +1,1 @@
+{# Macros that every model of a lakehouse project can call. #}

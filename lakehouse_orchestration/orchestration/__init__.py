@@ -1,0 +1,1 @@
+"""Assets, checks, sensors, schedules and resources. The only folder that imports Dagster."""

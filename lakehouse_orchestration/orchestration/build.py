@@ -1,0 +1,75 @@
+"""Builds a project's Dagster definitions."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+import dagster as dg
+
+from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.orchestration import operations
+from lakehouse_orchestration.orchestration.checks import scheduled_checks
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark
+from lakehouse_orchestration.orchestration.sensors import table_sensor
+from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.loading import Project, load_project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.watching import ProjectWatcher
+from lakehouse_orchestration.sources.kafka import Kafka
+
+log = logging.getLogger(__name__)
+
+
+def build_definitions(project: Project | Path | str | None = None, environment: str | None = None) -> dg.Definitions:
+    """Every asset, check, job, sensor and schedule of a project. It contacts neither Kafka nor Spark.
+
+    Add your own with `dagster.Definitions.merge`. Their Spark session is the resource `lakehouse_spark`.
+    """
+    project = project if isinstance(project, Project) else load_project(project, environment)
+    watcher, kafka = ProjectWatcher(project), Kafka(project)
+    tables = of_tables(project, project.tables.values())
+    jobs = zip(project.tables.values(), tables.jobs or (), strict=True)
+    sensors = [table_sensor(watcher, kafka, table, job) for table, job in jobs]
+    own = dg.Definitions(sensors=sensors, jobs=operations.jobs(project))
+    return dg.Definitions.merge(common(project), tables, own, scheduled_checks(project), _of_gold(project, watcher))
+
+
+def common(project: Project) -> dg.Definitions:
+    spark = LakehouseSpark(project_dir=str(project.root), environment=project.environment)
+    # One process a run: each further one would pay for its imports again.
+    return dg.Definitions(resources={"lakehouse_spark": spark}, executor=dg.in_process_executor)
+
+
+def of_tables(project: Project, tables: Iterable[Table]) -> dg.Definitions:
+    tables = list(tables)
+    sources = {spec.key: spec for table in tables for spec in source_specs(table)}
+    return dg.Definitions(assets=[*sources.values(), *(table_assets(project, table) for table in tables)], jobs=list(map(sync_job, tables)))
+
+
+def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:
+    try:
+        loaded = Gold(project) if project.dbt_folder else None
+    except UsageError as error:
+        return _broken_gold(str(error))
+    if loaded is None or not loaded.models:
+        return dg.Definitions()
+    # Importing dagster-dbt takes two seconds.
+    from lakehouse_orchestration.orchestration import gold
+
+    assets = gold.gold_assets(loaded)
+    job = gold.gold_job(assets)
+    return dg.Definitions(assets=[assets], jobs=[job], sensors=[gold.gold_sensor(watcher, assets, job)])
+
+
+def _broken_gold(cause: str) -> dg.Definitions:
+    """A mistake in a model must not stop ingest, so it becomes an asset that shows it."""
+    log.error("%s", cause)
+
+    @dg.asset(key=["gold", "dbt_project_does_not_parse"], group_name="gold", description=f"```\n{cause}\n```")
+    def broken() -> None:
+        raise dg.Failure(cause)
+
+    return dg.Definitions(assets=[broken])

@@ -1,0 +1,58 @@
+"""The asset checks that read whole tables, with their jobs and schedules."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.orchestration.events import asset_key, check_fields
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.pipeline.checking import check_table
+from lakehouse_orchestration.pipeline.verify.run import as_check, verify
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality import catalogue
+from lakehouse_orchestration.quality.results import CheckResult
+
+
+def _verified(engine: Engine, table: Table) -> list[CheckResult]:
+    return [as_check(verify(engine, table))] if TableStore(engine, table.name).has("bronze") else []
+
+
+def _checks(
+    project: Project, table: Table, step: str, described: dict[str, str], run: Callable[[Engine, Table], list[CheckResult]]
+) -> dg.AssetChecksDefinition:
+    @dg.multi_asset_check(
+        name=f"{step}_{table.name}_step",
+        specs=[dg.AssetCheckSpec(name, asset=asset_key(table.name), description=text) for name, text in described.items()],
+        can_subset=True,
+    )
+    def checks(context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[dg.AssetCheckResult]:
+        with reporting(context.log):
+            results = run(lakehouse_spark.engine(project), table)
+        wanted = {key.name for key in context.selected_asset_check_keys}
+        yield from (dg.AssetCheckResult(**check_fields(table.name, result)) for result in results if result.name in wanted)
+
+    return checks
+
+
+def scheduled_checks(project: Project) -> dg.Definitions:
+    tables, times = project.tables.values(), project.settings.schedules
+    kinds: dict[str, tuple[str, list[Any]]] = {
+        "table_checks": (times.table_checks, [_checks(project, t, "check", catalogue.scheduled(t), check_table) for t in tables]),
+        "verify": (times.verify, [_checks(project, table, "verify", catalogue.VERIFY, _verified) for table in tables]),
+    }
+    schedules = [
+        dg.ScheduleDefinition(
+            name=f"{name}_schedule",
+            job=dg.define_asset_job(name, dg.AssetSelection.checks(*checks)),
+            cron_schedule=cron,
+            execution_timezone=times.timezone,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+        for name, (cron, checks) in kinds.items()
+        if checks
+    ]
+    return dg.Definitions(asset_checks=[each for _, checks in kinds.values() for each in checks], schedules=schedules)

@@ -1,0 +1,93 @@
+"""What a sync did, in the form that Dagster shows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers import bronze
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.syncing import Synced
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality.results import CheckResult
+
+_MAX_LANES = 100
+
+
+def asset_key(name: str, layer: str = "silver") -> dg.AssetKey:
+    return dg.AssetKey(["silver", f"{name}_history"] if layer == "history" else [layer, name])
+
+
+def layers_of(table: Table) -> list[str]:
+    return ["bronze", "silver", *(["history"] if table.history else []), "quarantine"]
+
+
+def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -> dict[str, Any]:
+    declared, required = table.columns if table else {}, log.required
+    columns = [
+        dg.TableColumn(
+            name, str(kind), declared[name].description if name in declared else None, dg.TableColumnConstraints(name not in required)
+        )
+        for name, kind in log.columns.items()
+    ]
+    return {
+        "dagster/row_count": log.rows,
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/uri": str(log.path),
+        "delta_version": log.version,
+        **({"spark_ui": dg.MetadataValue.url(engine.ui)} if engine.ui else {}),
+    }
+
+
+def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[tuple[dg.AssetKey, dict[str, Any], str]]:
+    """The key, metadata and data version of each layer. After an error, only of those that did change."""
+    landed, applied, store = synced.landed, synced.applied, TableStore(engine, table.name)
+
+    def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
+        return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
+
+    for layer in layers_of(table):
+        has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
+        if (synced.errors and not has_changed) or not store.has(layer):
+            continue
+        log = store[layer].log
+        metadata = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
+        if layer == "bronze":
+            parts = bronze.extents(store, landed.batches[0], landed.batches[-1]) if landed.batches else []
+            metadata |= {"rows_inserted": landed.records, "offsets": offsets(parts)}
+        elif layer == "silver":
+            metadata |= {f"rows_{verb}": count for verb, count in vars(applied.written).items()}
+            metadata |= {"records": applied.outcomes.total(), "offsets": offsets(applied.extents)}
+        elif layer == "quarantine":
+            metadata["rows_inserted"] = applied.outcomes["held"]
+        revision = store.landed.batch if layer == "bronze" else store.progress.revision
+        yield asset_key(table.name, layer), metadata, f"{log.table.metadata().id[:8]}-{revision}"
+
+
+def _markdown_table(rows: list[dict[str, Any]]) -> str:
+    def cell(value: Any) -> str:
+        # Users' values stay text: no link, image or markup comes out of them.
+        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str("NULL" if value is None else value).split()))
+
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [map(cell, names), ["---"] * len(names), *((cell(row.get(name, "")) for name in names) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def check_fields(name: str, result: CheckResult) -> dict[str, Any]:
+    """The arguments that AssetCheckResult and AssetCheckEvaluation share."""
+    samples = {"rows": dg.MetadataValue.md(_markdown_table(result.samples))} if result.samples else {}
+    numbers = {("rows_checked" if key == "rows" else key): value for key, value in result.numbers.items()}
+    return {
+        "asset_key": asset_key(name),
+        "check_name": result.name,
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if result.is_error else dg.AssetCheckSeverity.WARN,
+        "description": result.message,
+        "metadata": {"message": result.message, **samples, **numbers},
+    }

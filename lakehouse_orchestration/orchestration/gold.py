@@ -1,0 +1,125 @@
+"""The dbt models as assets, their tests as checks, and the sensor that keeps them behind silver."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import dagster as dg
+from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
+
+from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.gold.running import dbt_session
+from lakehouse_orchestration.gold.staging import dbt_executable
+from lakehouse_orchestration.orchestration.events import stored_metadata
+from lakehouse_orchestration.orchestration.pacing import reason_to_wait
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.pipeline.checking import check_before_gold
+from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.project.watching import ProjectWatcher
+
+JOB = "build_gold"
+
+
+class _Translator(DagsterDbtTranslator):
+    def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
+        if dbt_resource_props["resource_type"] == "source":
+            return dg.AssetKey([dbt_resource_props["schema"], dbt_resource_props["identifier"]])
+        return dg.AssetKey(["gold", dbt_resource_props["alias"]])
+
+    def get_group_name(self, dbt_resource_props: Mapping[str, Any]) -> str:
+        return "gold"
+
+
+def model_key(model: Model) -> dg.AssetKey:
+    return dg.AssetKey(["gold", model.table_name])
+
+
+def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
+    @dbt_assets(manifest=loaded.manifest, name="dbt_build", dagster_dbt_translator=_Translator())
+    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
+        engine = lakehouse_spark.engine(loaded.project)
+        with reporting(context.log):
+            gold = Gold(loaded.project)
+            keys = context.selected_asset_keys or {key.asset_key for key in context.selected_asset_check_keys}
+            wanted = [model for model in gold.models if model_key(model) in keys]
+            for name in {name for model in wanted for name in model.rests_on}:
+                check_before_gold(engine, loaded.project.tables[name])
+            holds = gold.holds(wanted)
+            held = [model for model in wanted if model.rests_on & holds.keys()]
+            if len(held) < len(wanted):
+                yield from _build(context, engine, gold, [model for model in wanted if model not in held], held)
+            if held:
+                raise NeedsDecision(f"Not built: {', '.join(f'gold.{model.name}' for model in held)}. {' '.join(holds.values())}")
+
+    return assets
+
+
+def _build(context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted: list[Model], held: list[Model]) -> Iterator[Any]:
+    inputs, models = {model.name: gold.inputs(model) for model in wanted}, {model.unique_id: model for model in wanted}
+    target = gold.folder / "runs" / context.run.run_id
+    with dbt_session(engine, gold):
+        dbt = DbtCliResource(project_dir=str(gold.folder), profiles_dir=str(gold.folder), dbt_executable=dbt_executable())
+        arguments = ["build", *(["--exclude", " ".join(model.name for model in held)] if held else [])]
+        run = dbt.cli(arguments, context=context, target_path=target, raise_on_error=False)
+        built, failed = set(), set()
+        for event in run.stream():
+            model = models.get(str(getattr(event.metadata.get("unique_id"), "value", "")))
+            if isinstance(event, dg.Output) and model:
+                built.add(model)
+                path = gold.project.storage / "gold" / model.table_name
+                yield event.with_metadata({**event.metadata, **stored_metadata(engine, DeltaLog(path))}) if is_table(path) else event
+            else:
+                if isinstance(event, dg.AssetCheckResult) and not event.passed and event.severity == dg.AssetCheckSeverity.ERROR:
+                    failed.add(event.asset_key)
+                yield event
+        # A model whose test failed stays due, so that the next sync fails too.
+        gold.record({model.name: inputs[model.name] for model in built if model_key(model) not in failed})
+    if not run.is_successful():
+        raise LakehouseError(gold.project.redact(_explained(run, gold)))
+    shutil.rmtree(target, ignore_errors=True)
+
+
+def _explained(run: Any, gold: Gold) -> str:
+    try:
+        results = run.get_artifact("run_results.json")["results"]
+    except FileNotFoundError:
+        return f"dbt failed: {str(run.get_error()).partition('JVM stacktrace')[0][-1500:]}"
+    problems = [
+        f"{result['unique_id'].split('.')[2]}: {' '.join(str(result['message']).partition('JVM stacktrace')[0].split())[:600]}"
+        for result in results
+        if result["status"] in ("error", "fail")
+    ]
+    return "\n".join([f"dbt failed. Mend it in {gold.project.dbt_folder}; its log is {run.target_path / 'dbt.log'}", *problems])
+
+
+def gold_job(assets: dg.AssetsDefinition) -> Any:
+    return dg.define_asset_job(JOB, dg.AssetSelection.assets(assets), description="Builds the dbt models, and runs their tests.")
+
+
+def gold_sensor(watcher: ProjectWatcher, assets: dg.AssetsDefinition, job: Any) -> dg.SensorDefinition:
+    """By the clock, not by silver's runs, which under constant ingest never pause."""
+
+    @dg.sensor(
+        name="gold_sensor" if "gold" not in watcher.current().tables else "gold_models_sensor",
+        job=job,
+        minimum_interval_seconds=watcher.current().settings.gold.interval,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Builds the models whose silver has changed, unless a blocking check stands failed.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        try:
+            gold = Gold(watcher.current())
+            due = [model for model in gold.due() if model_key(model) in assets.keys]
+            holds = gold.holds(due)
+        except LakehouseError as error:
+            raise dg.Failure(str(error)) from None
+        ready = [model_key(model) for model in due if not model.rests_on & holds.keys()]
+        if not ready:
+            return dg.SkipReason(" ".join(holds.values()) or "Up to date.")
+        changed_at = (gold.folder / "parsed").stat().st_mtime
+        wait = reason_to_wait(context.instance, JOB, gold.project.settings.sensors, changed_at, "lakehouse sync")
+        return dg.SkipReason(wait) if wait else dg.RunRequest(asset_selection=ready)
+
+    return sensor

@@ -1,0 +1,115 @@
+"""Runs jobs in the calling process, on the project's Dagster instance, so that they show in the UI."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+from filelock import FileLock
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.orchestration import build, events, operations
+from lakehouse_orchestration.orchestration.resources import this_process
+from lakehouse_orchestration.pipeline.syncing import Synced
+from lakehouse_orchestration.project.dagster_home import dagster_home
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality.results import CheckResult
+
+log = logging.getLogger(__name__)
+_NO_CAPTURE = {"compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}}
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass
+class Ran:
+    """`built` has each materialized asset's metadata, by its SQL name."""
+
+    built: dict[str, dict[str, Any]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    error: LakehouseError | None = None
+
+
+@contextlib.contextmanager
+def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
+    home = dagster_home(project)
+    # Two first runs would both create the databases.
+    with FileLock(home / "instance.lock"):
+        instance = dg.DagsterInstance.local_temp(str(home), overrides=_NO_CAPTURE)
+    with instance:
+        yield instance
+
+
+def run_job(project: Project, instance: dg.DagsterInstance, definitions: dg.Definitions, job: str, config: dict[str, Any] | None = None, **options: Any) -> Ran:
+    resolved = dg.Definitions.merge(build.common(project), definitions).resolve_job_def(job)
+    # dagster-dbt prints dbt's log, and standard output is for results.
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        result = resolved.execute_in_process(_QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options)
+    log.debug("%s", printed.getvalue())
+    ran = Ran()
+    for event in result.get_asset_materialization_events():
+        made = event.step_materialization_data.materialization
+        ran.built[".".join(made.asset_key.path)] = {key: value.value for key, value in made.metadata.items()}
+    for check in result.get_asset_check_evaluations():
+        if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
+            ran.warnings.append(f"{'.'.join(check.asset_key.path)}: {check.check_name}: {check.description or 'failed'}")
+    if not result.success:
+        ran.error = _error_of(project, result)
+    return ran
+
+
+def _error_of(project: Project, result: dg.ExecuteInProcessResult) -> LakehouseError:
+    for event in result.all_events:
+        data: Any = event.event_specific_data
+        if event.is_step_failure and data.user_failure_data:
+            code = data.user_failure_data.metadata.get("exit_code")
+            return (UsageError if code and code.value == UsageError.exit_code else LakehouseError)(data.user_failure_data.description)
+        if (event.is_step_failure or event.is_run_failure) and data.error:
+            if "Interrupted" in (data.error.cls_name or ""):
+                raise KeyboardInterrupt
+            log.debug("%s", project.redact(data.error.to_string()))
+            return LakehouseError(project.redact(f"{(data.error.cause or data.error).message.strip()} (--debug shows where)"))
+    raise KeyboardInterrupt
+
+
+def sync_table(project: Project, instance: dg.DagsterInstance, table: Table) -> Ran:
+    return run_job(project, instance, build.of_tables(project, [table]), f"sync_{table.name}")
+
+
+def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]) -> Ran:
+    from lakehouse_orchestration.orchestration import gold
+
+    assets = gold.gold_assets(loaded)
+    selection = [gold.model_key(model) for model in models] if len(models) < len(loaded.models) else None
+    return run_job(loaded.project, instance, dg.Definitions(assets=[assets], jobs=[gold.gold_job(assets)]), gold.JOB, asset_selection=selection)
+
+
+def report_checks(instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
+    for result in results:
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(name, result)))
+
+
+def report_sync(instance: dg.DagsterInstance, engine: Engine, table: Table, synced: Synced) -> None:
+    """For work that was done outside a run."""
+    for key, metadata, version in events.materializations(engine, table, synced):
+        instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version}))
+    report_checks(instance, table.name, synced.applied.checks.values())
+
+
+def operate(project: Project, name: str, table: Table, **config: str) -> str:
+    """Run one of `operations`, and say what it did."""
+    with instance_of(project) as instance:
+        definitions = dg.Definitions(jobs=[operations.job(project, name)])
+        ran = run_job(project, instance, definitions, name, {"ops": {f"{name}_step": {"config": {"table": table.name} | config}}})
+    if ran.error:
+        raise ran.error
+    silver = ran.built[f"silver.{table.name}"]
+    counts = ", ".join(f"{silver[f'rows_{verb}']:,} {verb}" for verb in ("inserted", "updated", "deleted"))
+    return f"silver.{table.name}: {silver['summary']}; {counts}"

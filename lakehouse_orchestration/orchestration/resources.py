@@ -1,0 +1,82 @@
+"""The Spark resource: dagster-pyspark's lazy one, on the project's warm engine."""
+
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+from dagster_pyspark import LazyPySparkResource
+from pydantic import PrivateAttr
+
+from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.servers import identify
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.loading import Project, load_project
+
+PROCESS_TAG = "lakehouse/process"
+
+
+def this_process() -> dict[str, str]:
+    """Dagster does not notice every killed run; with this tag a sensor can."""
+    return {PROCESS_TAG: f"{identify(os.getpid())}@{socket.gethostname()}"}
+
+
+class LakehouseSpark(LazyPySparkResource):
+    """Its config names only the project's folder, so that no secret reaches a run's config."""
+
+    project_dir: str
+    environment: str | None = None
+    spark_config: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    _engine: Engine | None = PrivateAttr(default=None)
+
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        if context.instance and context.run and context.instance.has_run(context.run.run_id):
+            context.instance.add_run_tags(context.run.run_id, this_process())
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._engine:
+            self._engine.close()
+        self._engine = self._spark_session = None
+
+    def engine(self, project: Project | None = None) -> Engine:
+        self._engine = self._engine or Engine(project or load_project(self.project_dir, self.environment))
+        return self._engine
+
+    def _init_session(self) -> None:
+        """For users' own assets, which can then name `silver.orders`."""
+        if self._spark_session is None:
+            self._spark_session = self.engine().spark
+            for key, value in self.spark_config.items():
+                self._spark_session.conf.set(key, value)
+            catalog.register(self._spark_session, self.engine().project)
+
+
+class _ToRunLog(logging.Handler):
+    def __init__(self, run_log: logging.Logger) -> None:
+        super().__init__(logging.INFO)
+        self.run_log = run_log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.run_log.log(record.levelno, record.getMessage())
+
+
+@contextlib.contextmanager
+def reporting(run_log: logging.Logger) -> Iterator[None]:
+    """Put the package's log in the run's, and its errors without their stack."""
+    logger, handler = logging.getLogger("lakehouse_orchestration"), _ToRunLog(run_log)
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    logger.addHandler(handler)
+    try:
+        yield
+    except LakehouseError as error:
+        raise failure([error]) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+def failure(errors: list[LakehouseError]) -> dg.Failure:
+    return dg.Failure("\n".join(map(str, errors)), metadata={"exit_code": max(error.exit_code for error in errors)})

@@ -1,0 +1,92 @@
+"""A table's assets: its sources, and one step that lands bronze and applies it to silver."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.pipeline.syncing import sync
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality import catalogue
+
+SENSOR_TAG = "dagster/sensor_name"
+
+
+def source_specs(table: Table) -> list[dg.AssetSpec]:
+    if table.source.files:
+        return [dg.AssetSpec(["files", table.name], group_name="sources", kinds={"file"}, description=f"`{table.source.files}`")]
+    return [
+        dg.AssetSpec(["kafka", re.sub(r"\W", "_", topic)], group_name="sources", kinds={"kafka"}, description=f"The topic `{topic}`.")
+        for topic in table.source.topic
+    ]
+
+
+def _spec(table: Table, layer: str) -> dg.AssetSpec:
+    descriptions = {
+        "bronze": "Each source record once, as it came.",
+        "silver": table.description or ("The live rows, one a key." if table.key else "One row for each record."),
+        "history": "One row for each interval in which a key had the same values.",
+        "quarantine": f"Records that are held, each with its reason. `lakehouse quarantine list {table.name}` groups them.",
+    }
+    key, columns = asset_key(table.name, layer), table.columns.items()
+    schema = dg.TableSchema([dg.TableColumn(name, column.type, column.description) for name, column in columns])
+    return dg.AssetSpec(
+        key,
+        deps=[source.key for source in source_specs(table)] if layer == "bronze" else [asset_key(table.name, "bronze")],
+        group_name="bronze" if layer == "bronze" else "silver",
+        description=descriptions[layer],
+        kinds={"deltalake", "spark"},
+        owners=[owner if "@" in owner or owner.startswith("team:") else f"team:{owner}" for owner in table.owners],
+        metadata={"dagster/table_name": ".".join(key.path)} | ({"dagster/column_schema": schema} if layer == "silver" else {}),
+        skippable=True,
+    )
+
+
+def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
+    silver, bronze = asset_key(table.name), asset_key(table.name, "bronze")
+
+    @dg.multi_asset(
+        name=f"sync_{table.name}_step",
+        specs=[_spec(table, layer) for layer in layers_of(table)],
+        check_specs=[dg.AssetCheckSpec(name, asset=silver, description=text) for name, text in catalogue.of_a_sync(table).items()],
+        can_subset=True,
+    )
+    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
+        engine, selected = lakehouse_spark.engine(project), context.selected_asset_keys
+        if TableStore(engine, table.name).pause_marker.exists():
+            context.log.warning(f"{table.name} is paused. `lakehouse resume {table.name}` goes on.")
+            return
+        with reporting(context.log):
+            synced = sync(
+                engine,
+                table,
+                lands=bronze in selected,
+                applies=selected != {bronze},
+                run=context.run.run_id,
+                settle_seconds=project.settings.sensors.file_settle if SENSOR_TAG in context.run.tags else 0,
+            )
+            for key, metadata, version in materializations(engine, table, synced):
+                if key in selected:
+                    yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))
+        for result in synced.applied.checks.values():
+            if dg.AssetCheckKey(silver, result.name) in context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(**check_fields(table.name, result))
+        if synced.errors:
+            raise failure(synced.errors)
+
+    return assets
+
+
+def sync_job(table: Table) -> Any:
+    keys = [asset_key(table.name, layer) for layer in layers_of(table)]
+    checks = [dg.AssetCheckKey(asset_key(table.name), name) for name in catalogue.of_a_sync(table)]
+    return dg.define_asset_job(
+        f"sync_{table.name}",
+        dg.AssetSelection.assets(*keys).without_checks() | dg.AssetSelection.checks(*checks),
+        description=f"Brings bronze and silver of {table.name} up to now.",
+    )

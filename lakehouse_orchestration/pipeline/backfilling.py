@@ -1,0 +1,91 @@
+"""Redoes days from bronze, a chunk at a time, beside live ingest."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator
+
+from lakehouse_orchestration.changes import keyed, schema
+from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers import bronze
+from lakehouse_orchestration.layers.silver import Written
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline import judging, redo
+from lakehouse_orchestration.pipeline.opening import opened
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.table import Table
+
+log = logging.getLogger(__name__)
+Day = datetime.date
+
+
+def records_by_day(store: TableStore, first: Day, last: Day) -> dict[Day, int]:
+    """Of the records that silver has met, by their Kafka time in UTC. Needs no JVM."""
+    import pyarrow.dataset
+
+    counts = Counter[Day]()
+    if store.has("bronze") and store["bronze"].log.rows:
+        dataset = store["bronze"].log.table.to_pyarrow_dataset()
+        for part in dataset.to_batches(columns=["timestamp"], filter=pyarrow.dataset.field("batch") <= store.progress.batch):
+            counts.update({each["values"]: each["counts"] for each in part["timestamp"].cast(pyarrow.date32()).value_counts().to_pylist()})
+    return {day: counts[day] for day in sorted(filter(None, counts)) if first <= day <= last}
+
+
+def _chunks(days: dict[Day, int], max_records: int) -> list[list[Day]]:
+    chunks: list[list[Day]] = []
+    for day, count in days.items():
+        if not chunks or sum(map(days.__getitem__, chunks[-1])) + count > max_records:
+            chunks.append([])
+        chunks[-1].append(day)
+    return chunks
+
+
+def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator[tuple[list[Day], int, Written]]:
+    """Yields each chunk's days, records and changes. A repeat after a kill leaves out the days that were done."""
+    with opened(engine, declared) as work:
+        days, marker = records_by_day(work.store, first, last), work.store.state_folder / "backfill.json"
+        task = [str(first), str(last), work.declaration]
+    total, done = sum(days.values()), ""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        saved = json.loads(marker.read_bytes())
+        done = saved["done"] if saved["task"] == task else ""
+    if done:
+        log.info("%s: going on after %s, where an earlier backfill stopped", declared.name, done)
+    for chunk in _chunks({day: count for day, count in days.items() if str(day) > done}, declared.source.batch_records):
+        try:
+            with opened(engine, declared) as work:
+                written = _redo_days(work, chunk[0], chunk[-1])
+        except LakehouseError as error:
+            named = str(chunk[0]) if len(chunk) == 1 else ", ".join(map(str, chunk))
+            raise type(error)(f"The backfill failed at {named}. {error}\nThe same command goes on from there.") from None
+        write_atomically(marker, json.dumps({"task": task, "done": str(chunk[-1])}))
+        share = sum(count for day, count in days.items() if day <= chunk[-1]) / total
+        log.info("%s: [%-20s] %3.0f%%, up to %s", declared.name, "#" * round(share * 20), share * 100, chunk[-1])
+        yield chunk, sum(days[day] for day in chunk), written
+    marker.unlink(missing_ok=True)
+
+
+def _redo_days(work: Work, first: Day, last: Day) -> Written:
+    """Every record of the keys that these days touch is judged again, so that a stricter rule takes effect too."""
+    store, table = work.store, work.table
+    everything = bronze.read(store, 1, work.progress.batch)
+    start, end = (sql.literal(datetime.datetime.combine(*edge, datetime.UTC)) for edge in ((first, datetime.time.min), (last, datetime.time.max)))
+    in_days = everything.where(f"timestamp BETWEEN {start} AND {end}")
+    if table.identity:
+        entries = store.read("journal").where("_has_key")
+        had = keyed.join(entries, in_days, bronze.same_record("_r", "_l._position"), "left_semi")
+        have = judging.judge_batch(work, in_days).entries.where("_has_key")
+        keys = keyed.keys_of(had, table).union(keyed.keys_of(have, table))
+        ids = keyed.having_keys(entries, keys, table).select(*(f"_position.{name}" for name in schema.RECORD_ID))
+        # A record whose key could not be read is in no key's past, though today it may be readable.
+        for more in (in_days, store.read("quarantine")):
+            ids = ids.union(more.select(*schema.RECORD_ID))
+        in_days = keyed.join(everything, ids, bronze.same_record("_l", "_r"), "left_semi")
+    return redo.redo(work, in_days)[1]

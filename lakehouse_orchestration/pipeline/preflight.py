@@ -1,0 +1,91 @@
+"""What `lakehouse check` can tell beyond the files' form. Needs no JVM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from lakehouse_orchestration.changes.avro_schemas import layout, row_fields
+from lakehouse_orchestration.changes.fields import field_names
+from lakehouse_orchestration.changes.inference import Sample, guess_fields
+from lakehouse_orchestration.changes.transform import Transformer
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.expressions import written_sql
+from lakehouse_orchestration.pipeline.opening import refusal
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.quality import undeclared_types
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.types import INTEGER_DIGITS, TEMPORAL, DataType, narrowing
+from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.quality import gx
+from lakehouse_orchestration.sources.registry import Registry
+
+SHUTS_OUT = {
+    "type_widening": "Trino 434 and delta-rs",
+    "column_mapping": "delta-rs's to_pyarrow_table()",
+    "deletion_vectors": "delta-rs's to_pyarrow_table()",
+}
+_NILADIC = ("current_user", "session_user", "user")
+
+
+def mistakes(project: Project, table: Table) -> Iterator[str]:
+    file = f"tables/{table.name}.yaml"
+    for place, expression in written_sql(table).items():
+        for name in undeclared_types(expression, [*table.columns, *_NILADIC]) if place != "delete_when" else ():
+            yield f"{file}: {place}: '{name}' is no column; {nearest(name, list(table.columns))}"
+    try:
+        _ = Transformer(table, project.root).python_source
+        for expectation in table.expectations:
+            gx.built(table, expectation)
+            if (column := expectation.arguments.get("column")) and str(column).split(".")[0] not in table.columns:
+                yield f"{file}: expectation {expectation.name}: '{column}' is no column; {nearest(str(column), list(table.columns))}"
+    except UsageError as error:
+        yield str(error)
+
+
+def against_stored(project: Project, table: Table) -> tuple[list[str], list[str]]:
+    """What is incompatible with the stored table or the registry, and what the next run will do."""
+    work = Work(TableStore(Engine(project), table.name), table)
+    problems, notes = [*filter(None, [refusal(work)])], []
+    if not problems and work.progress.declaration not in (None, work.declaration):
+        notes.append(f"{table.name}: the declaration has changed, and the next run applies it.")
+    if table.source.encoding == "avro":
+        for topic in table.source.topic:
+            found = Registry(project).latest(f"{topic}-value")
+            if found is None:
+                notes.append(f"{table.name}: the registry has no subject {topic}-value to compare with.")
+                continue
+            try:
+                fields = row_fields(layout(found).connect, is_envelope=table.source.format == "debezium")
+            except ValueError as error:
+                problems.append(f"tables/{table.name}.yaml: {topic}-value cannot be read: {error}")
+                continue
+            _compare(work.table, f"{topic}-value", fields, problems, notes)
+    return problems, notes
+
+
+def _compare(table: Table, subject: str, fields: list[dict[str, Any]], problems: list[str], notes: list[str]) -> None:
+    written, file = guess_fields([Sample({}, fields)], table.source), f"tables/{table.name}.yaml"
+    for name, column in table.columns.items():
+        guesses = [written.pop(field) for field in field_names(table, name, column) if field in written]
+        if not guesses and name not in table.transform.sql and not table.transform.python:
+            is_needed = not table.is_nullable(name) and column.default is None
+            (problems if is_needed else notes).append(f"{file}: {name} is not in {subject}, so it would be null.")
+        elif guesses and not guesses[0].doubt and not _can_hold(column.data_type, guesses[0].type, has_unit=bool(column.unit)):
+            problems.append(f"{file}: {name} is {column.type}, which cannot hold every {guesses[0].type} of {subject}.")
+    if others := [field for field in written if not field.startswith("__")]:
+        (problems if table.new_columns == "quarantine" else notes).append(f"{file} lacks {', '.join(others)} of {subject}.")
+
+
+def _can_hold(declared: DataType, written: DataType, *, has_unit: bool) -> bool:
+    if declared.name == "string" or (declared.name in TEMPORAL and written.name in (*TEMPORAL, "string")):
+        return not (declared.name == "date" and written.name.startswith("timestamp"))
+    if declared.name in TEMPORAL:
+        return has_unit and written.name in INTEGER_DIGITS
+    if declared.name == written.name and declared.children:
+        others = dict(written.children)
+        return all(_can_hold(child, others[name], has_unit=True) for name, child in declared.children if name in others)
+    return narrowing(written, declared, "") is None

@@ -1,0 +1,80 @@
+"""A table's state at a glance. Needs no JVM."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.backlog import Backlog, backlog_now, backlog_of, freshness
+from lakehouse_orchestration.pipeline.opening import refusal
+from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.quality import catalogue, standing
+from lakehouse_orchestration.quality.results import CheckResult, latest_results
+from lakehouse_orchestration.sources.kafka import Kafka
+
+
+class Status(BaseModel):
+    table: str
+    state: str = "ok"
+    problem: str | None = None
+    rows: dict[str, int] = {}
+    unread: int | None = None
+    waiting: int = 0
+    lag_seconds: float | None = None
+    order: str | None = None
+    version: int | None = None
+    offsets: dict[str, dict[int, int]] = {}
+    gaps: list[dict[str, Any]] = []
+    checks: list[CheckResult] = []
+
+
+def status_of(engine: Engine, table: Table, kafka: Kafka, *, asks_kafka: bool) -> Status:
+    status, store = Status(table=table.name), TableStore(engine, table.name)
+    try:
+        backlog = backlog_now(store, table, kafka) if asks_kafka else backlog_of(store, table, kafka, None)
+        _fill(status, Work(store, table), backlog, is_lag_known=asks_kafka or bool(table.source.files))
+    except LakehouseError as error:
+        status.state, status.problem = "failed", str(error)
+    return status
+
+
+def _fill(status: Status, work: Work, backlog: Backlog, *, is_lag_known: bool) -> None:
+    store, table, progress = work.store, work.table, work.progress
+    layers = ["bronze", "silver", *(["history"] if table.history else []), "quarantine"]
+    status.rows = {layer: store[layer].log.rows for layer in layers if store.has(layer)}
+    status.version = store["silver"].log.version if store.has("silver") else None
+    status.offsets = {topic: saved.offsets for topic, saved in store.landed.topics.items()}
+    status.gaps = [gap.model_dump(exclude_none=True) for gap in store.landed.gaps]
+    status.waiting, status.order = backlog.waiting, _order(work)
+    results = latest_results(store)
+    if is_lag_known:
+        status.unread, status.lag_seconds = backlog.unread, backlog.lag_seconds
+        results["freshness"] = freshness(table, backlog)
+    status.checks = [results[name] for name in catalogue.all_checks(table) if name in results]
+    if problem := backlog.stopped_by or refusal(work):
+        status.state, status.problem = "stopped", problem
+    elif progress.blocked:
+        status.state, status.problem = "blocked", standing.block_message(table, progress.blocked)
+    elif store.pause_marker.exists():
+        status.state, status.problem = "paused", f"`lakehouse resume {table.name}` goes on."
+    elif not store.has("silver"):
+        status.state = "new"
+    elif backlog.unread or backlog.waiting:
+        status.state = "behind"
+
+
+def _order(work: Work) -> str | None:
+    table, seen = work.table, work.progress.seen
+    arrival = "file and line" if table.source.files else "Kafka order"
+    if not table.key:
+        return None
+    if table.order_by:
+        return ", ".join(table.order_by)
+    if table.source.format != "debezium" or table.source.order != "source":
+        return arrival
+    return f"{arrival}, for records with no known source position" if seen.by_kafka_order else "source position"

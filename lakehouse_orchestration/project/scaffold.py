@@ -1,0 +1,50 @@
+"""The files of a new project."""
+
+from pathlib import Path
+
+from lakehouse_orchestration.project.dagster_home import INSTANCE_SETTINGS
+
+WORKSPACE = """\
+load_from:
+  - python_module:
+      module_name: lakehouse_orchestration.definitions
+      attribute: defs
+      location_name: lakehouse
+      working_directory: .
+"""
+_FILES = {
+    "lakehouse.yaml": """\
+# Every key is optional. ${VAR} and ${VAR:-default} read the environment.
+storage: lake
+
+# Left out, an embedded broker starts on 127.0.0.1.
+# kafka:
+#   bootstrap_servers: 127.0.0.1:9092
+""",
+    "tables/example.yaml.sample": """\
+# A table file is tables/NAME.yaml. `lakehouse add TOPIC` drafts one.
+source: {topic: shop.public.orders, format: debezium}
+key: [id]
+columns:
+  id: bigint
+  amount: decimal(12,2)
+rules:
+  - {name: amount_not_negative, sql: amount >= 0}
+""",
+    "dbt_project/dbt_project.yml": """\
+# Each model in models/ becomes the Delta table gold.NAME. It reads {{ source('silver', 'TABLE') }}.
+name: gold
+config-version: 2
+""",
+    "dbt_project/models/.gitkeep": "",
+    "workspace.yaml": WORKSPACE,
+    ".gitignore": "/lake/\n/.lakehouse/\n/.tmp_dagster*/\n",
+}
+
+
+def scaffold(folder: Path) -> None:
+    """A file that is there already stays as it is."""
+    for name, content in (_FILES | {"dagster.yaml": INSTANCE_SETTINGS}).items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(content)

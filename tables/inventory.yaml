@@ -1,0 +1,8 @@
+description: The stock of each product.
+source: {topic: shop.public.inventory, format: debezium}
+key: [sku]
+columns:
+  sku: string
+  on_hand: int
+  reorder_level: int
+  unit_price: decimal(12,2)

@@ -1,0 +1,178 @@
+"""A value arrives exact, or its record is quarantined with a reason. Many cases share one batch."""
+
+import base64
+import datetime
+import json
+import random
+from decimal import Decimal
+
+import pytest
+from debezium_records import PLACEHOLDER, postgres
+from lake import Record, as_bytes
+
+from lakehouse_orchestration.changes import quick, schema
+from lakehouse_orchestration.changes.decode import decode
+from lakehouse_orchestration.layers import bronze
+from lakehouse_orchestration.pipeline.work import Work
+
+UTC = datetime.UTC
+HELD = object()
+COLUMNS = {
+    "id": "int",
+    "qty": "int",
+    "price": "decimal(5,2)",
+    "exact": "decimal(38,9)",
+    "ratio": "double",
+    "day": "date",
+    "at": "timestamp",
+    "counted": {"type": "timestamp", "unit": "micros"},
+    "text": "string",
+    "flag": "boolean",
+    "raw": "binary",
+}
+VALUES = [
+    ("qty", "null", None),
+    ("qty", "2.0", 2),
+    ("qty", '"7"', 7),
+    ("qty", "2.5", HELD),
+    ("qty", '"two"', HELD),
+    ("qty", "3000000000", HELD),
+    ("qty", "true", HELD),
+    ("qty", "[1]", HELD),
+    ("qty", "2.00000000000000000001", HELD),
+    ("price", "1.10", Decimal("1.10")),
+    ("price", "1.230", Decimal("1.23")),
+    ("price", '"-0.5"', Decimal("-0.50")),
+    ("price", "1e2", Decimal("100")),
+    ("price", "1.239", HELD),
+    ("price", "1.2300000000000000001", HELD),
+    ("price", "1000", HELD),
+    ("exact", "1234567890123456789.123456789", Decimal("1234567890123456789.123456789")),
+    ("ratio", "0.1", 0.1),
+    ("ratio", "1e400", HELD),
+    ("ratio", "1e-400", HELD),
+    ("ratio", "9007199254740993", HELD),
+    ("day", '"2024-02-29"', datetime.date(2024, 2, 29)),
+    ("day", '"2026-02-30"', HELD),
+    ("day", '"2026-02-01T10:00:00"', HELD),
+    ("day", '"03/04/2026"', HELD),
+    ("at", '"2026-03-01T23:30:00-02:00"', datetime.datetime(2026, 3, 2, 1, 30, tzinfo=UTC)),
+    ("at", '"2026-03-01 23:30:00.123456"', datetime.datetime(2026, 3, 1, 23, 30, 0, 123456, tzinfo=UTC)),
+    ("at", '"2026-03-01T23:30:00.1234567Z"', HELD),
+    ("at", '"now"', HELD),
+    ("at", "1767225600", HELD),
+    ("counted", "1767225600000123", datetime.datetime(2026, 1, 1, 0, 0, 0, 123, tzinfo=UTC)),
+    ("counted", "9223372036854775807", HELD),
+    ("text", '"\\ud83d\\ude00 \'; DROP ${x}"', "😀 '; DROP ${x}"),
+    ("text", '"\\ud83d"', HELD),
+    ("text", '{"a":[1,"é"]}', '{"a":[1,"é"]}'),
+    ("flag", "false", False),
+    ("flag", '"maybe"', HELD),
+    ("raw", '"3q2+7w=="', bytes.fromhex("deadbeef")),
+    ("raw", '"not base64"', HELD),
+    ("raw", "1234", HELD),
+]
+BROKEN = {
+    b'{"id":2,': "not valid JSON",
+    b'{"id":2} trailing': "not valid JSON",
+    b'{"id":2},{"id":3}': "not valid JSON",
+    b'{"id":2,"id":3}': "not valid JSON",
+    b"{'id':2}": "not valid JSON",
+    b'{"id":2,"ratio":NaN}': "not valid JSON",
+    b'{"id":2,"x":' + b"[" * 5000 + b"]" * 5000 + b"}": "not valid JSON",
+    b'{"id":2,"text":"\xff"}': "not valid UTF-8",
+    b"": "an empty value",
+    b"[1]": "not a JSON object",
+    b"null": "not a JSON object",
+    b'{"id":null}': "id is missing or null",
+    b'{"id":2,"qty":1,"QTY":2}': "a field differs from a column only by case; name the right one with 'from'",
+    json.dumps({"id": 2} | dict.fromkeys(map(str, range(10_001)))).encode(): "more fields than the limit of 10,000",
+    b'{"id":2,"text":"' + b"x" * (16 << 20) + b'"}': "larger than the limit of 16 MiB",
+}
+
+
+def test_values_are_exact_or_quarantined(lake):
+    lake.declare("t", COLUMNS, key=["id"])
+    records = [f'{{"id":{index},"{name}":{text}}}'.encode() for index, (name, text, _) in enumerate(VALUES)]
+    lake.sync("t", [*records, *BROKEN, b'\xef\xbb\xbf{"id":900}', b'\x00\x00\x00\x00\x07{"id":901}'])
+    rows = {row[0]: dict(zip(COLUMNS, row, strict=True)) for row in lake.rows("t", *COLUMNS)}
+    assert [(name, text, rows[index][name] if index in rows else HELD) for index, (name, text, _) in enumerate(VALUES)] == VALUES
+    assert {900, 901} <= rows.keys()
+    reasons = lake.reasons("t")
+    assert [reasons.get(len(VALUES) + index) for index in range(len(BROKEN))] == list(BROKEN.values())
+    assert all(reasons[index].startswith(f"{name} does not fit") for index, (name, _, value) in enumerate(VALUES) if value is HELD)
+    assert "'unit'" in reasons[VALUES.index(("at", "1767225600", HELD))]
+    assert "'format'" in reasons[VALUES.index(("day", '"03/04/2026"', HELD))]
+
+
+def test_nested_values_align_by_name(lake):
+    columns = {"id": "int", "lines": "array<struct<sku:string,price:decimal(5,2)>>", "tags": "map<string,int>"}
+    lake.declare("t", columns, key=["id"])
+    good = {"id": 1, "lines": [{"price": 1.5, "sku": "a"}, None], "tags": {"x": 1}}
+    lake.sync("t", [good, {"id": 2, "lines": [{"price": 1.555}]}, {"id": 3, "tags": {"x": "y"}}, {"id": 4, "lines": {}}])
+    assert lake.rows("t", *columns) == [(1, [{"sku": "a", "price": Decimal("1.50")}, None], [("x", 1)])]
+    assert [reason.split()[0] for reason in lake.reasons("t").values()] == ["lines[].price", "tags[]", "lines"]
+
+
+def test_debezium_values_without_a_schema(lake):
+    columns = {"id": "int", "amount": "decimal(12,2)", "day": "date", "at": "timestamp", "big": "bigint"}
+    lake.declare("t", columns, key=["id"], source={"format": "debezium"})
+    rows = [{"amount": "BNI=", "day": 20454}, {"amount": "+y4=", "day": -1}, {"amount": "12.34"}, {"at": 1767225600000}, {"big": "1234"}]
+    lake.sync("t", [postgres("c", row | {"id": index}, 10 + index) for index, row in enumerate(rows)])
+    expected = [(Decimal("-12.34"), datetime.date(1969, 12, 31)), (Decimal("12.34"), datetime.date(2026, 1, 1))]
+    assert lake.rows("t", "amount", "day") == expected
+    reasons = lake.reasons("t")
+    assert "source.decimals" in reasons[2] and "'unit'" in reasons[3] and "source_scale" in reasons[4]
+
+
+ODD_VALUES = [
+    *(b"null", b"true", b"0", b"-0", b"-0.0", b"1.5", b"1.50", b"1e3", b"1E-3", b"1e999", b"-1", b"2147483648", b"9" * 19, b"9" * 50),
+    *(b"0.1234567890123456789", b'""', b'" "', b'"1"', b'" 1"', b'"1.0"', b'"x"', b'"NaN"', b'"AA=="', b'"gAAAAAAAAAA="', b'"1234"'),
+    *(b'"\\u0000"', b'"\\ud800"', b'"2026-02-30"', b'"2026-01-01"', b'"0000-01-01"', b'"2026-01-01T25:00:00Z"', b'"infinity"'),
+    *(b'"2026-01-01T00:00:00+19:00"', b"[]", b"[1]", b"{}", b'{"scale":2,"value":"AQ=="}', b'{"scale":-9e9}', f'"{PLACEHOLDER}"'.encode()),
+]
+
+
+def mutated(content, rng):
+    """Half keep the JSON whole and change a value; the others damage the bytes."""
+    data, at = bytearray(content), rng.randrange(len(content))
+    if rng.random() < 0.6:
+        start = rng.choice([index for index, byte in enumerate(data) if byte == ord(":")] or [0]) + 1
+        end = min([len(data), *(found for mark in b",}" if (found := data.find(mark, start)) >= 0)])
+        data[start:end] = rng.choice(ODD_VALUES)
+    else:
+        span = slice(at, at + rng.choice([0, 1, 1, 8, len(data)]))
+        data[span] = rng.choice([b"", rng.randbytes(1), bytes([rng.choice(b'{}[]",:\\ 0-.e')]), data[span] * 2])
+    return bytes(data)
+
+
+def fuzzed_records(record_format, count, rng):
+    for index in range(count):
+        row = {"id": index % 5000, "qty": index, "price": 1.25, "exact": "7", "ratio": 0.5, "day": "2026-01-01"}
+        row |= {"at": "2026-01-01T00:00:00Z", "counted": index, "text": "é", "flag": True, "raw": "AAEC"}
+        if record_format != "plain":
+            row |= {"price": base64.b64encode(rng.randbytes(2)).decode(), "exact": "AQ==", "day": 20454}
+        record = Record(row, {"id": row["id"]})
+        if record_format == "debezium":
+            record = postgres(rng.choice("cuud"), row, index + 1)
+        elif rng.random() < 0.1:
+            record.value = None
+        key = as_bytes(record.key)
+        record.key = mutated(key, rng) if rng.random() < 0.1 else key
+        record.value = record.value and mutated(as_bytes(record.value), rng)
+        yield record
+
+
+@pytest.mark.parametrize(("record_format", "count"), [("plain", 25_000), ("debezium", 20_000), ("debezium-flat", 6_000)])
+def test_mutated_records_never_fail_a_batch(lake, record_format, count):
+    lake.declare("t", COLUMNS, key=["id"], source={"format": record_format})
+    outcomes = lake.sync("t", list(fuzzed_records(record_format, count, random.Random(count)))).outcomes
+    assert outcomes.total() == lake.store("t")["bronze"].log.rows == count
+    assert len(lake.reasons("t")) == outcomes["held"] > count / 10 < outcomes["upsert"]
+
+    work = Work(lake.store("t"), lake.project.table("t"))
+    records, columns = bronze.read(work.store, 1, 1), [*schema.change_columns(work.table), "_problem", "_undeclared"]
+    taken = quick.decode(records, work.table, declaration="").localCheckpoint().where(f"_op <> '{schema.UNUSUAL}'").select(columns)
+    full = decode(records, work.table, declaration="", with_schemas=False, registry=None).localCheckpoint().select(columns)
+    assert taken.count() > count / 10
+    assert [row._position.offset for row in taken.subtract(full).limit(10).collect()] == []
