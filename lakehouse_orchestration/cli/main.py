@@ -30,6 +30,7 @@ from lakehouse_orchestration.cli import (
     verify,
 )
 from lakehouse_orchestration.cli.context import Options
+from lakehouse_orchestration.cli.printing import ToStandardError
 from lakehouse_orchestration.project.errors import LakehouseError
 
 app = typer.Typer(
@@ -67,19 +68,10 @@ def _hoisted(arguments: list[str]) -> list[str]:
     return common + rest
 
 
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
-
-
 def run(arguments: list[str]) -> int:
-    is_debug, logger, handler = "--debug" in arguments, logging.getLogger("lakehouse_orchestration"), _ToStandardError()
+    is_debug, logger, handler = "--debug" in arguments, logging.getLogger("lakehouse_orchestration"), ToStandardError()
     logger.setLevel(logging.DEBUG if is_debug else logging.INFO)
     logger.addHandler(handler)
-    # PySpark logs each failed query as JSON, with its stack, before it raises.
-    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        logging.getLogger(name).disabled = not is_debug
     try:
         with warnings.catch_warnings(action="default" if is_debug else "ignore"):
             app(_hoisted(arguments), prog_name="lakehouse")
@@ -99,6 +91,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # For the processes that libraries start.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore")
     logging.getLogger("lakehouse_orchestration").propagate = False
     code = run(sys.argv[1:])
     with contextlib.suppress(OSError):

@@ -1,9 +1,10 @@
-"""Rows on standard output."""
+"""Rows on standard output, and the log on standard error."""
 
 from __future__ import annotations
 
 import csv
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,12 @@ from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?([eE][+-]?\d+)?|-Infinity")
+
+
+class ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def _text(value: Any) -> str:

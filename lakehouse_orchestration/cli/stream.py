@@ -3,7 +3,6 @@ from __future__ import annotations
 import logging
 import signal
 import threading
-from typing import Annotated
 
 import typer
 
@@ -13,7 +12,7 @@ from lakehouse_orchestration.project.errors import UsageError
 log = logging.getLogger(__name__)
 
 
-def stream(context: typer.Context, tables: Tables = None, at_once: Annotated[int, typer.Option(min=1, help="Tables at work at one time.")] = 2) -> None:
+def stream(context: typer.Context, tables: Tables = None) -> None:
     """Keep bronze and silver up to date, until SIGTERM or Ctrl-C.
 
     Example: lakehouse stream orders payments
@@ -38,6 +37,6 @@ def stream(context: typer.Context, tables: Tables = None, at_once: Annotated[int
     reporter.start()
     log.info("Following %s", ", ".join(names))
     try:
-        streaming.stream(project, names, stopping, reporter.add, at_once=at_once)
+        streaming.stream(project, names, stopping, reporter.add)
     finally:
         reporter.close()

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lakehouse_orchestration.cli import workers
 from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
+from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.project.errors import LakehouseError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.orchestration.launching import Ran
     from lakehouse_orchestration.project.loading import Project
 
 log = logging.getLogger(__name__)
@@ -29,19 +30,14 @@ def sync_tables(project: Project, names: list[str] | None) -> list[LakehouseErro
     tables, errors = project.select(names), list[LakehouseError]()
     if not tables:
         log.warning("%s has no table file. Draft one with `lakehouse add TOPIC`.", project.root / "tables")
-    from lakehouse_orchestration.orchestration import launching
-
-    with launching.instance_of(project) as instance:
-        for table in tables:
-            with going_on(errors):
-                ran = launching.sync_table(project, instance, table)
-                if silver := ran.built.get(f"silver.{table.name}"):
-                    counts = ", ".join(f"{silver[f'rows_{verb}']:,} {verb}" for verb in ("inserted", "updated", "deleted"))
-                    held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
-                    print(f"silver.{table.name}: {counts}, {held:,} quarantined; {silver['dagster/row_count']:,} rows", flush=True)
-                elif not ran.error:
-                    log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
-                _tell(ran)
+    for table, ran in zip(tables, workers.synced(project, tables), strict=True):
+        if silver := ran.built.get(f"silver.{table.name}"):
+            held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
+            print(f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {silver['dagster/row_count']:,} rows", flush=True)
+        elif not ran.error:
+            log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
+        with going_on(errors):
+            _tell(ran)
     return errors
 
 

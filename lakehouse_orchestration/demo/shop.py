@@ -123,5 +123,5 @@ class Shop:
             order = self.tables["orders"][self._random.choice(self._open_orders)]
             self._save("orders", order | {"amount": -order["amount"]})
             self._save("orders", order)
-        elif self._outbox and (last := self._outbox[-1]).value and self._random.random() < 0.3:
+        elif self._outbox and (last := self._outbox[-1]).value and last.topic.endswith("orders"):
             self._outbox.append(replace(last, value=last.value[:40]))

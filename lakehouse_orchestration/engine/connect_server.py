@@ -30,6 +30,11 @@ _JAVA_OPTIONS = [
     # A decoder's generated method is larger than the JVM compiles by default.
     "-XX:-DontCompileHugeMethods",
     "-XX:ReservedCodeCacheSize=512m",
+    # By default the optimising compiler takes half of a small machine for minutes, mostly on Spark's planner.
+    "-XX:Tier4InvocationThreshold=50000",
+    "-XX:Tier4MinInvocationThreshold=6000",
+    "-XX:Tier4CompileThreshold=150000",
+    "-XX:Tier4BackEdgeThreshold=200000",
     "-Dlog4j2.configurationFile=log4j2.properties",
     # A damaged Avro record can claim any length, and the decoder allocates before it reads.
     f"-Dorg.apache.avro.limits.bytes.maxLength={16 << 20}",

@@ -66,33 +66,35 @@ class Engine:
 
     @property
     def spark(self) -> SparkSession:
+        from pyspark.sql.connect.session import SparkSession as ConnectSession
+
         if self._spark is None:
-            spark = self._connect(self.session_id)
-            conf = self.project.settings.spark.conf if self.project.settings.spark.remote else {}
-            own = {key: value for key, value in _SESSION.items() if key not in self.project.settings.spark.conf}
-            for key, value in conf.items():
-                if spark.conf.isModifiable(key) or not key.startswith("spark.sql."):
-                    with contextlib.suppress(Exception):  # Settings of the cluster itself are refused.
-                        spark.conf.set(key, value)
-            for key, value in own.items():
-                spark.conf.set(key, value)
-            self._spark = spark
+            settings = self.project.settings.spark
+            own = {key: value for key, value in _SESSION.items() if key not in settings.conf}
+            self._spark = self._connect(self.session_id, own | (settings.conf if settings.remote else {}))
             # A pinned DataFrame that is collected at exit, with its session open, hangs the interpreter.
             atexit.register(self.close)
+        # `localCheckpoint` and Great Expectations take the thread's active session, and PySpark has no public setter.
+        ConnectSession._active_session.session = self._spark
         return self._spark
 
-    def _connect(self, session_id: str) -> SparkSession:
+    def _connect(self, session_id: str, conf: dict[str, str]) -> SparkSession:
         from pyspark.sql.connect.client.core import DefaultChannelBuilder
         from pyspark.sql.connect.client.retries import DefaultPolicy
         from pyspark.sql.connect.session import SparkSession as ConnectSession
 
         # Without it, `pyspark.sql.functions` looks for a JVM in this process.
         os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
+        # These log each failure with its stack, and unredacted, before it is raised.
+        for name in ("pyspark.sql.connect.logging", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+            logging.getLogger(name).disabled = True
         channel = DefaultChannelBuilder(self.endpoint.url)
         channel.set("session_id", session_id)
         spark = ConnectSession.builder.channelBuilder(channel).create()
         # By default a client waits ten minutes for an engine that is gone.
         spark.client.set_retry_policies([DefaultPolicy(max_retries=4, max_backoff=2000)])
+        # In one call, and silent about the settings of the cluster itself, which a session cannot change.
+        spark.conf._set_all({**conf}, silent=True)
         return cast("SparkSession", spark)
 
     def end_session(self, session_id: str) -> None:
@@ -101,7 +103,7 @@ class Engine:
             return
         # The engine refuses a session that has already ended, which is as good.
         with contextlib.suppress(Exception):
-            abandoned = self._connect(session_id)
+            abandoned = self._connect(session_id, {})
             deadline = time.monotonic() + 30
             while abandoned.interruptAll() and time.monotonic() < deadline:
                 time.sleep(0.5)

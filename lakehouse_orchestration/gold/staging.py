@@ -84,7 +84,7 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
     shutil.copytree(_MACROS, copy / "lakehouse_macros")
     # dbt-spark turns ANSI mode off, which would let gold turn into NULL what silver refuses.
     session = {"spark.sql.ansi.enabled": "true", "spark.sql.session.timeZone": "UTC"}
-    output = {"type": "spark", "method": "session", "host": "NA", "schema": "gold", "server_side_parameters": session}
+    output = {"type": "spark", "method": "session", "host": "NA", "schema": "gold", "threads": 2, "server_side_parameters": session}
     own = _own_sources(copy)
     sources = [
         {"name": layer, "schema": layer, "tables": [table for table in tables if (layer, table["name"]) not in own]}

@@ -6,7 +6,6 @@ import contextlib
 import io
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -15,6 +14,7 @@ from filelock import FileLock
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.orchestration import build, events, operations
+from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
 from lakehouse_orchestration.pipeline.syncing import Synced
 from lakehouse_orchestration.project.dagster_home import dagster_home
@@ -26,15 +26,6 @@ from lakehouse_orchestration.quality.results import CheckResult
 log = logging.getLogger(__name__)
 _NO_CAPTURE = {"compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
-@dataclass
-class Ran:
-    """`built` has each materialized asset's metadata, by its SQL name."""
-
-    built: dict[str, dict[str, Any]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    error: LakehouseError | None = None
 
 
 @contextlib.contextmanager
@@ -49,14 +40,13 @@ def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
 
 def run_job(project: Project, instance: dg.DagsterInstance, definitions: dg.Definitions, job: str, config: dict[str, Any] | None = None, **options: Any) -> Ran:
     resolved = dg.Definitions.merge(build.common(project), definitions).resolve_job_def(job)
-    # dagster-dbt prints dbt's log, and standard output is for results.
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        result = resolved.execute_in_process(_QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options)
-    log.debug("%s", printed.getvalue())
+    result = resolved.execute_in_process(_QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options)
     ran = Ran()
     for event in result.get_asset_materialization_events():
         made = event.step_materialization_data.materialization
-        ran.built[".".join(made.asset_key.path)] = {key: value.value for key, value in made.metadata.items()}
+        ran.built[".".join(made.asset_key.path)] = {
+            key: value.value for key, value in made.metadata.items() if isinstance(value.value, int | str)
+        }
     for check in result.get_asset_check_evaluations():
         if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
             ran.warnings.append(f"{'.'.join(check.asset_key.path)}: {check.check_name}: {check.description or 'failed'}")
@@ -79,8 +69,9 @@ def _error_of(project: Project, result: dg.ExecuteInProcessResult) -> LakehouseE
     raise KeyboardInterrupt
 
 
-def sync_table(project: Project, instance: dg.DagsterInstance, table: Table) -> Ran:
-    return run_job(project, instance, build.of_tables(project, [table]), f"sync_{table.name}")
+def sync_table(project: Project, table: Table) -> Ran:
+    with instance_of(project) as instance:
+        return run_job(project, instance, build.of_tables(project, [table]), f"sync_{table.name}")
 
 
 def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]) -> Ran:
@@ -88,7 +79,12 @@ def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]
 
     assets = gold.gold_assets(loaded)
     selection = [gold.model_key(model) for model in models] if len(models) < len(loaded.models) else None
-    return run_job(loaded.project, instance, dg.Definitions(assets=[assets], jobs=[gold.gold_job(assets)]), gold.JOB, asset_selection=selection)
+    definitions = dg.Definitions(assets=[assets], jobs=[gold.gold_job(assets)])
+    # dagster-dbt prints dbt's log, and standard output is for results.
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        ran = run_job(loaded.project, instance, definitions, gold.JOB, asset_selection=selection)
+    log.debug("%s", loaded.project.redact(printed.getvalue()))
+    return ran
 
 
 def report_checks(instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
@@ -111,5 +107,4 @@ def operate(project: Project, name: str, table: Table, **config: str) -> str:
     if ran.error:
         raise ran.error
     silver = ran.built[f"silver.{table.name}"]
-    counts = ", ".join(f"{silver[f'rows_{verb}']:,} {verb}" for verb in ("inserted", "updated", "deleted"))
-    return f"silver.{table.name}: {silver['summary']}; {counts}"
+    return f"silver.{table.name}: {silver['summary']}; {counts(silver)}"

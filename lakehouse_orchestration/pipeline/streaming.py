@@ -84,9 +84,9 @@ class _Follower:
         return synced
 
 
-def stream(project: Project, names: list[str], stopping: threading.Event, report: Report, *, at_once: int) -> None:
+def stream(project: Project, names: list[str], stopping: threading.Event, report: Report) -> None:
     """Returns when `stopping` is set and each table has finished its batch."""
-    watcher, slots = ProjectWatcher(project), threading.Semaphore(at_once)
+    watcher, slots = ProjectWatcher(project), threading.Semaphore(project.settings.spark.tables_at_once)
     with contextlib.ExitStack() as held, ThreadPoolExecutor(len(names)) as pool:
         for name in names:
             held.enter_context(claimed(project, stream_lock(name), f"Another `lakehouse stream` already follows {name}."))

@@ -65,6 +65,7 @@ class SparkSettings(Declared):
     remote: Secret | None = None
     ui_url: str | None = Field(None, pattern=r"^https?://")
     memory: str = Field("4g", pattern=r"^\d+[mMgG]$")
+    tables_at_once: int = Field(2, ge=1)
     idle_stop: Seconds = 3600
     conf: Properties = Field({}, repr=False)
 

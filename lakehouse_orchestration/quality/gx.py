@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,12 @@ from lakehouse_orchestration.project.yaml_files import nearest
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_ONE_AT_A_TIME = threading.RLock()
+
 
 def _library() -> Any:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    with warnings.catch_warnings(action="ignore"):
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
         import great_expectations
 
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
@@ -56,11 +59,8 @@ def built(table: Table, expectation: Expectation) -> Any:
 
 
 def validate(rows: DataFrame, suite: str, expectations: list[Any]) -> dict[str, Any]:
-    from pyspark.sql.connect.session import SparkSession
-
-    # The library asks PySpark for the current session, and would otherwise start a JVM of its own.
-    SparkSession._set_default_and_active_session(rows.sparkSession)  # type: ignore[arg-type]
-    with warnings.catch_warnings(action="ignore"):
+    # The library keeps its context in a global.
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
         asset = _context().data_sources.add_spark("lakehouse", persist=False).add_dataframe_asset(suite)
         batch = asset.add_batch_definition_whole_dataframe("rows").get_batch({"dataframe": rows})
         report = batch.validate(_library().ExpectationSuite(name=suite, expectations=expectations), result_format="BASIC")

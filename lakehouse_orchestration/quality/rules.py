@@ -63,6 +63,8 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
     problem = sql.case((is_skipped, "NULL"), otherwise=sql.first_of(["_problem", sql.case(*nulls, *held)]))
     dropped = sql.any_of(broke[rule.name] for rule in table.rules if rule.on_fail == "drop")
     names = ", ".join(f"if({flag}, '{name}', NULL)" for name, flag in broke.items())
+    # A held record takes part in the order, and lends its values, only if it is a row with a sound position.
+    has_place = f"(_verdict IS NULL OR {schema.IS_UPSERT} AND _is_placed)"
     final = kept | {
         "_failed": sql.case((sql.any_of(broke.values()), f"concat_ws(' ', {names})"), otherwise="string(NULL)"),
         "_problem": "_verdict",
@@ -73,9 +75,8 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
             (dropped, f"'{schema.DROPPED}'"),
             otherwise="_op",
         ),
-        # A held record lends its values to later ones only if it is a row with a sound position.
-        "_emitted": f"if(_verdict IS NULL OR {schema.IS_UPSERT} AND _is_placed, _emitted, NULL)",
-        "_snapshot": sql.case((is_skipped, "NULL"), otherwise="_snapshot"),
+        "_emitted": f"if({has_place}, _emitted, NULL)",
+        "_snapshot": f"if({has_place} AND NOT {is_skipped}, _snapshot, NULL)",
         "_vacates": f"_vacates AND _old_key IS NOT NULL AND _has_key AND _is_placed AND NOT {is_skipped}",
     }
     return rows.selectExpr("*", f"{problem} AS _verdict").selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in final.items()))
