@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+import shutil
+import tempfile
 
 import pytest
 from lake import Lake
@@ -15,22 +17,34 @@ for name in ("LAKEHOUSE_PROJECT", "LAKEHOUSE_ENV", "DAGSTER_HOME", "SPARK_REMOTE
     os.environ.pop(name, None)
 
 
-@pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    """With LAKEHOUSE_TEST_SERVERS=DIR they stay warm in that folder from one run to the next."""
-    kept = os.environ.get("LAKEHOUSE_TEST_SERVERS")
-    folder = pathlib.Path(kept) if kept else tmp_path_factory.mktemp("servers")
+def pytest_configure(config):
+    """With LAKEHOUSE_TEST_SERVERS=DIR the servers stay warm in that folder from one run to the next."""
+    if "LAKEHOUSE_TEST_SERVERS" in os.environ:
+        return
+    folder = os.environ["LAKEHOUSE_TEST_SERVERS"] = tempfile.mkdtemp(prefix="lakehouse-servers-")
+
+    def stop():
+        for server in (engine_server, broker_server):
+            server(hub()).stop()
+        shutil.rmtree(folder)
+
+    config.add_cleanup(stop)
+
+
+def hub():
+    folder = pathlib.Path(os.environ["LAKEHOUSE_TEST_SERVERS"])
     folder.mkdir(exist_ok=True)
     (folder / "lakehouse.yaml").touch()
-    project = load_project(folder)
-    try:
-        ensure_engine(project, wait=False)
-        broker, engine = ensure_broker(project), ensure_engine(project)
-        yield {"kafka": {"bootstrap_servers": broker}, "spark": {"remote": engine.url}}, engine.ui
-    finally:
-        if not kept:
-            engine_server(project).stop()
-            broker_server(project).stop()
+    return load_project(folder)
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """The settings that name them, and the address of Spark's UI."""
+    project = hub()
+    ensure_engine(project, wait=False)
+    broker, engine = ensure_broker(project), ensure_engine(project)
+    return {"kafka": {"bootstrap_servers": broker}, "spark": {"remote": engine.url}}, engine.ui
 
 
 @pytest.fixture

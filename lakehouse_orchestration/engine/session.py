@@ -30,6 +30,8 @@ _SESSION = {
     "spark.sql.caseSensitive": "false",
     # The analyser resolves one level of a decoder's nested lambdas in each round.
     "spark.sql.analyzer.maxIterations": "2000",
+    # Spark fails with "key not found" when it carries a pinned frame's constraints through a union.
+    "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from lakehouse_orchestration.changes import inherit, keyed, order, quick, schema
 from lakehouse_orchestration.changes.decode import decode
 from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.session import brief
 from lakehouse_orchestration.layers import journal
 from lakehouse_orchestration.layers.bronze import same_record
 from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import INTEGER_DIGITS
 from lakehouse_orchestration.quality.rules import judge
@@ -99,12 +101,20 @@ def judge_batch(work: Work, records: DataFrame) -> Batch:
 
 def _judge(work: Work, decoded: DataFrame, batch: Batch) -> DataFrame:
     """Pins the judged records, and adds what they hold to `batch`, in one job."""
+    from pyspark.errors import ArithmeticException, ArrayIndexOutOfBoundsException, DateTimeException, NumberFormatException
     from pyspark.sql import functions as F
 
     judged = judge(decoded, work.table, work.transform, work.store.landed.skips).localCheckpoint(eager=False)
     traits, extremes = _traits(work), _extremes(work.table)
     measures = {"records": "count(*)"} | {name: f"bool_or({test})" for name, test in traits.items()} | extremes
-    for group in judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items())).collect():
+    try:
+        groups = judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items())).collect()
+    except (ArithmeticException, DateTimeException, NumberFormatException, ArrayIndexOutOfBoundsException) as error:
+        raise LakehouseError(
+            f"{work.table.name}: a rule, transform or delete_when crashed on a record: {brief(error).splitlines()[0]} "
+            f"Nothing was applied. Mend it in tables/{work.table.name}.yaml; try_cast and try_divide give NULL instead."
+        ) from None
+    for group in groups:
         batch.outcomes[group["_op"]] += group["records"]
         if group["_op"] == schema.UNUSUAL:
             continue

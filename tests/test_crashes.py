@@ -1,0 +1,65 @@
+"""Whatever is killed and when, each record lands once and silver comes out right."""
+
+import pathlib
+import shutil
+import signal
+import sys
+
+import pytest
+
+from lakehouse_orchestration.engine.commits import GuardedTable
+from lakehouse_orchestration.project.errors import NeedsDecision, Unavailable
+
+KILLED = [sys.executable, str(pathlib.Path(__file__).with_name("killed_sync.py"))]
+KILLS = [
+    ("during", "bronze/t"),
+    ("after", "bronze/t"),
+    ("after", "journal/t"),
+    ("after", "quarantine/t"),
+    ("after", "silver/t_history"),
+    ("during", "silver/t"),
+    ("after", "silver/t"),
+]
+
+
+def round_of(number):
+    return [{"id": 0, "n": number}, {"id": number, "n": number}, b"broken"]
+
+
+def assert_right(lake, rounds):
+    assert lake.rows("t", "offset", layer="bronze") == list(range(3 * rounds))
+    assert lake.rows("t", "id", "n") == [(0, rounds), *((number, number) for number in range(1, rounds + 1))]
+    assert lake.rows("t", "offset", layer="quarantine") == list(range(2, 3 * rounds, 3))
+    assert len(lake.rows("t_history", "id")) == 2 * rounds
+
+
+def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake):
+    lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)
+    lake.sync("t", round_of(1))
+    for number, kill in enumerate(KILLS, 2):
+        lake.produce("t", round_of(number))
+        killed = lake.start(*kill, command=KILLED)
+        output = killed.communicate(timeout=300)[0]
+        assert killed.returncode == -signal.SIGKILL, output
+        lake.sync("t")
+        assert_right(lake, number)
+    shutil.rmtree(lake.project.runtime)
+    lake.produce("t", round_of(len(KILLS) + 2))
+    rivals = [lake.start("sync") for _ in range(2)]
+    outputs = [rival.communicate(timeout=300)[0] for rival in rivals]
+    assert [rival.returncode for rival in rivals] == [0, 0], outputs
+    assert_right(lake, len(KILLS) + 2)
+
+
+def test_a_write_that_was_planned_on_an_old_state_is_refused_and_a_lost_log_is_no_absent_table(lake):
+    lake.declare("t", {"id": "int"})
+    lake.land("t", [{"id": 1}])
+    path = lake.store("t").paths["bronze"]
+    stale = GuardedTable(path)
+    lake.land("t", [{"id": 2}])
+    with pytest.raises(Unavailable, match="Another writer"):
+        stale.write(stale.read(lake.engine.spark))
+    assert lake.rows("t", "offset", layer="bronze") == [0, 1]
+    shutil.rmtree(path / "_delta_log")
+    with pytest.raises(NeedsDecision, match="cannot be read"):
+        lake.land("t")
