@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo up down test test-services lint bench chaos lock
+.PHONY: demo up down test test-services lint bench lock
 
 demo: $(INSTALLED)
 	$(BIN)/lakehouse demo
@@ -27,9 +27,6 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
-
-chaos: $(INSTALLED)
-	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock

@@ -6,8 +6,8 @@ import shutil
 import tempfile
 
 import pytest
-from lake import Lake
 
+from lake import Lake
 from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
 from lakehouse_orchestration.project.loading import load_project

@@ -108,7 +108,9 @@ class Lake:
         write_yaml(self.root / "tables" / f"{name}.yaml", self.declared[name])
 
     def producer(self, **config):
-        return Producer(client_config(self.project) | {"message.max.bytes": 40 << 20, "enable.idempotence": True} | config)
+        return Producer(
+            client_config(self.project) | {"message.max.bytes": 40 << 20, "enable.idempotence": True} | config
+        )
 
     def produce(self, name, records, producer=None):
         producer, failures = producer or self.producer(), []
@@ -155,9 +157,13 @@ class Lake:
     def rows(self, name, *columns, layer="silver"):
         """Sorted tuples of `columns`; of one column, its values."""
         listed = ", ".join(f'"{column}"' for column in columns)
-        found = pyarrow.table(QueryBuilder().register("t", self.delta(name, layer)).execute(f"SELECT {listed} FROM t").read_all())
+        found = pyarrow.table(
+            QueryBuilder().register("t", self.delta(name, layer)).execute(f"SELECT {listed} FROM t").read_all()
+        )
         rows = [tuple(row.values()) for row in found.to_pylist()]
-        rows.sort(key=lambda row: [(value is not None, value if isinstance(value, int) else str(value)) for value in row])
+        rows.sort(
+            key=lambda row: [(value is not None, value if isinstance(value, int) else str(value)) for value in row]
+        )
         return [row[0] for row in rows] if len(columns) == 1 else rows
 
     def reasons(self, name):

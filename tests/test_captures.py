@@ -7,6 +7,7 @@ import pathlib
 import random
 
 import pytest
+
 from lake import Record
 
 CAPTURES = pathlib.Path(__file__).parent / "captures"
@@ -76,7 +77,9 @@ def test_the_postgres_capture_gives_its_final_tables(lake, setting):
         # The transform drops truncates.
         expected["gone"].insert(0, {"id": 2, "name": "b", "n": 6})
     for name, columns in POSTGRES.items():
-        lake.declare(name, columns, key=["id"], source={"format": "debezium-flat" if setting == "flattened" else "debezium"})
+        lake.declare(
+            name, columns, key=["id"], source={"format": "debezium-flat" if setting == "flattened" else "debezium"}
+        )
         lake.sync(name, captured("postgres", setting, name))
         assert stored(lake, name, columns) == expected[name]
         assert lake.reasons(name) == {}
@@ -85,8 +88,13 @@ def test_the_postgres_capture_gives_its_final_tables(lake, setting):
 @pytest.mark.parametrize("setting", ["no-schema", "with-schema", "converter-defaults", "flattened"])
 def test_every_postgres_type_arrives(lake, setting):
     hints = ("infinity",) if setting == "with-schema" else ("infinity", "unit", "bits")
-    columns = {name: {"type": kind} | {key: told[key] for key in hints if key in told} for name, (kind, told) in POSTGRES_TYPES.items()}
-    lake.declare("ty", columns, key=["id"], source={"format": "debezium-flat" if setting == "flattened" else "debezium"})
+    columns = {
+        name: {"type": kind} | {key: told[key] for key in hints if key in told}
+        for name, (kind, told) in POSTGRES_TYPES.items()
+    }
+    lake.declare(
+        "ty", columns, key=["id"], source={"format": "debezium-flat" if setting == "flattened" else "debezium"}
+    )
     lake.sync("ty", captured("postgres", setting, "ty"))
     assert lake.reasons("ty") == {}
     found = [{name: spelled(value) for name, value in row.items()} for row in stored(lake, "ty", columns)]
@@ -110,14 +118,30 @@ def test_the_postgres_capture_in_shuffled_batches_with_repeats(lake):
     lake.declare("t", POSTGRES["t"], key=["id"], source=DEBEZIUM, history=True)
     for start in range(0, len(records), 11):
         lake.sync("t", records[start : start + 11])
-    assert lake.rows("t", "id", "v", "big") == [(row["id"], row["v"], row["big"]) for row in final_table("postgres", "t")]
+    assert lake.rows("t", "id", "v", "big") == [
+        (row["id"], row["v"], row["big"]) for row in final_table("postgres", "t")
+    ]
     lake.assert_sound("t")
 
 
 def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake):
     items = {"id": "int", "name": "string", "qty": "int", "note": {"type": "string", "default": "none"}}
-    types = {"id": "int", "d": "decimal(12,2)", "dt0": "timestamp_ntz", "dt6": "timestamp_ntz", "ts": "timestamp", "da": "date"}
-    types |= {"ti": "string", "flag": "smallint", "ubig": "decimal(20,0)", "en": "string", "j": "string", "bl": "binary"}
+    types = {
+        "id": "int",
+        "d": "decimal(12,2)",
+        "dt0": "timestamp_ntz",
+        "dt6": "timestamp_ntz",
+        "ts": "timestamp",
+        "da": "date",
+    }
+    types |= {
+        "ti": "string",
+        "flag": "smallint",
+        "ubig": "decimal(20,0)",
+        "en": "string",
+        "j": "string",
+        "bl": "binary",
+    }
     for name, columns in (("items", items), ("ty", types)):
         records = captured("mariadb", "with-schema", name)
         random.Random(2).shuffle(records)
@@ -136,7 +160,10 @@ def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake):
 def test_flinks_debezium_files_give_the_products(lake, apache_data, database, schema):
     columns = {"id": "int", "name": "string", "description": "string", "weight": "double"}
     lake.declare("products", columns, key=["id"], source=DEBEZIUM)
-    lake.sync("products", (apache_data / "apache-flink" / f"debezium-{database}-schema-{schema}.txt").read_bytes().splitlines())
+    lake.sync(
+        "products",
+        (apache_data / "apache-flink" / f"debezium-{database}-schema-{schema}.txt").read_bytes().splitlines(),
+    )
     found = [row | {"weight": round(row["weight"], 3)} for row in stored(lake, "products", columns)]
     assert found == json.loads((apache_data / "apache-flink" / "expected-products.json").read_text())
     assert lake.delta("products").to_pyarrow_table().num_rows == len(found)
@@ -144,15 +171,26 @@ def test_flinks_debezium_files_give_the_products(lake, apache_data, database, sc
 
 def test_a_delete_that_names_no_key_is_quarantined(lake, apache_data):
     lake.declare("products", {"id": "int", "name": "string"}, key=["id"], source=DEBEZIUM)
-    lake.sync("products", (apache_data / "apache-flink" / "debezium-postgres-data-replica-identity.txt").read_bytes().splitlines())
+    lake.sync(
+        "products",
+        (apache_data / "apache-flink" / "debezium-postgres-data-replica-identity.txt").read_bytes().splitlines(),
+    )
     assert list(lake.reasons("products").values()) == ["id is missing or null"]
 
 
 @pytest.mark.parametrize("batches", [(1, 2), (2, 1)])
 def test_hudis_ticks_in_either_order(lake, apache_data, batches):
-    lake.declare("ticks", {"key": "string", "symbol": "string", "ts": "timestamp", "volume": "bigint"}, key=["key"], order_by=["ts"])
+    lake.declare(
+        "ticks",
+        {"key": "string", "symbol": "string", "ts": "timestamp", "volume": "bigint"},
+        key=["key"],
+        order_by=["ts"],
+    )
     for number in batches:
         lake.sync("ticks", (apache_data / "apache-hudi" / f"batch_{number}.json").read_bytes().splitlines())
     rows = lake.rows("ticks", "symbol", "ts", "volume")
     assert len(rows) == 197
-    assert [(f"{ts:%H:%M}", volume) for symbol, ts, volume in rows if symbol == "GOOG"] == [("09:59", 6330), ("10:59", 9021)]
+    assert [(f"{ts:%H:%M}", volume) for symbol, ts, volume in rows if symbol == "GOOG"] == [
+        ("09:59", 6330),
+        ("10:59", 9021),
+    ]

@@ -5,8 +5,9 @@ import json
 
 import pytest
 from debezium_records import postgres
-from lake import Record
 from test_captures import captured
+
+from lake import Record
 
 # The engine has one catalog, so the tests that name tables in it take turns.
 pytestmark = pytest.mark.xdist_group("catalog")
@@ -15,7 +16,9 @@ ROW = {"id": 1, "price": 1.5, "at": "2026-03-01T23:30:00-02:00", "raw": "AAE=", 
 
 @pytest.fixture(scope="module")
 def shop(module_lake):
-    module_lake.declare("t", {"id": "int", "price": "decimal(6,2)", "at": "timestamp", "raw": "binary", "note": "string"}, key=["id"])
+    module_lake.declare(
+        "t", {"id": "int", "price": "decimal(6,2)", "at": "timestamp", "raw": "binary", "note": "string"}, key=["id"]
+    )
     module_lake.produce("t", [ROW, {"id": 2}])
     assert module_lake.run("sync").stdout == "silver.t: 2 inserted, 0 updated, 0 deleted, 0 quarantined; 2 rows\n"
     return module_lake
@@ -24,10 +27,15 @@ def shop(module_lake):
 def test_sql_writes_each_format_whatever_the_time_zone(shop, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     query = "SELECT id, price, at, to_date(at) AS day, raw, note FROM silver.t ORDER BY id"
-    first, second = map(json.loads, shop.start("sql", query, "--format", "json").communicate(timeout=120)[0].splitlines())
+    first, second = map(
+        json.loads, shop.start("sql", query, "--format", "json").communicate(timeout=120)[0].splitlines()
+    )
     assert first == ROW | {"price": "1.50", "at": "2026-03-02T01:30:00+00:00", "day": "2026-03-02"}
     assert second == dict.fromkeys(first) | {"id": 2}
-    assert shop.run("sql", "SELECT -id AS n, note FROM silver.t WHERE id = 1;", "--format", "csv").stdout == "n,note\n-1,'=1+1\n"
+    assert (
+        shop.run("sql", "SELECT -id AS n, note FROM silver.t WHERE id = 1;", "--format", "csv").stdout
+        == "n,note\n-1,'=1+1\n"
+    )
     assert shop.run("sql", "SELECT count(*) AS n FROM bronze.t").stdout.split() == ["n", "-", "2"]
 
 
@@ -90,6 +98,11 @@ def test_add_drafts_working_files_and_marks_what_it_cannot_know(lake):
         "events": ("plain", []),
         "typed": ("debezium", ["id"]),
     }
-    assert [tables["typed"].columns[name].type for name in ("d", "dt6", "ts", "da")] == ["decimal(12,2)", "timestamp_ntz", "timestamp", "date"]
+    assert [tables["typed"].columns[name].type for name in ("d", "dt6", "ts", "da")] == [
+        "decimal(12,2)",
+        "timestamp_ntz",
+        "timestamp",
+        "date",
+    ]
     lake.sync("events")
     assert lake.rows("events", "Page_Name") == ["${x}"]

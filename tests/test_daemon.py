@@ -3,7 +3,6 @@
 import time
 
 from lake import wait_for
-
 from lakehouse_orchestration.orchestration.ui_server import ask
 
 RUNS = "{runsOrError {... on Runs {results {jobName status}}}}"
@@ -28,7 +27,13 @@ def test_the_sensor_turns_new_records_into_a_merge_and_goes_quiet(lake):
         lake.produce("t", [{"id": 1, "n": 2}, {"id": 2, "n": -1}])
         wait_for(lambda: lake.rows("t", "id", "n") == [(1, 2)])
         assert "MERGE" in [commit["operation"] for commit in lake.delta("t").history()]
-        runs = wait_for(lambda: is_quiet() and all(run["status"] == "SUCCESS" for run in ask(port, RUNS)["runsOrError"]["results"]) and ask(port, RUNS))
+        runs = wait_for(
+            lambda: (
+                is_quiet()
+                and all(run["status"] == "SUCCESS" for run in ask(port, RUNS)["runsOrError"]["results"])
+                and ask(port, RUNS)
+            )
+        )
         time.sleep(11)
         assert ask(port, RUNS) == runs
     finally:

@@ -2,26 +2,33 @@
 
 import dagster as dg
 import pytest
-from lake import Lake
 
+from lake import Lake
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.orchestration.resources import PROCESS_TAG, LakehouseSpark, this_process
 
 
 def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(tmp_path):
     project = Lake(tmp_path, {})
-    project.declare("t", {"id": "int"}, key=["id"], history=True, source={"topic": "db.t"}, rules=[{"name": "r", "sql": "id > 0"}])
+    project.declare(
+        "t", {"id": "int"}, key=["id"], history=True, source={"topic": "db.t"}, rules=[{"name": "r", "sql": "id > 0"}]
+    )
     definitions = build_definitions(tmp_path)
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
-    assert {node.key.to_user_string(): (node.group_name, [key.to_user_string() for key in node.parent_keys]) for node in graph.asset_nodes} == {
+    assert {
+        node.key.to_user_string(): (node.group_name, [key.to_user_string() for key in node.parent_keys])
+        for node in graph.asset_nodes
+    } == {
         "kafka/db_t": ("sources", []),
         "bronze/t": ("bronze", ["kafka/db_t"]),
         "silver/t": ("silver", ["bronze/t"]),
         "silver/t_history": ("silver", ["bronze/t"]),
         "quarantine/t": ("silver", ["bronze/t"]),
     }
-    assert {"rule_r", "key_unique", "freshness", "verify", "not_blocked"} <= {key.name for key in graph.asset_check_keys}
+    assert {"rule_r", "key_unique", "freshness", "verify", "not_blocked"} <= {
+        key.name for key in graph.asset_check_keys
+    }
     assert definitions.resolve_sensor_def("t_sensor").default_status == dg.DefaultSensorStatus.RUNNING
     assert not project.project.runtime.exists()
 
@@ -39,7 +46,9 @@ def test_the_sensor_waits_for_an_active_run_backs_off_and_stops(lake, instance):
     definitions = build_definitions(lake.root)
 
     def tick():
-        return definitions.resolve_sensor_def("t_sensor").evaluate_tick(dg.build_sensor_context(instance, definitions=definitions))
+        return definitions.resolve_sensor_def("t_sensor").evaluate_tick(
+            dg.build_sensor_context(instance, definitions=definitions)
+        )
 
     def started(tags):
         return instance.add_run(dg.DagsterRun("sync_t", status=dg.DagsterRunStatus.STARTED, tags=tags))
@@ -66,13 +75,24 @@ def test_a_run_reports_its_work_and_users_assets_share_the_engine(lake, instance
     def own(lakehouse_spark: LakehouseSpark) -> dg.MaterializeResult:
         return dg.MaterializeResult(metadata={"rows": lakehouse_spark.spark_session.table("silver.t").count()})
 
-    definitions = dg.Definitions.merge(build_definitions(lake.root), dg.Definitions(assets=[own], jobs=[dg.define_asset_job("mine", [own])]))
-    results = [definitions.resolve_job_def(name).execute_in_process(instance=instance) for name in ("sync_t", "mine", "table_checks", "verify")]
-    made = {event.asset_key.to_user_string(): event.materialization.metadata for result in results for event in result.get_asset_materialization_events()}
+    definitions = dg.Definitions.merge(
+        build_definitions(lake.root), dg.Definitions(assets=[own], jobs=[dg.define_asset_job("mine", [own])])
+    )
+    results = [
+        definitions.resolve_job_def(name).execute_in_process(instance=instance)
+        for name in ("sync_t", "mine", "table_checks", "verify")
+    ]
+    made = {
+        event.asset_key.to_user_string(): event.materialization.metadata
+        for result in results
+        for event in result.get_asset_materialization_events()
+    }
     silver = {name: value.value for name, value in made["silver/t"].items()}
     assert (silver["rows_inserted"], silver["rows_updated"], silver["rows_deleted"]) == (2, 0, 0)
     assert (silver["offsets"], silver["delta_version"]) == ({f"{lake.topic('t')}[0]": "0-1"}, lake.delta("t").version())
     assert (silver["dagster/column_schema"].columns[0].name, silver["spark_ui"]) == ("id", "http://127.0.0.1:4040")
     assert made["own"]["rows"].value == 2
     checks = {check.check_name: check.passed for result in results for check in result.get_asset_check_evaluations()}
-    assert checks.keys() >= {"key_unique", "verify"} and [name for name, passed in checks.items() if not passed] == ["rule_small"]
+    assert checks.keys() >= {"key_unique", "verify"} and [name for name, passed in checks.items() if not passed] == [
+        "rule_small"
+    ]

@@ -1,8 +1,8 @@
 """The order of a key's changes, for each connector."""
 
 from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
-from lake import Record
 
+from lake import Record
 from lakehouse_orchestration.quality import table_checks
 
 COLUMNS = {"id": "int", "v": "string"}
@@ -38,7 +38,10 @@ def test_each_connectors_positions_decide_whatever_the_arrival(lake):
         sql_server("c", row(7, "right"), "00000027:00000100:0001", "00000027:000000f8:0002", 2),
     ]
     # Flink's envelopes have no source, so they keep Kafka's order.
-    flink = [{"op": op, "before": row(8, "old"), "after": row(8, value)} for op, value in (("c", "old"), ("d", None), ("c", "right"))]
+    flink = [
+        {"op": op, "before": row(8, "old"), "after": row(8, value)}
+        for op, value in (("c", "old"), ("d", None), ("c", "right"))
+    ]
     lake.sync("t", [*reversed(in_source_order), *flink])
     assert lake.rows("t", "id", "v") == [(key, "right") for key in (1, 2, 4, 5, 6, 7, 8)]
     assert lake.reasons("t") == {}
@@ -56,7 +59,10 @@ def test_a_late_update_does_not_revive_a_deleted_row(lake):
 def test_a_repeated_snapshot_wins_and_its_leftovers_are_named_then_swept(lake):
     def snapshot(keys, lsn, sent):
         marks = ["true"] * (len(keys) - 1) + ["last"]
-        return [postgres("r", row(key, f"at {sent}"), lsn, sent=sent, snapshot=mark) for key, mark in zip(keys, marks, strict=True)]
+        return [
+            postgres("r", row(key, f"at {sent}"), lsn, sent=sent, snapshot=mark)
+            for key, mark in zip(keys, marks, strict=True)
+        ]
 
     lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM, history=True)
     lake.sync("t", [*snapshot([1, 2, 3], 100, 100), postgres("u", row(1, "streamed"), 900, sent=200)])
@@ -88,5 +94,7 @@ def test_an_incremental_row_with_no_position_follows_what_was_sent_before_it(lak
     lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM)
     floating = Record(envelope("r", row(1, "read"), {"connector": "mysql", "snapshot": "incremental"}, 20), {"id": 1})
     lake.sync("t", [floating, Record(floating.value | {"after": row(2, "read")}, {"id": 2})])
-    lake.sync("t", [mysql("u", row(1, "before"), "bin.1", 10, sent=10), mysql("u", row(2, "after"), "bin.1", 30, sent=30)])
+    lake.sync(
+        "t", [mysql("u", row(1, "before"), "bin.1", 10, sent=10), mysql("u", row(2, "after"), "bin.1", 30, sent=30)]
+    )
     assert lake.rows("t", "id", "v") == [(1, "read"), (2, "after")]

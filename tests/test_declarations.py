@@ -1,6 +1,7 @@
 """`lakehouse check`: mistakes are named by file and line, with no JVM."""
 
 import pytest
+
 from lake import Lake
 
 GOOD = "source: {topic: t}\nkey: [id]\ncolumns:\n  id: bigint\n  amount: decimal(12,2)\n"
@@ -25,7 +26,10 @@ def project(tmp_path, monkeypatch):
         (GOOD.replace("  id", "\tid"), "indent with spaces"),
         (GOOD.replace("topic: t", "topic: '${NO_SUCH_VARIABLE}'"), "NO_SUCH_VARIABLE is not set"),
         (GOOD + "rules: [{name: r, sql: amont > 0}]\n", "rule r: 'amont' is no column; did you mean 'amount'?"),
-        (GOOD + "expectations: [{type: expect_column_values_to_be_uniq, column: id}]\n", "expect_column_values_to_be_unique"),
+        (
+            GOOD + "expectations: [{type: expect_column_values_to_be_uniq, column: id}]\n",
+            "expect_column_values_to_be_unique",
+        ),
         (GOOD + "  other: {type: int, references: nowhere.id}\n", "no table 'nowhere'"),
         (GOOD + "transform: {python: 'absent.py:f'}\n", "does not load"),
         ("columns: {id: int}\n", "source: is required"),
@@ -39,7 +43,13 @@ def test_a_mistake_is_named_with_its_fix(project, text, message):
 
 
 @pytest.mark.parametrize(
-    "content", [GOOD.encode("utf-8-sig"), GOOD.encode("utf-16"), GOOD.replace("\n", " \r\n").encode(), GOOD.replace("  ", "\xa0\xa0").encode()]
+    "content",
+    [
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", " \r\n").encode(),
+        GOOD.replace("  ", "\xa0\xa0").encode(),
+    ],
 )
 def test_a_table_file_as_editors_save_it(project, content):
     (project.root / "tables" / "t.yaml").write_bytes(content)
@@ -54,7 +64,9 @@ def test_an_environment_overrides_and_variables_stay_text(project, monkeypatch):
     assert "did you mean 'staging'?" in project.run("check", "--env", "stagin", expect=2).stderr
 
 
-@pytest.mark.parametrize(("script", "message"), [(None, "No Java"), ("echo 'openjdk version \"11.0.2\"' >&2", "is Java 11")])
+@pytest.mark.parametrize(
+    ("script", "message"), [(None, "No Java"), ("echo 'openjdk version \"11.0.2\"' >&2", "is Java 11")]
+)
 def test_a_missing_or_old_java_is_one_line(project, script, message):
     if script:
         (project.root / "bin").mkdir()

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 import pytest
 from debezium_records import PLACEHOLDER, postgres
-from lake import Record, as_bytes
 
+from lake import Record, as_bytes
 from lakehouse_orchestration.changes import quick, schema
 from lakehouse_orchestration.changes.decode import decode
 from lakehouse_orchestration.layers import bronze
@@ -96,11 +96,17 @@ def test_values_are_exact_or_quarantined(lake):
     records = [f'{{"id":{index},"{name}":{text}}}'.encode() for index, (name, text, _) in enumerate(VALUES)]
     lake.sync("t", [*records, *BROKEN, b'\xef\xbb\xbf{"id":900}', b'\x00\x00\x00\x00\x07{"id":901}'])
     rows = {row[0]: dict(zip(COLUMNS, row, strict=True)) for row in lake.rows("t", *COLUMNS)}
-    assert [(name, text, rows[index][name] if index in rows else HELD) for index, (name, text, _) in enumerate(VALUES)] == VALUES
+    assert [
+        (name, text, rows[index][name] if index in rows else HELD) for index, (name, text, _) in enumerate(VALUES)
+    ] == VALUES
     assert {900, 901} <= rows.keys()
     reasons = lake.reasons("t")
     assert [reasons.get(len(VALUES) + index) for index in range(len(BROKEN))] == list(BROKEN.values())
-    assert all(reasons[index].startswith(f"{name} does not fit") for index, (name, _, value) in enumerate(VALUES) if value is HELD)
+    assert all(
+        reasons[index].startswith(f"{name} does not fit")
+        for index, (name, _, value) in enumerate(VALUES)
+        if value is HELD
+    )
     assert "'unit'" in reasons[VALUES.index(("at", "1767225600", HELD))]
     assert "'format'" in reasons[VALUES.index(("day", '"03/04/2026"', HELD))]
 
@@ -109,7 +115,9 @@ def test_nested_values_align_by_name(lake):
     columns = {"id": "int", "lines": "array<struct<sku:string,price:decimal(5,2)>>", "tags": "map<string,int>"}
     lake.declare("t", columns, key=["id"])
     good = {"id": 1, "lines": [{"price": 1.5, "sku": "a"}, None], "tags": {"x": 1}}
-    lake.sync("t", [good, {"id": 2, "lines": [{"price": 1.555}]}, {"id": 3, "tags": {"x": "y"}}, {"id": 4, "lines": {}}])
+    lake.sync(
+        "t", [good, {"id": 2, "lines": [{"price": 1.555}]}, {"id": 3, "tags": {"x": "y"}}, {"id": 4, "lines": {}}]
+    )
     assert lake.rows("t", *columns) == [(1, [{"sku": "a", "price": Decimal("1.50")}, None], [("x", 1)])]
     assert [reason.split()[0] for reason in lake.reasons("t").values()] == ["lines[].price", "tags[]", "lines"]
 
@@ -117,7 +125,13 @@ def test_nested_values_align_by_name(lake):
 def test_debezium_values_without_a_schema(lake):
     columns = {"id": "int", "amount": "decimal(12,2)", "day": "date", "at": "timestamp", "big": "bigint"}
     lake.declare("t", columns, key=["id"], source={"format": "debezium"})
-    rows = [{"amount": "BNI=", "day": 20454}, {"amount": "+y4=", "day": -1}, {"amount": "12.34"}, {"at": 1767225600000}, {"big": "1234"}]
+    rows = [
+        {"amount": "BNI=", "day": 20454},
+        {"amount": "+y4=", "day": -1},
+        {"amount": "12.34"},
+        {"at": 1767225600000},
+        {"big": "1234"},
+    ]
     lake.sync("t", [postgres("c", row | {"id": index}, 10 + index) for index, row in enumerate(rows)])
     expected = [(Decimal("-12.34"), datetime.date(1969, 12, 31)), (Decimal("12.34"), datetime.date(2026, 1, 1))]
     assert lake.rows("t", "amount", "day") == expected
@@ -126,10 +140,53 @@ def test_debezium_values_without_a_schema(lake):
 
 
 ODD_VALUES = [
-    *(b"null", b"true", b"0", b"-0", b"-0.0", b"1.5", b"1.50", b"1e3", b"1E-3", b"1e999", b"-1", b"2147483648", b"9" * 19, b"9" * 50),
-    *(b"0.1234567890123456789", b'""', b'" "', b'"1"', b'" 1"', b'"1.0"', b'"x"', b'"NaN"', b'"AA=="', b'"gAAAAAAAAAA="', b'"1234"'),
-    *(b'"\\u0000"', b'"\\ud800"', b'"2026-02-30"', b'"2026-01-01"', b'"0000-01-01"', b'"2026-01-01T25:00:00Z"', b'"infinity"'),
-    *(b'"2026-01-01T00:00:00+19:00"', b"[]", b"[1]", b"{}", b'{"scale":2,"value":"AQ=="}', b'{"scale":-9e9}', f'"{PLACEHOLDER}"'.encode()),
+    *(
+        b"null",
+        b"true",
+        b"0",
+        b"-0",
+        b"-0.0",
+        b"1.5",
+        b"1.50",
+        b"1e3",
+        b"1E-3",
+        b"1e999",
+        b"-1",
+        b"2147483648",
+        b"9" * 19,
+        b"9" * 50,
+    ),
+    *(
+        b"0.1234567890123456789",
+        b'""',
+        b'" "',
+        b'"1"',
+        b'" 1"',
+        b'"1.0"',
+        b'"x"',
+        b'"NaN"',
+        b'"AA=="',
+        b'"gAAAAAAAAAA="',
+        b'"1234"',
+    ),
+    *(
+        b'"\\u0000"',
+        b'"\\ud800"',
+        b'"2026-02-30"',
+        b'"2026-01-01"',
+        b'"0000-01-01"',
+        b'"2026-01-01T25:00:00Z"',
+        b'"infinity"',
+    ),
+    *(
+        b'"2026-01-01T00:00:00+19:00"',
+        b"[]",
+        b"[1]",
+        b"{}",
+        b'{"scale":2,"value":"AQ=="}',
+        b'{"scale":-9e9}',
+        f'"{PLACEHOLDER}"'.encode(),
+    ),
 ]
 
 
@@ -163,7 +220,9 @@ def fuzzed_records(record_format, count, rng):
         yield record
 
 
-@pytest.mark.parametrize(("record_format", "count"), [("plain", 25_000), ("debezium", 20_000), ("debezium-flat", 6_000)])
+@pytest.mark.parametrize(
+    ("record_format", "count"), [("plain", 25_000), ("debezium", 20_000), ("debezium-flat", 6_000)]
+)
 def test_mutated_records_never_fail_a_batch(lake, record_format, count):
     lake.declare("t", COLUMNS, key=["id"], source={"format": record_format})
     outcomes = lake.sync("t", list(fuzzed_records(record_format, count, random.Random(count)))).outcomes
@@ -171,8 +230,15 @@ def test_mutated_records_never_fail_a_batch(lake, record_format, count):
     assert len(lake.reasons("t")) == outcomes["held"] > count / 10 < outcomes["upsert"]
 
     work = Work(lake.store("t"), lake.project.table("t"))
-    records, columns = bronze.read(work.store, 1, 1), [*schema.change_columns(work.table), "_problem", "_undeclared"]
-    taken = quick.decode(records, work.table, declaration="").localCheckpoint().where(f"_op <> '{schema.UNUSUAL}'").select(columns)
-    full = decode(records, work.table, declaration="", with_schemas=False, registry=None).localCheckpoint().select(columns)
+    records, columns = (bronze.read(work.store, 1, 1), [*schema.change_columns(work.table), "_problem", "_undeclared"])
+    taken = (
+        quick.decode(records, work.table, declaration="")
+        .localCheckpoint()
+        .where(f"_op <> '{schema.UNUSUAL}'")
+        .select(columns)
+    )
+    full = (
+        decode(records, work.table, declaration="", with_schemas=False, registry=None).localCheckpoint().select(columns)
+    )
     assert taken.count() > count / 10
     assert [row._position.offset for row in taken.subtract(full).limit(10).collect()] == []

@@ -13,10 +13,20 @@ def test_widening_a_rename_and_new_history_keep_the_rows(lake, features):
     columns = {"id": "int", "price": "decimal(6,2)", "nick": "string"}
     lake.declare("t", columns, key=["id"], source={"format": "debezium"}, delta_features=features)
     first = {"id": 1, "price": "BNI=", "nick": "a", "extra": 5}
-    assert "extra" in lake.sync("t", [postgres("c", first, 10), postgres("u", first | {"nick": "b"}, 20)]).checks["new_columns"].message
+    assert (
+        "extra"
+        in lake.sync("t", [postgres("c", first, 10), postgres("u", first | {"nick": "b"}, 20)])
+        .checks["new_columns"]
+        .message
+    )
     files = lake.delta("t").file_uris()
 
-    wider = {"id": "bigint", "price": "decimal(12,4)", "name": {"type": "string", "renamed_from": "nick"}, "extra": "int"}
+    wider = {
+        "id": "bigint",
+        "price": "decimal(12,4)",
+        "name": {"type": "string", "renamed_from": "nick"},
+        "extra": "int",
+    }
     lake.redeclare("t", columns=wider, history=True)
     assert "next run applies" in lake.run("check", "--live").stderr
     applied = lake.sync("t", [postgres("c", {"id": 2**40, "price": "BNI=", "name": "c", "extra": 6}, 30)])
@@ -36,7 +46,9 @@ def test_a_change_that_needs_a_rebuild_is_refused_with_the_command(lake):
         lake.sync("t")
     lake.run("check", "--live", expect=2)
 
-    (lake.root / "masks.py").write_text("def mask(rows):\n    return rows.withColumn('email', rows.email.substr(1, 1))\n")
+    (lake.root / "masks.py").write_text(
+        "def mask(rows):\n    return rows.withColumn('email', rows.email.substr(1, 1))\n"
+    )
     transform = {"sql": {"domain": "split_part(email, '@', 2)"}, "python": "masks.py:mask"}
     lake.redeclare("t", columns={"id": "int", "email": "string", "domain": "string"}, transform=transform)
     lake.run("backfill", "t", "--full")

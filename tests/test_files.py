@@ -26,21 +26,30 @@ SAVED = {
 
 def records(path, content):
     path.write_bytes(content)
-    table = Table.model_validate({"name": "t", "source": {"files": path.name}, "columns": {"order_id": "int", "name": "string"}})
+    table = Table.model_validate(
+        {"name": "t", "source": {"files": path.name}, "columns": {"order_id": "int", "name": "string"}}
+    )
     return [json.loads(record) for _, record in read_records(path, table)]
 
 
 @pytest.mark.parametrize("way", SAVED)
 def test_a_saved_csv_reads_like_the_clean_one(tmp_path, way):
-    assert records(tmp_path / "a.csv", SAVED[way]) == [{"order_id": "1", "name": "Zoë"}, {"order_id": "2", "name": "a,b;c"}]
+    assert records(tmp_path / "a.csv", SAVED[way]) == [
+        {"order_id": "1", "name": "Zoë"},
+        {"order_id": "2", "name": "a,b;c"},
+    ]
 
 
-@pytest.mark.parametrize("text", ['{"a":1}\r\n\r\n{"a":"]"}', '\ufeff[{"a":1},{"a":"]"}]', '[\n {"a": 1},\n {\n"a": "]"}\n]\n'])
+@pytest.mark.parametrize(
+    "text", ['{"a":1}\r\n\r\n{"a":"]"}', '\ufeff[{"a":1},{"a":"]"}]', '[\n {"a": 1},\n {\n"a": "]"}\n]\n']
+)
 def test_json_lines_and_arrays(tmp_path, text):
     assert records(tmp_path / "a.json", text.encode()) == [{"a": 1}, {"a": "]"}]
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"PK\x03\x04", "Excel"), (b"a,b\n1,2", "header"), (b'order_id\n"1', "not closed")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"PK\x03\x04", "Excel"), (b"a,b\n1,2", "header"), (b'order_id\n"1', "not closed")]
+)
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, content, cause):
     with pytest.raises(NeedsDecision, match=rf"a\.csv.*{cause}"):
         records(tmp_path / "a.csv", content)
@@ -51,7 +60,9 @@ def test_each_file_lands_once_and_one_that_changes_is_named(lake):
     landing.mkdir()
     (landing / "b.csv").write_text('id,price,day\n1,2,2026-01-01\n2,"1,5",\n3,1,03/04/2026\n')
     (landing / "c.csv.tmp").write_text("id\n99\n")
-    lake.declare("t", {"id": "int", "price": "decimal(5,2)", "day": "date"}, key=["id"], source={"files": "landing/*.csv*"})
+    lake.declare(
+        "t", {"id": "int", "price": "decimal(5,2)", "day": "date"}, key=["id"], source={"files": "landing/*.csv*"}
+    )
     lake.sync("t")
     reasons = lake.reasons("t")
     assert "source.csv.decimal_mark" in reasons[3] and "'format'" in reasons[4]

@@ -6,8 +6,8 @@ import logging
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
-from lake import Record, wait_for
 
+from lake import Record, wait_for
 from lakehouse_orchestration.engine.servers import free_port
 from lakehouse_orchestration.pipeline.backlog import backlog_now
 from lakehouse_orchestration.project.errors import NeedsDecision
@@ -47,9 +47,18 @@ def test_only_committed_records_land_and_markers_leave_no_lag(lake):
 
 
 def test_a_backlog_lands_in_bounded_batches_and_an_added_partition_is_read_from_its_start(lake):
-    lake.declare("t", {"id": "int", "region": {"type": "string", "nullable": True}, "v": "string"}, key=["id", "region"], source={"batch_records": 30})
+    lake.declare(
+        "t",
+        {"id": "int", "region": {"type": "string", "nullable": True}, "v": "string"},
+        key=["id", "region"],
+        source={"batch_records": 30},
+    )
     # The second record's clock is behind, but within a partition the offset decides.
-    records = [*rows([1], "old", timestamp=5000), *rows([1], "newer", timestamp=1000), *rows(range(2, 50), timestamp=2000)]
+    records = [
+        *rows([1], "old", timestamp=5000),
+        *rows([1], "newer", timestamp=1000),
+        *rows(range(2, 50), timestamp=2000),
+    ]
     assert lake.land("t", records).batches == [1, 2]
     lake.admin.create_partitions([NewPartitions(lake.topic("t"), 2)])[lake.topic("t")].result()
     wait_for(lambda: len(Kafka(lake.project).describe([lake.topic("t")])[lake.topic("t")].ends) == 2)

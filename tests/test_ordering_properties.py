@@ -3,10 +3,12 @@
 Each key has a random life of its own, so one batch carries hundreds of cases.
 """
 
+import itertools
 import random
 
 import pytest
 from debezium_records import PLACEHOLDER, START, postgres
+
 from lake import Record
 
 KEYS = 150
@@ -38,11 +40,18 @@ class Database:
         return None if row is None else [row[name] for name in self.tracked]
 
     def assert_equals(self, lake, name, columns, has_history):
-        assert lake.rows(name, "id", *columns) == sorted((key, *(row[c] for c in columns)) for key, row in self.rows.items())
+        assert lake.rows(name, "id", *columns) == sorted(
+            (key, *(row[c] for c in columns)) for key, row in self.rows.items()
+        )
         if has_history:
             stored = lake.rows(f"{name}_history", "id", *columns, "_valid_from", "_valid_to", "_is_current")
-            found = [(*row[:-3], *(time and round(time.timestamp() * 1000) - START for time in row[-3:-1]), row[-1]) for row in stored]
-            expected = [(key, *(row[c] for c in columns), start, end, end is None) for key, row, start, end in self.history]
+            found = [
+                (*row[:-3], *(time and round(time.timestamp() * 1000) - START for time in row[-3:-1]), row[-1])
+                for row in stored
+            ]
+            expected = [
+                (key, *(row[c] for c in columns), start, end, end is None) for key, row, start, end in self.history
+            ]
             assert sorted(found, key=repr) == sorted(expected, key=repr)
 
 
@@ -52,7 +61,7 @@ def deliver(lake, name, records, rng, batches=4):
     timed += [(index + rng.uniform(0, len(records)), each) for index, each in enumerate(records) if rng.random() < 0.1]
     arrivals = [each for _, each in sorted(timed, key=lambda pair: pair[0])]
     cuts = [0, *sorted(rng.sample(range(len(arrivals) // 10, len(arrivals)), batches - 1)), len(arrivals)]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in itertools.pairwise(cuts):
         lake.sync(name, arrivals[start:end])
 
 

@@ -5,8 +5,8 @@ import pathlib
 
 import pytest
 from debezium_records import postgres
-from lake import Record
 
+from lake import Record
 from lakehouse_orchestration.pipeline.checking import check_table
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
@@ -28,7 +28,9 @@ def test_each_rule_does_what_it_says_and_outside_writers_meet_the_constraints(la
         {"name": "not_seven", "sql": "n <> 7", "on_fail": "drop"},
         {"name": "small", "sql": "n < 100 -- a comment", "on_fail": "warn"},
     ]
-    lake.declare("t", COLUMNS | {"name": {"type": "string", "nullable": False}}, key=["id"], source=DEBEZIUM, rules=rules)
+    lake.declare(
+        "t", COLUMNS | {"name": {"type": "string", "nullable": False}}, key=["id"], source=DEBEZIUM, rules=rules
+    )
     rows = [{"id": key, "n": n, "name": "x"} for key, n in enumerate([3, None, -1, 7, 500, 1])]
     records = [postgres("c", row, 10 + row["id"]) for row in [*rows, {"id": 9, "n": 1}]]
     # A delete is not held back by the values in its `before`.
@@ -68,7 +70,13 @@ def test_replay_puts_each_record_in_its_original_place(lake):
     lake.redeclare("t", rules=[])
     assert "3 records released, 1 still held" in lake.run("quarantine", "replay", "t").stdout
     assert lake.rows("t", "id", "n") == [(1, 3), (3, -3)]
-    assert lake.rows("t_history", "id", "n", "_is_current") == [(1, -1, False), (1, 1, False), (1, 3, True), (2, -2, False), (3, -3, True)]
+    assert lake.rows("t_history", "id", "n", "_is_current") == [
+        (1, -1, False),
+        (1, 1, False),
+        (1, 3, True),
+        (2, -2, False),
+        (3, -3, True),
+    ]
     assert lake.assert_sound("t") == {"applied": 3, "superseded": 3, "quarantined": 1}
 
 
@@ -86,7 +94,9 @@ def test_a_partial_update_that_breaks_a_rule_once_filled_in_is_held_until_its_pa
 
 def test_a_blocked_range_is_frozen_until_someone_decides(lake):
     mean = {"type": "expect_column_mean_to_be_between", "column": "n", "max_value": 10, "on_fail": "block"}
-    lake.declare("t", COLUMNS, key=["id"], expectations=[mean], rules=[{"name": "known", "sql": "n <> 0", "on_fail": "block"}])
+    lake.declare(
+        "t", COLUMNS, key=["id"], expectations=[mean], rules=[{"name": "known", "sql": "n <> 0", "on_fail": "block"}]
+    )
     check = lake.sync("t", [{"id": 1, "n": 50}]).checks["expect_column_mean_to_be_between_n"]
     assert (check.passed, check.is_error, check.numbers["observed_value"]) == (False, True, 50)
     # Together these would pass.
@@ -108,7 +118,9 @@ def test_a_blocked_range_is_frozen_until_someone_decides(lake):
 
 
 def test_expectations_from_a_suite_file_with_samples_and_data_docs(lake):
-    suite = {"expectations": [{"type": "expect_column_values_to_be_between", "kwargs": {"column": "n", "max_value": 5}}]}
+    suite = {
+        "expectations": [{"type": "expect_column_values_to_be_between", "kwargs": {"column": "n", "max_value": 5}}]
+    }
     (lake.root / "suite.json").write_text(json.dumps(suite))
     unique = {"type": "expect_column_values_to_be_unique", "column": "id"}
     size = {"type": "expect_table_row_count_to_be_between", "min_value": 3, "scope": "table", "name": "size"}
@@ -125,7 +137,11 @@ def test_a_check_that_crashes_is_an_error_and_holds_nothing_against_the_data(lak
     lake.declare("t", COLUMNS, expectations=[{"type": "expect_column_values_to_not_be_null", "column": "absent"}])
     with pytest.raises(LakehouseError, match="crashed"):
         lake.sync("t", [{"id": 1, "n": 0}])
-    for sql, error, cause in (("nn > 0", UsageError, "rule r"), ("n + 1", UsageError, "gives int"), ("1 / n > 0", LakehouseError, "try_divide")):
+    for sql, error, cause in (
+        ("nn > 0", UsageError, "rule r"),
+        ("n + 1", UsageError, "gives int"),
+        ("1 / n > 0", LakehouseError, "try_divide"),
+    ):
         lake.redeclare("t", expectations=[], rules=[{"name": "r", "sql": sql}])
         with pytest.raises(error, match=cause):
             lake.sync("t")

@@ -13,7 +13,9 @@ def damage_found(lake, name):
 def damage_rows(lake, name):
     lake.delta(name).update({"v": "'bent'"}, predicate="id = 1")
     lake.delta(name).delete("id = 2")
-    write_deltalake(lake.delta(name), lake.delta(name).to_pyarrow_dataset().to_table().sort_by("id").slice(2, 1), mode="append")
+    write_deltalake(
+        lake.delta(name), lake.delta(name).to_pyarrow_dataset().to_table().sort_by("id").slice(2, 1), mode="append"
+    )
 
 
 def test_changed_removed_and_doubled_rows_are_named_and_a_rebuild_mends_them(lake):

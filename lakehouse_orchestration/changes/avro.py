@@ -38,7 +38,10 @@ def _tag_and_body(column: str, part: str) -> tuple[str, str]:
 
 def _as_json(body: str, schema: AvroLayout) -> str:
     """NULL unless the bytes are exactly one record: Spark itself ignores what follows one."""
-    fields = [{"name": "row", "type": schema.physical}, {"name": "end", "type": {"type": "fixed", "name": "end", "size": len(_END)}}]
+    fields = [
+        {"name": "row", "type": schema.physical},
+        {"name": "end", "type": {"type": "fixed", "name": "end", "size": len(_END)}},
+    ]
     framed = json.dumps({"type": "record", "name": "framed", "fields": fields})
     decoded = f"from_avro(concat({body}, {sql.literal(_END)}), {sql.literal(framed)}, map('mode', 'PERMISSIVE'))"
 
@@ -74,7 +77,9 @@ def text_stages(records: DataFrame, registry: Registry) -> list[dict[str, str]]:
     for part, column in (("value", "_value"), ("key", "key")):
         bound[f"_{part}_tag"], bound[f"_{part}_body"] = _tag_and_body(column, part)
         is_tagged = {f"_{part}_tag = {sql.literal(tag)}": schema for tag, schema in layouts.items()}
-        described = ((test, f"parse_json({sql.literal(json.dumps(schema.connect))})") for test, schema in is_tagged.items())
+        described = (
+            (test, f"parse_json({sql.literal(json.dumps(schema.connect))})") for test, schema in is_tagged.items()
+        )
         texts[f"_{part}_schema"] = sql.case(*described, otherwise="CAST(NULL AS variant)")
         texts[f"_{part}_json"] = sql.case(
             *((test, _as_json(f"_{part}_body", schema)) for test, schema in is_tagged.items()), otherwise="string(NULL)"

@@ -35,7 +35,9 @@ def _sequence_item(index: int) -> str:
 
 
 def _sql_server_lsn(field: str) -> list[str]:
-    digits = f"if({field} RLIKE '^[0-9a-fA-F]{{8}}:[0-9a-fA-F]{{8}}:[0-9a-fA-F]{{4}}$', replace({field}, ':', ''), NULL)"
+    digits = (
+        f"if({field} RLIKE '^[0-9a-fA-F]{{8}}:[0-9a-fA-F]{{8}}:[0-9a-fA-F]{{4}}$', replace({field}, ':', ''), NULL)"
+    )
     return [f"bigint(conv(substr({digits}, {start}, 10), 16, 10))" for start in (1, 11)]
 
 

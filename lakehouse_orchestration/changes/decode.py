@@ -31,7 +31,9 @@ Stages = list[dict[str, str]]
 TIMES = {"_kafka_order": "order_time", "_order_time": "coalesce(order_time, timestamp)"}
 
 
-def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: bool, registry: Registry | None) -> DataFrame:
+def decode(
+    records: DataFrame, table: Table, *, declaration: str, with_schemas: bool, registry: Registry | None
+) -> DataFrame:
     """The columns of `schema.change_columns`, and three more.
 
     `_problem` says why a record cannot be applied, and `_undeclared` lists its fields that the table lacks.
@@ -49,7 +51,9 @@ def decode(records: DataFrame, table: Table, *, declaration: str, with_schemas: 
         # Bronze's columns make way for the table's, whose names the condition uses.
         flags = mentioned(table.delete_when, readers)
         stages.append({sql.name(name): readers[name].value for name in flags})
-        stages.append({"_op_final": f"if({schema.IS_UPSERT} AND {sql.enclosed(table.delete_when)}, '{schema.DELETE}', _op)"})
+        stages.append(
+            {"_op_final": f"if({schema.IS_UPSERT} AND {sql.enclosed(table.delete_when)}, '{schema.DELETE}', _op)"}
+        )
     else:
         stages.append({"_op_final": "_op"})
     stages.append({"_problem": _problem(table, envelope, readers)})
@@ -62,7 +66,9 @@ def bound(records: DataFrame, stages: Stages) -> DataFrame:
     frame = records.selectExpr("*", *(f"`{name}` AS _{name}" for name in schema.RECORD_ID), "length(value) AS _size")
     for stage in filter(None, stages):
         if any(not name.startswith("_") for name in stage):
-            frame = frame.drop("key", "value", "headers", "timestamp", "topic_id", "order_time", "size", *schema.RECORD_ID)
+            frame = frame.drop(
+                "key", "value", "headers", "timestamp", "topic_id", "order_time", "size", *schema.RECORD_ID
+            )
         frame = frame.selectExpr("*", *(f"{expression} AS {name}" for name, expression in stage.items()))
     return frame
 
@@ -71,7 +77,9 @@ def _parse(stages: Stages, table: Table, *, with_schemas: bool) -> Body:
     is_avro = table.source.encoding == "avro"
     has_schema = f"{pick('_parsed', '$[0].schema.type')} <=> 'struct'"
     if table.source.format == "debezium":
-        has_schema = f"{pick('_parsed', '$[0].op')} IS NULL AND {pick('_parsed', '$[0].payload', 'variant')} IS NOT NULL"
+        has_schema = (
+            f"{pick('_parsed', '$[0].op')} IS NULL AND {pick('_parsed', '$[0].payload', 'variant')} IS NOT NULL"
+        )
     elif "payload" in map(table.field_of, table.columns):
         has_schema += f" AND {pick('_parsed', '$[0].schema.fields[0].field')} IS NOT NULL"
     stages += [{"_parsed": parse("_text")}, {"_is_wrapped": "false" if is_avro else has_schema}]
@@ -88,7 +96,9 @@ def _parse(stages: Stages, table: Table, *, with_schemas: bool) -> Body:
 
 def _key_fields(parsed: str, text: str, table: Table) -> str:
     """A Kafka key's fields. A key that is no object stands for the table's only key column."""
-    is_wrapped = " AND ".join(f"{pick(parsed, f'$[0].{part}', 'variant')} IS NOT NULL" for part in ("schema", "payload"))
+    is_wrapped = " AND ".join(
+        f"{pick(parsed, f'$[0].{part}', 'variant')} IS NOT NULL" for part in ("schema", "payload")
+    )
     inner = f"if({is_wrapped}, {pick(parsed, '$[0].payload', 'variant')}, {pick(parsed, '$[0]', 'variant')})"
 
     def fields(key: str) -> str:
@@ -145,7 +155,9 @@ def _read_fields(stages: Stages, table: Table, envelope: Envelope) -> tuple[dict
         moved = let(
             "_moved",
             f"try_validate_utf8(string({avro.header('__debezium.oldkey')}))",
-            lambda text: f"if({text} IS NULL, NULL, {let('_old', parse(text), lambda old: _key_fields(old, text, table))})",
+            lambda text: (
+                f"if({text} IS NULL, NULL, {let('_old', parse(text), lambda old: _key_fields(old, text, table))})"
+            ),
         )
         stages.append({"_before": envelope.before})
         stages.append({"_old_fields": f"if(headers IS NULL, _before, coalesce(_before, {moved}))"})
@@ -171,11 +183,16 @@ def _problem(table: Table, envelope: Envelope, readers: dict[str, FieldReader]) 
     if table.identity and not required:
         unplaced.append("if(_row IS NULL AND _key_text IS NULL, 'the record has no key', NULL)")
     by_case = [table.field_of(name).lower() for name, column in table.columns.items() if not column.source_field]
-    other_case = f"get(filter(_undeclared, _name -> lower(_name) IN ({sql.literals(by_case)})), 0)" if by_case else "NULL"
+    other_case = (
+        f"get(filter(_undeclared, _name -> lower(_name) IN ({sql.literals(by_case)})), 0)" if by_case else "NULL"
+    )
     case_reason = sql.literal("a field differs from a column only by case; name the right one with 'from'\n")
     of_values = [reader.misfit for name, reader in readers.items() if name not in placing]
     if table.new_columns == "quarantine":
-        of_values.append("if(size(_undeclared) > 0, concat('undeclared fields\\n', array_join(slice(_undeclared, 1, 20), ', ')), NULL)")
+        of_values.append(
+            "if(size(_undeclared) > 0, concat('undeclared fields\\n', "
+            "array_join(slice(_undeclared, 1, 20), ', ')), NULL)"
+        )
     return sql.first_of(
         [
             f"if(_size > {MAX_RECORD_BYTES}, 'larger than the limit of 16 MiB', NULL)",
@@ -208,7 +225,9 @@ def placement(table: Table, envelope: Envelope, order_values: list[str], declara
     }
 
 
-def _output(table: Table, envelope: Envelope, readers: dict[str, FieldReader], old_key: list[FieldReader], declaration: str) -> list[str]:
+def _output(
+    table: Table, envelope: Envelope, readers: dict[str, FieldReader], old_key: list[FieldReader], declaration: str
+) -> list[str]:
     is_upsert = f"_op_final = '{schema.UPSERT}'"
     given = {
         name: readers[name].value if name in table.identity else f"if({is_upsert}, {readers[name].value}, NULL)"
@@ -229,7 +248,9 @@ def _output(table: Table, envelope: Envelope, readers: dict[str, FieldReader], o
     if old_key:
         old, new = (schema.numbered([each.value for each in key]) for key in (old_key, [readers[n] for n in table.key]))
         is_known = sql.all_of(f"{each.value} IS NOT NULL" for each in old_key if not table.is_nullable(each.name))
-        given["_old_key"] = f"if({is_upsert} AND _old_fields IS NOT NULL AND {is_known} AND {old} <> {new}, {old}, NULL)"
+        given["_old_key"] = (
+            f"if({is_upsert} AND _old_fields IS NOT NULL AND {is_known} AND {old} <> {new}, {old}, NULL)"
+        )
     given |= placement(table, envelope, [readers[name].value for name in table.order_by], declaration) | {
         "_op": "_op_final",
         "_has_key": f"coalesce(_op IN ('{schema.UPSERT}', '{schema.DELETE}') AND {sql.all_of(has_key)}, false)",

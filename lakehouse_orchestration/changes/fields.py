@@ -77,7 +77,11 @@ class FieldReader:
     @property
     def _is_placeholder(self) -> str:
         forms = toast.placeholders(self.table.source.unavailable_value, self.column.data_type)
-        return f"coalesce(_r{self.slot} IN ({sql.literals(forms)}), false)" if forms and self.table.is_debezium else "false"
+        return (
+            f"coalesce(_r{self.slot} IN ({sql.literals(forms)}), false)"
+            if forms and self.table.is_debezium
+            else "false"
+        )
 
     @property
     def is_missing(self) -> str:

@@ -22,7 +22,9 @@ _ONLY_NULLS = "only nulls were seen, so its type is not known"
 _CONNECT = {"int8": "tinyint", "int16": "smallint", "int32": "int", "int64": "bigint", "bytes": "binary"}
 _CONNECT |= {"float": "float", "float32": "float", "double": "double", "float64": "double", "boolean": "boolean"}
 _LOGICAL = {"Date": "date", "ZonedTimestamp": "timestamp", "Bits": "string", "VariableScaleDecimal": "decimal(38,18)"}
-_LOGICAL |= dict.fromkeys(CLOCK_UNITS, "string") | dict.fromkeys(("Timestamp", "MicroTimestamp", "NanoTimestamp"), "timestamp_ntz")
+_LOGICAL |= dict.fromkeys(CLOCK_UNITS, "string") | dict.fromkeys(
+    ("Timestamp", "MicroTimestamp", "NanoTimestamp"), "timestamp_ntz"
+)
 _TEXT_FORMS = {
     "date": r"\d{4}-\d\d-\d\d",
     "timestamp": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:?\d\d)",
@@ -77,19 +79,30 @@ def column_name(field_name: str, taken: Iterable[str]) -> str:
 def guess_fields(samples: Sequence[Sample], source: Source, depth: int = 1) -> dict[str, Guess]:
     """A guess for each field. The newest schema counts."""
     described = {each.get("field"): each for sample in samples for each in sample.fields if isinstance(each, dict)}
-    names = dict.fromkeys([*(name for name in described if isinstance(name, str)), *(name for sample in samples for name in sample.row)])
+    names = dict.fromkeys(
+        [*(name for name in described if isinstance(name, str)), *(name for sample in samples for name in sample.row)]
+    )
     guesses = {}
     for name in names:
         values = [sample.row[name] for sample in samples if sample.row.get(name) is not None]
-        guesses[name] = _by_schema(described[name], source, depth) if name in described else _by_values(name, values, source, depth)
+        guesses[name] = (
+            _by_schema(described[name], source, depth) if name in described else _by_values(name, values, source, depth)
+        )
     return guesses
 
 
 def _struct(guesses: dict[str, Guess]) -> Guess:
-    if not guesses or len({name.lower() for name in guesses}) < len(guesses) or not all(map(COLUMN_NAME.fullmatch, guesses)):
+    if (
+        not guesses
+        or len({name.lower() for name in guesses}) < len(guesses)
+        or not all(map(COLUMN_NAME.fullmatch, guesses))
+    ):
         return Guess(STRING, "an object whose fields cannot be a struct's; kept as JSON text")
     doubts = [f"{name}: {guess.doubt}" for name, guess in guesses.items() if guess.doubt]
-    return Guess(DataType("struct", children=tuple((name, guess.type) for name, guess in guesses.items())), next(iter(doubts), None))
+    return Guess(
+        DataType("struct", children=tuple((name, guess.type) for name, guess in guesses.items())),
+        next(iter(doubts), None),
+    )
 
 
 def _by_schema(described: Any, source: Source, depth: int) -> Guess:
@@ -99,10 +112,14 @@ def _by_schema(described: Any, source: Source, depth: int) -> Guess:
     if logical == "Decimal":
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
             parameters = described["parameters"]
-            return Guess(parse_type(f"decimal({parameters.get('connect.decimal.precision', 38)},{parameters['scale']})"))
+            return Guess(
+                parse_type(f"decimal({parameters.get('connect.decimal.precision', 38)},{parameters['scale']})")
+            )
         return Guess(STRING, "a decimal that is wider than Spark's 38 digits; kept as text")
     if logical in _LOGICAL:
-        doubt = "the source has no fixed scale; a value past this type's is quarantined" if "Variable" in logical else None
+        doubt = (
+            "the source has no fixed scale; a value past this type's is quarantined" if "Variable" in logical else None
+        )
         return Guess(parse_type("timestamp" if described.get("zoned") else _LOGICAL[logical]), doubt)
     if kind == "struct":
         return _struct(guess_fields([Sample({}, described.get("fields") or [])], source, depth + 1))
@@ -114,7 +131,12 @@ def _by_schema(described: Any, source: Source, depth: int) -> Guess:
 
 def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Guess:
     unavailable = placeholders(source.unavailable_value, STRING)
-    values = [value for value in values if (value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":"))) not in unavailable]
+    values = [
+        value
+        for value in values
+        if (value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":")))
+        not in unavailable
+    ]
     kinds = {type(value) for value in values}
     is_debezium = source.format != "plain"
     if not kinds:
@@ -132,7 +154,9 @@ def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Gues
         return Guess(parse_type("boolean"))
     if kinds == {int} and all(-(2**63) <= value < 2**63 for value in values):
         may_be_time = _TIME_NAME.search(name) or all(abs(value) > 10**11 for value in values)
-        doubt = "if this is a time, write {type: timestamp, unit: millis} with its unit, or date" if may_be_time else None
+        doubt = (
+            "if this is a time, write {type: timestamp, unit: millis} with its unit, or date" if may_be_time else None
+        )
         return Guess(parse_type("bigint"), doubt)
     if kinds <= {int, float, decimal.Decimal}:
         return Guess(parse_type("double"), 'if this is money, write "decimal(12,2)" or the like')

@@ -32,7 +32,9 @@ def intervals(versions: DataFrame, table: Table) -> DataFrame:
 
     An interval starts no earlier than the one before it, so none overlap when the source's clock runs backwards.
     """
-    tracked = [comparable(name, column.data_type) for name, column in table.columns.items() if name not in table.untracked]
+    tracked = [
+        comparable(name, column.data_type) for name, column in table.columns.items() if name not in table.untracked
+    ]
     state = f"if({schema.IS_UPSERT}, {schema.numbered(tracked or ['0'])}, NULL)"
     in_order, so_far = keyed.in_order(table), keyed.so_far(table)
     marked = versions.selectExpr("*", f"_opened_by IS NOT NULL OR NOT {state} <=> lag({state}) {in_order} AS _opens")

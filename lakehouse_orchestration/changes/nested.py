@@ -24,8 +24,12 @@ def field_schema(fields: str, name: str) -> str:
 
 def unpacked(variant: str, text: str) -> str:
     """A JSON column or a CSV cell holds its structure as text."""
-    inner = let("_parsed", parse(text), lambda parsed: f"if({is_whole(parsed)}, {pick(parsed, '$[0]', 'variant')}, {variant})")
-    return f"CASE WHEN {text} IS NULL THEN NULL WHEN try_cast({variant} AS binary) IS NULL THEN {variant} ELSE {inner} END"
+    inner = let(
+        "_parsed", parse(text), lambda parsed: f"if({is_whole(parsed)}, {pick(parsed, '$[0]', 'variant')}, {variant})"
+    )
+    return (
+        f"CASE WHEN {text} IS NULL THEN NULL WHEN try_cast({variant} AS binary) IS NULL THEN {variant} ELSE {inner} END"
+    )
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Nested:
     def _scalar(self, body: Callable[[Value, str], str]) -> str:
         json_source = self.source.model_copy(update={"encoding": "json"})
         value = Value(self.variant, "_leaf", self.schema, self.column.wire(self.path), json_source)
-        result = let("_ready", scalars.prepared(value, self.target), lambda text: scalars.converted(text, value, self.target))
+        result = let(
+            "_ready", scalars.prepared(value, self.target), lambda text: scalars.converted(text, value, self.target)
+        )
         return let("_leaf", text_of(self.variant, json_source), lambda _: body(value, result))
 
     def _parts(self, body: Callable[[str], str]) -> str:
@@ -126,7 +132,10 @@ class Nested:
                 inner = sql.first_of(self._each_field(parts, Nested.misfit).values())
                 declared = [name for name, _ in self.target.children]
                 others = f"array_except(map_keys({parts}), {sql.literal(declared)})"
-                wrong += f" OR exists({others}, _name -> lower(_name) IN ({sql.literals(name.lower() for name in declared)}))"
+                wrong += (
+                    f" OR exists({others}, _name -> lower(_name) IN "
+                    f"({sql.literals(name.lower() for name in declared)}))"
+                )
             else:
                 inner = f"get(array_compact({self._each_item(parts, Nested.misfit)}), 0)"
             if self.target.name == "map":
@@ -149,7 +158,10 @@ class Nested:
             if self.target.name != "struct":
                 return f"array_distinct(flatten({self._each_item(parts, Nested.undeclared)}))"
             declared = sql.literal([name for name, _ in self.target.children])
-            own = f"transform(array_except(map_keys({parts}), {declared}), _name -> concat({sql.literal(self.label + '.')}, _name))"
+            own = (
+                f"transform(array_except(map_keys({parts}), {declared}), "
+                f"_name -> concat({sql.literal(self.label + '.')}, _name))"
+            )
             return f"concat({', '.join([own, *self._each_field(parts, Nested.undeclared).values()])})"
 
         return f"coalesce({self._parts(find)}, {NO_FIELDS})"

@@ -123,10 +123,16 @@ def exact_decimal(text: str, precision: int, scale: int) -> str:
     whole_length = f"length(substring_index({mantissa}, '.', 1))"
     significant = f"rtrim('0', replace({mantissa}, '.', ''))"
     return sql.case(
-        (matches(text, rf"-?\d{{1,38}}+(?:\.\d{{0,{scale}}}+|E-?[0-{min(scale, 9)}])?"), f"try_cast({text} AS decimal({precision},{scale}))"),
+        (
+            matches(text, rf"-?\d{{1,38}}+(?:\.\d{{0,{scale}}}+|E-?[0-{min(scale, 9)}])?"),
+            f"try_cast({text} AS decimal({precision},{scale}))",
+        ),
         (f"NOT {matches(text, _NUMBER)}", "NULL"),
         (f"{significant} IN ('', '-', '+')", f"CAST(0 AS decimal({precision},{scale}))"),
-        (f"length({significant}) - {whole_length} - {exponent} <= {scale}", f"try_cast({text} AS decimal({precision},{scale}))"),
+        (
+            f"length({significant}) - {whole_length} - {exponent} <= {scale}",
+            f"try_cast({text} AS decimal({precision},{scale}))",
+        ),
     )
 
 

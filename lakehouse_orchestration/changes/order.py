@@ -81,6 +81,11 @@ def sweeps(spark: SparkSession, table: Table, snapshots: Sequence[Snapshot]) -> 
         return None
     time = "timestamp_micros(started)"
     position = f"struct(started, {_AFTER_SNAPSHOT_ROWS}, {time}, topic, 0, 0, 0)"
-    given = {"_position": position, "_time": time, "_op": f"'{schema.TRUNCATE}'", "_snapshot": f"'{schema.SNAPSHOT_END}'"}
+    given = {
+        "_position": position,
+        "_time": time,
+        "_op": f"'{schema.TRUNCATE}'",
+        "_snapshot": f"'{schema.SNAPSHOT_END}'",
+    }
     listed = spark.range(1).selectExpr(f"inline(array({', '.join(rows)}))")
     return listed.selectExpr(*schema.shaped(schema.change_columns(table), given))

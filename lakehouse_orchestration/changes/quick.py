@@ -106,7 +106,11 @@ def _temporal(text: str, column: Column, table: Table) -> str:
     kind = column.type
     unit = column.unit or ("days" if kind == "date" and table.is_debezium else None)
     if unit:
-        micros = times.counted_micros(text, f"'{unit}'") if unit != "seconds" else f"try_multiply(try_cast({text} AS bigint), 1000000L)"
+        micros = (
+            times.counted_micros(text, f"'{unit}'")
+            if unit != "seconds"
+            else f"try_multiply(try_cast({text} AS bigint), 1000000L)"
+        )
     else:
         clock = {"date": "", "timestamp_ntz": _CLOCK, "timestamp": rf"{_CLOCK}(?:Z|[+-]\d\d:\d\d)?"}[kind]
         micros = f"if({matches(text, _DATE + clock)}, unix_micros(try_cast({text} AS timestamp)), NULL)"
@@ -124,19 +128,32 @@ def decode(records: DataFrame, table: Table, *, declaration: str) -> DataFrame:
     slots = {name: index for index, name in enumerate(table.columns)}
     is_delete = f"_op = '{schema.DELETE}'"
     texts = {name: f"_row[{field}]" for name, field in fields.items()}
-    texts |= {name: f"if({is_delete} AND key IS NOT NULL, get(_key, 0), _row)[{fields[name]}]" for name in table.identity}
-    missing = {name: _is_missing(f"_t{slots[name]}", name, table) for name in table.columns if name not in table.identity}
+    texts |= {
+        name: f"if({is_delete} AND key IS NOT NULL, get(_key, 0), _row)[{fields[name]}]" for name in table.identity
+    }
+    missing = {
+        name: _is_missing(f"_t{slots[name]}", name, table) for name in table.columns if name not in table.identity
+    }
     missing = {name: test for name, test in missing.items() if test != "false"}
     converted = {name: _converted(f"_t{slots[name]}", column, table) for name, column in table.columns.items()}
     values = {name: f"_x{slot}" for name, slot in slots.items()}
     unusual = "|".join(
-        f'{re.escape(table.field_of(name))}"\\s*+:\\s*+(?:{"|".join(ways)})' for name, (_, ways) in converted.items() if ways
+        f'{re.escape(table.field_of(name))}"\\s*+:\\s*+(?:{"|".join(ways)})'
+        for name, (_, ways) in converted.items()
+        if ways
     )
     # The parser turns a lone surrogate into a question mark, and would not find a name that is written in escapes.
     is_spelled_oddly = f"contains(_text, '\\\\u') AND _text RLIKE {sql.literal(_ODD_ESCAPE)}"
-    is_usual = f"NOT ({is_spelled_oddly})" + (f""" AND NOT _text RLIKE {sql.literal(f'"(?:{unusual})')}""" if unusual else "")
+    is_usual = f"NOT ({is_spelled_oddly})" + (
+        f""" AND NOT _text RLIKE {sql.literal(f'"(?:{unusual})')}""" if unusual else ""
+    )
     declared = sql.literal([table.field_of(name) for name in table.columns])
-    has_just_those = sql.all_of([f"size(_row) = {len(set(fields.values()))}", *(f"map_contains_key(_row, {field})" for field in fields.values())])
+    has_just_those = sql.all_of(
+        [
+            f"size(_row) = {len(set(fields.values()))}",
+            *(f"map_contains_key(_row, {field})" for field in fields.values()),
+        ]
+    )
     undeclared = f"array_except(map_keys(_row), {declared})"
     if envelope.own_fields != "false":
         undeclared = f"filter({undeclared}, _name -> NOT {envelope.own_fields})"
@@ -147,16 +164,28 @@ def decode(records: DataFrame, table: Table, *, declaration: str) -> DataFrame:
         {"_body": "get(_parsed, 0)", "_is_read": f"_is_tombstone OR ({_is_whole('_parsed')} AND {is_usual})"},
         *envelope.stages,
         {"_key": f"if({is_delete}, {_parsed(json_text.key_text(), _ROW)}, NULL)"} if table.identity else {},
-        {f"_t{slots[name]}": text for name, text in texts.items()} | {"_undeclared": f"if({has_just_those}, NULL, {undeclared})"},
-        {values[name]: sql.case((missing.get(name, "false"), "NULL"), otherwise=value) for name, (value, _) in converted.items()},
+        {f"_t{slots[name]}": text for name, text in texts.items()}
+        | {"_undeclared": f"if({has_just_those}, NULL, {undeclared})"},
+        {
+            values[name]: sql.case((missing.get(name, "false"), "NULL"), otherwise=value)
+            for name, (value, _) in converted.items()
+        },
     ]
     is_sure = _is_sure(table, envelope.problem, envelope.before, slots, missing, unusual)
-    given = {name: value if name in table.identity else f"if({schema.IS_UPSERT}, {value}, NULL)" for name, value in values.items()}
+    given = {
+        name: value if name in table.identity else f"if({schema.IS_UPSERT}, {value}, NULL)"
+        for name, value in values.items()
+    }
     if missing:
         listed = ", ".join(f"if({test}, {sql.literal(name)}, NULL)" for name, test in missing.items())
-        given["_missing"] = f"if({schema.IS_UPSERT} AND {sql.any_of(missing.values())}, array_compact(array({listed})), NULL)"
+        given["_missing"] = (
+            f"if({schema.IS_UPSERT} AND {sql.any_of(missing.values())}, array_compact(array({listed})), NULL)"
+        )
     given |= placement(table, envelope, [values[name] for name in table.order_by], declaration)
-    given |= {"_op": f"if({is_sure}, _op, '{schema.UNUSUAL}')", "_has_key": f"_op IN ('{schema.UPSERT}', '{schema.DELETE}')"}
+    given |= {
+        "_op": f"if({is_sure}, _op, '{schema.UNUSUAL}')",
+        "_has_key": f"_op IN ('{schema.UPSERT}', '{schema.DELETE}')",
+    }
     return bound(records, stages).selectExpr(
         *schema.shaped(schema.change_columns(table), given),
         "string(NULL) AS _problem",
@@ -168,14 +197,21 @@ def decode(records: DataFrame, table: Table, *, declaration: str) -> DataFrame:
 
 
 def _is_missing(text: str, name: str, table: Table) -> str:
-    forms = toast.placeholders(table.source.unavailable_value, table.columns[name].data_type) if table.is_debezium else []
+    forms = (
+        toast.placeholders(table.source.unavailable_value, table.columns[name].data_type) if table.is_debezium else []
+    )
     is_absent = f"NOT map_contains_key(_row, {sql.literal(table.field_of(name))})"
     return sql.any_of(
-        [f"coalesce({text} IN ({sql.literals(forms)}), false)" if forms else "false", is_absent if table.updates == "partial" else "false"]
+        [
+            f"coalesce({text} IN ({sql.literals(forms)}), false)" if forms else "false",
+            is_absent if table.updates == "partial" else "false",
+        ]
     )
 
 
-def _is_sure(table: Table, problem: str, before: str, slots: dict[str, int], missing: dict[str, str], unusual: str) -> str:
+def _is_sure(
+    table: Table, problem: str, before: str, slots: dict[str, int], missing: dict[str, str], unusual: str
+) -> str:
     def fits(name: str) -> str:
         column, slot = table.columns[name], slots[name]
         if name in table.identity or name in table.order_by:
@@ -188,18 +224,34 @@ def _is_sure(table: Table, problem: str, before: str, slots: dict[str, int], mis
     placed = [fits(name) for name in (*table.identity, *table.order_by)]
     # Each of these is a sign of something that only the full decoder knows: a schema, a rename, a clash of case.
     odd_names = [table.field_of(name).lower() for name in table.columns]
-    odd_names += ["payload", "schema", *(each.renamed_from.lower() for each in table.columns.values() if each.renamed_from)]
+    odd_names += [
+        "payload",
+        "schema",
+        *(each.renamed_from.lower() for each in table.columns.values() if each.renamed_from),
+    ]
     lowered = "split(lower(array_join(_undeclared, char(0))), char(0))"
-    others = "size(_undeclared) = 0" if table.new_columns == "quarantine" else f"NOT arrays_overlap({lowered}, {sql.literal(odd_names)})"
-    is_row = [f"_undeclared IS NULL OR (size(_row) <= {MAX_FIELDS} AND size(array_distinct(map_keys(_row))) = size(_row) AND {others})"]
+    others = (
+        "size(_undeclared) = 0"
+        if table.new_columns == "quarantine"
+        else f"NOT arrays_overlap({lowered}, {sql.literal(odd_names)})"
+    )
+    is_row = [
+        f"_undeclared IS NULL OR (size(_row) <= {MAX_FIELDS} AND "
+        f"size(array_distinct(map_keys(_row))) = size(_row) AND {others})"
+    ]
     if table.key and table.is_debezium:
         is_row.append("NOT coalesce(array_contains(headers.key, '__debezium.oldkey'), false)")
     if table.key and table.source.format == "debezium":
-        is_row += [f"{before} IS NULL OR {before}[{sql.literal(table.field_of(name))}] = _t{slots[name]}" for name in table.key]
+        is_row += [
+            f"{before} IS NULL OR {before}[{sql.literal(table.field_of(name))}] = _t{slots[name]}" for name in table.key
+        ]
     is_key = "true"
     if table.identity:
         odd_key = sql.literal(f'{_ODD_ESCAPE}|"(?:{unusual})' if unusual else _ODD_ESCAPE)
-        is_key = f"key IS NULL OR ({_is_whole('_key')} AND size(get(_key, 0)) = {len(table.identity)} AND startswith(string(key), '{{') AND NOT string(key) RLIKE {odd_key})"
+        is_key = (
+            f"key IS NULL OR ({_is_whole('_key')} AND size(get(_key, 0)) = {len(table.identity)} "
+            f"AND startswith(string(key), '{{') AND NOT string(key) RLIKE {odd_key})"
+        )
     by_operation = sql.case(
         (schema.IS_UPSERT, sql.all_of([*is_row, *map(fits, table.columns)])),
         (f"_op = '{schema.DELETE}'", sql.all_of([is_key, *placed])),

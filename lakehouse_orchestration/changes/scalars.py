@@ -48,7 +48,9 @@ def complaint(value: Value, target: DataType, path: str) -> str:
     elif target.name in NUMERIC and source.encoding == "csv":
         advice = [(f"{value.text} RLIKE '[0-9][, ][0-9]'", "set source.csv.decimal_mark to ',' or '.'")]
     elif target.name in NUMERIC and source.format != "plain" and source.decimals == "precise":
-        fix = "check source.decimals" if value.wire.source_scale is not None else "set source.decimals, or 'source_scale'"
+        fix = (
+            "check source.decimals" if value.wire.source_scale is not None else "set source.decimals, or 'source_scale'"
+        )
         advice = [(f"{value.has_no_schema} AND {value.is_string}", f"the value is a string; {fix}")]
     reason = f"{path} does not fit {target}"
     explained = sql.case(

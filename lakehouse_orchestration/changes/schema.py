@@ -23,7 +23,9 @@ RECORD_LABEL = "concat(_position.topic, '[', _position.partition, ']@', _positio
 
 def _struct_of(table: Table, columns: list[str]) -> DataType:
     """Its fields are numbered, so that renaming a column leaves it as it is."""
-    return DataType("struct", children=tuple((f"c{n}", table.columns[name].data_type) for n, name in enumerate(columns)))
+    return DataType(
+        "struct", children=tuple((f"c{n}", table.columns[name].data_type) for n, name in enumerate(columns))
+    )
 
 
 def numbered(values: list[str]) -> str:

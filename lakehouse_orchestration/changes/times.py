@@ -54,7 +54,9 @@ def _infinity(value: Value, positive: str, negative: str) -> list[tuple[str, str
 
 def _instant_unit(value: Value, target: DataType) -> str:
     is_days = target.name == "date" and value.source.format != "plain"
-    return sql.first_of([unit_of(value, INSTANT_UNITS), sql.case((value.has_no_schema, "'days'")) if is_days else "NULL"])
+    return sql.first_of(
+        [unit_of(value, INSTANT_UNITS), sql.case((value.has_no_schema, "'days'")) if is_days else "NULL"]
+    )
 
 
 def lacks_unit(value: Value, target: DataType) -> str:
@@ -80,7 +82,10 @@ def to_temporal(value: Value, target: DataType) -> str:
     has_offset = any(letter in (wire.format or "") for letter in "XxZzVO")
     counted = counted_micros(text, _instant_unit(value, target))
     if zone:
-        counted = f"if({counted} BETWEEN {FIRST_MICROS}L AND {LAST_MICROS}L, unix_micros({local(f'timestamp_micros({counted})')}), NULL)"
+        counted = (
+            f"if({counted} BETWEEN {FIRST_MICROS}L AND {LAST_MICROS}L, "
+            f"unix_micros({local(f'timestamp_micros({counted})')}), NULL)"
+        )
     by_format = f"unix_micros({formatted if has_offset else local(formatted)})" if wire.format else "NULL"
     micros = sql.first_of([by_format, counted, f"unix_micros({written})"])
     if wire.infinity == "clamp":
@@ -113,7 +118,10 @@ def text_branches(value: Value) -> list[tuple[str, str]]:
         return f"if({micros} > -9223372036854775807L, {shown}, NULL)"
 
     return [
-        (value.is_logical(*INSTANT_UNITS), let("_micros", counted_micros(value.text, unit_of(value, INSTANT_UNITS)), instant)),
+        (
+            value.is_logical(*INSTANT_UNITS),
+            let("_micros", counted_micros(value.text, unit_of(value, INSTANT_UNITS)), instant),
+        ),
         (
             sql.any_of([value.is_logical(*CLOCK_UNITS), is_declared_clock]),
             let("_micros", counted_micros(value.text, unit_of(value, CLOCK_UNITS)), clock),

@@ -54,7 +54,10 @@ class Transformer:
         """Transform the upserts."""
         table = self.table
         derived = {
-            name: f"if({schema.IS_UPSERT}, CAST({sql.enclosed(expression)} AS {table.columns[name].type}), {sql.name(name)})"
+            name: (
+                f"if({schema.IS_UPSERT}, CAST({sql.enclosed(expression)} AS "
+                f"{table.columns[name].type}), {sql.name(name)})"
+            )
             for name, expression in table.transform.sql.items()
         }
         changes = keyed.replaced(changes, derived) if derived else changes
@@ -67,7 +70,9 @@ class Transformer:
         table, function = self.table, self.function
         fixed = [*table.identity, *table.order_by]
         own = [name for name in upserts.columns if name not in table.columns]
-        packed = upserts.selectExpr(*map(sql.name, table.columns), f"struct({sql.names(dict.fromkeys([*own, *fixed]))}) AS _record")
+        packed = upserts.selectExpr(
+            *map(sql.name, table.columns), f"struct({sql.names(dict.fromkeys([*own, *fixed]))}) AS _record"
+        )
         try:
             result = function(packed)
             lost = [name for name in [*table.columns, "_record"] if name not in result.columns]
@@ -77,7 +82,9 @@ class Transformer:
             raise self._error(f"must return every column that it is given; it lost {', '.join(lost)}")
         result = result.localCheckpoint()
         moved = sql.any_of(f"NOT {sql.name(name)} <=> _record.{sql.name(name)}" for name in fixed)
-        count, distinct, changed = result.selectExpr("count(*)", "count(DISTINCT _record._position)", f"count_if({moved})").collect()[0]
+        count, distinct, changed = result.selectExpr(
+            "count(*)", "count(DISTINCT _record._position)", f"count_if({moved})"
+        ).collect()[0]
         if changed or not count == distinct == upserts.count():
             raise self._error("must return one row for each row, with its key unchanged. To drop rows, use a rule.")
         declared = schema.shaped(schema.declared_columns(table), schema.kept(list(table.columns)))

@@ -15,9 +15,7 @@ from lakehouse_orchestration.project.table import Source
 OBJECT = "map<string,variant>"
 _END = "\u241e end"
 # VARIANT reads these as doubles: over 38 digits, or an exponent with more digits than a double holds.
-_INEXACT_NUMBER = (
-    r"[:,\[]\s*+-?(?:\d{39}|[\d.]{40}|[\d.]{19,39}+[eE]|[\d.]{1,39}+[eE][+-]?\d{3})[\d.eE+-]*+\s*+[,}\]]"
-)
+_INEXACT_NUMBER = r"[:,\[]\s*+-?(?:\d{39}|[\d.]{40}|[\d.]{19,39}+[eE]|[\d.]{1,39}+[eE][+-]?\d{3})[\d.eE+-]*+\s*+[,}\]]"
 
 
 def parse(text: str) -> str:

@@ -34,7 +34,9 @@ def add(
     for each, table in ({topics[0]: name} if name else drafting.table_names(topics)).items():
         try:
             if table in project.tables or (each in readers and not name):
-                raise UsageError(f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name.")
+                raise UsageError(
+                    f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name."
+                )
             draft = drafting.draft(project, kafka, each)
         except UsageError as error:
             if topics == [topic]:

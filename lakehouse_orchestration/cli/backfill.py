@@ -14,10 +14,19 @@ from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 def backfill(
     context: typer.Context,
     tables: Annotated[list[str], typer.Argument(metavar="TABLE...")],
-    first: Annotated[datetime.datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], metavar="DAY", help="By Kafka time, in UTC.")] = None,
-    last: Annotated[datetime.datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], metavar="DAY", help="Included.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Rebuild the whole table. Readers see the old one meanwhile.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the records of each day, and change nothing.")] = False,
+    first: Annotated[
+        datetime.datetime | None,
+        typer.Option("--from", formats=["%Y-%m-%d"], metavar="DAY", help="By Kafka time, in UTC."),
+    ] = None,
+    last: Annotated[
+        datetime.datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], metavar="DAY", help="Included.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Rebuild the whole table. Readers see the old one meanwhile.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the records of each day, and change nothing.")
+    ] = False,
 ) -> None:
     """Redo days, or a whole table, from bronze under today's declaration; then the gold on top.
 
@@ -36,7 +45,10 @@ def backfill(
     if dry_run:
         with engine_of(project) as engine:
             found = {table.name: records_by_day(TableStore(engine, table.name), *days) for table in chosen}
-        print_table(["table", "day", "records"], ([name, str(day), f"{count:,}"] for name in found for day, count in found[name].items()))
+        print_table(
+            ["table", "day", "records"],
+            ([name, str(day), f"{count:,}"] for name in found for day, count in found[name].items()),
+        )
         return
     from lakehouse_orchestration.orchestration import launching, operations
 

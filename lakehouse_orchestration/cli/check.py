@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 
 def check(
     context: typer.Context,
-    live: Annotated[bool, typer.Option("--live", help="Also compare with the stored tables and the schema registry.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also compare with the stored tables and the schema registry.")
+    ] = False,
 ) -> None:
     """Validate lakehouse.yaml and the table files. Needs no Java.
 

@@ -12,7 +12,9 @@ from lakehouse_orchestration.cli.context import engine_of, project_of
 from lakehouse_orchestration.project.errors import UsageError
 
 
-def data_docs(context: typer.Context, show: Annotated[bool, typer.Option("--open", help="Open them in a browser.")] = False) -> None:
+def data_docs(
+    context: typer.Context, show: Annotated[bool, typer.Option("--open", help="Open them in a browser.")] = False
+) -> None:
     """Build Great Expectations' Data Docs from each table's latest results.
 
     Example: lakehouse data-docs --open
@@ -22,10 +24,17 @@ def data_docs(context: typer.Context, show: Annotated[bool, typer.Option("--open
 
     project = project_of(context)
     with engine_of(project) as engine:
-        files = [file for name in project.tables for file in sorted(TableStore(engine, name).state_folder.glob("validations/*.json"))]
+        files = [
+            file
+            for name in project.tables
+            for file in sorted(TableStore(engine, name).state_folder.glob("validations/*.json"))
+        ]
     if not files:
         raise UsageError("No expectation has run yet. Add 'expectations' to a table file, and run `lakehouse sync`.")
-    reports = [(json.loads(file.read_bytes()), datetime.datetime.fromtimestamp(file.stat().st_mtime, datetime.UTC)) for file in files]
+    reports = [
+        (json.loads(file.read_bytes()), datetime.datetime.fromtimestamp(file.stat().st_mtime, datetime.UTC))
+        for file in files
+    ]
     shutil.rmtree(project.runtime / "data_docs", ignore_errors=True)
     index = gx.build_data_docs(reports, project.runtime / "data_docs")
     print(index)

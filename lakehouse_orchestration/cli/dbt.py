@@ -24,5 +24,7 @@ def dbt(context: typer.Context) -> None:
     if (holds := gold.holds(gold.models)) and {"build", "run", "snapshot"} & set(context.args):
         raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
     with engine_of(project) as engine, dbt_session(engine, gold):
-        ended = subprocess.run([dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False)
+        ended = subprocess.run(
+            [dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False
+        )
     raise typer.Exit(ended.returncode)

@@ -22,7 +22,11 @@ def accept(context: typer.Context, table: OneTable) -> None:
     project = project_of(context)
     with engine_of(project) as engine:
         accepted = decisions.accept(engine, project.table(table))
-    print(f"{table}: accepted {'; '.join(accepted)}. The next sync goes on." if accepted else f"{table}: there is nothing to accept.")
+    print(
+        f"{table}: accepted {'; '.join(accepted)}. The next sync goes on."
+        if accepted
+        else f"{table}: there is nothing to accept."
+    )
 
 
 def skip(
@@ -44,7 +48,9 @@ def skip(
         raise UsageError("--offsets takes one offset, or the first and the last: 120-135")
     with engine_of(project) as engine:
         if found:
-            skipped = decisions.skip_offsets(engine, project.table(table), topic, partition, int(found[1]), int(found[2] or found[1]))
+            skipped = decisions.skip_offsets(
+                engine, project.table(table), topic, partition, int(found[1]), int(found[2] or found[1])
+            )
         else:
             skipped = decisions.skip_block(engine, project.table(table))
     print(f"{table}: skipped {skipped}. The next sync leaves them out.")
@@ -76,7 +82,11 @@ def resume(context: typer.Context, table: OneTable) -> None:
     print(f"{table} is running.")
 
 
-def drop(context: typer.Context, table: OneTable, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def drop(
+    context: typer.Context,
+    table: OneTable,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
     """Delete a table's bronze, silver, history, quarantine and progress. Its file may be gone already.
 
     Example: lakehouse drop orders --yes
@@ -90,8 +100,15 @@ def drop(context: typer.Context, table: OneTable, yes: Annotated[bool, typer.Opt
         if not (TABLE_NAME.fullmatch(table) and (has_file or decisions.stored_layers(engine, table))):
             raise UsageError(f"No table '{table}' is declared, or stored in {project.storage}.")
         if not yes:
-            print(f"Delete all of {table} from {project.storage}, bronze included? [y/N] ", end="", file=sys.stderr, flush=True)
+            print(
+                f"Delete all of {table} from {project.storage}, bronze included? [y/N] ",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise UsageError("Nothing was deleted. To go ahead without a question, add --yes.")
         decisions.drop(engine, table)
-    print(f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else ""))
+    print(
+        f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else "")
+    )

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,13 +18,17 @@ from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 if TYPE_CHECKING:
     from lakehouse_orchestration.demo.shop import Shop
     from lakehouse_orchestration.engine.session import Engine
+    from lakehouse_orchestration.pipeline.verify.findings import Report
     from lakehouse_orchestration.project.loading import Project
 
 log = logging.getLogger(__name__)
 _SHOWN = "SELECT * FROM gold.daily_revenue ORDER BY order_day DESC LIMIT 7"
 
 
-def demo(context: typer.Context, live: Annotated[bool, typer.Option("--live", help="Keep the shop trading, with the UI up.")] = False) -> None:
+def demo(
+    context: typer.Context,
+    live: Annotated[bool, typer.Option("--live", help="Keep the shop trading, with the UI up.")] = False,
+) -> None:
     """Run the example shop from Kafka to gold, and check the result.
 
     It runs in this project if that is the shop, and else in ./lakehouse-demo. Example: lakehouse demo
@@ -31,7 +36,9 @@ def demo(context: typer.Context, live: Annotated[bool, typer.Option("--live", he
     context.obj = Options(_shop_folder(context.obj.project), None, context.obj.debug)
     project = project_of(context)
     if project.settings.kafka:
-        raise UsageError("The demo writes to its broker, so it runs only on the embedded one. Take 'kafka' out of lakehouse.yaml.")
+        raise UsageError(
+            "The demo writes to its broker, so it runs only on the embedded one. Take 'kafka' out of lakehouse.yaml."
+        )
     from lakehouse_orchestration.demo import traffic
     from lakehouse_orchestration.engine.broker import ensure_broker
     from lakehouse_orchestration.engine.connect_server import ensure_engine
@@ -50,9 +57,17 @@ def demo(context: typer.Context, live: Annotated[bool, typer.Option("--live", he
         return
     if was_live:
         log.info("Stopped the live traffic, so that the result can be compared")
-    exit_for(sync.sync_tables(project, None) or sync.build_gold(project, None))
+    exit_for(sync.sync_tables(project, None))
+    # Both import this, and two threads must not do so at once.
+    import lakehouse_orchestration.orchestration.launching  # noqa: F401
+
+    with ThreadPoolExecutor(1) as beside:
+        verifying = beside.submit(verify.verified, project, ["orders"], with_checks=False)
+        errors = sync.build_gold(project, None)
+    reports, more_errors = verifying.result()
+    exit_for(errors + more_errors)
     with engine_of(project) as engine:
-        _show(project, engine, shop)
+        _show(project, engine, shop, reports)
     print(f"\nNext: `lakehouse up` opens the UI and `lakehouse down` stops the servers, in {project.root}")
 
 
@@ -62,7 +77,9 @@ def _shop_folder(given: Path | None) -> Path:
     from lakehouse_orchestration.project.scaffold import scaffold
 
     with contextlib.suppress(UsageError):
-        if "shop.clicks" in "".join(path.read_text(errors="ignore") for path in find_root(given).glob("tables/clicks.yaml")):
+        if "shop.clicks" in "".join(
+            path.read_text(errors="ignore") for path in find_root(given).glob("tables/clicks.yaml")
+        ):
             return find_root(given)
     folder = given if given and not (given / "lakehouse.yaml").exists() else Path("lakehouse-demo")
     if not (folder / "lakehouse.yaml").exists():
@@ -76,27 +93,31 @@ def _shop_folder(given: Path | None) -> Path:
     return folder
 
 
-def _show(project: Project, engine: Engine, shop: Shop) -> None:
+def _show(project: Project, engine: Engine, shop: Shop, reports: list[Report]) -> None:
     from lakehouse_orchestration.demo.comparison import differences
     from lakehouse_orchestration.engine.json_rows import json_rows
     from lakehouse_orchestration.layers.store import TableStore
     from lakehouse_orchestration.pipeline.querying import query
 
-    stores, layers = [TableStore(engine, name) for name in shop.tables], ("bronze", "silver", "history", "quarantine")
+    stores, layers = ([TableStore(engine, name) for name in shop.tables], ("bronze", "silver", "history", "quarantine"))
     wrong = {store.name: differences(shop, store.name, store["silver"].log.table) for store in stores}
     print("\nRows in each layer, and silver against the shop's own final state")
     counts = ([f"{store[layer].log.rows:,}" if store.has(layer) else "" for layer in layers] for store in stores)
     verdicts = (f"{len(keys):,} KEYS DIFFER, such as {keys[0]}" if keys else "equal" for keys in wrong.values())
-    print_table(["table", *layers, "silver is"], ([name, *row, verdict] for name, row, verdict in zip(wrong, counts, verdicts, strict=True)))
+    print_table(
+        ["table", *layers, "silver is"],
+        ([name, *row, verdict] for name, row, verdict in zip(wrong, counts, verdicts, strict=True)),
+    )
     print(f"\n{_SHOWN}")
     with engine.explaining("gold"):
         rows = query(engine, _SHOWN)
         print_table(rows.columns, (row.values() for row in json_rows(rows)))
     print("\nlakehouse quarantine list orders")
     quarantine.print_held(engine, "orders", examples=1)
-    reports, errors = verify.verified(project, ["orders"], with_checks=False)
     print("\nlakehouse verify orders")
     verify.print_reports(reports)
-    exit_for(errors)
     if any(wrong.values()) or not reports[0].passed:
-        raise LakehouseError(f"Silver is not what the shop sent. To start afresh: `lakehouse down`, then delete {project.storage} and {project.runtime}.")
+        raise LakehouseError(
+            f"Silver is not what the shop sent. To start afresh: `lakehouse down`, "
+            f"then delete {project.storage} and {project.runtime}."
+        )

@@ -34,11 +34,35 @@ from lakehouse_orchestration.cli.printing import ToStandardError
 from lakehouse_orchestration.project.errors import LakehouseError
 
 app = typer.Typer(
-    name="lakehouse", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+    name="lakehouse",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, init.init, add.add, check.check, servers.up, servers.down, sync.sync, stream.stream, sql.sql, status.status, verify.verify):
+for command in (
+    demo.demo,
+    init.init,
+    add.add,
+    check.check,
+    servers.up,
+    servers.down,
+    sync.sync,
+    stream.stream,
+    sql.sql,
+    status.status,
+    verify.verify,
+):
     app.command()(command)
-for command in (decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, backfill.backfill, data_docs.data_docs):
+for command in (
+    decisions.accept,
+    decisions.skip,
+    decisions.pause,
+    decisions.resume,
+    decisions.drop,
+    backfill.backfill,
+    data_docs.data_docs,
+):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
 app.add_typer(quarantine.app, name="quarantine")
@@ -47,7 +71,9 @@ app.add_typer(quarantine.app, name="quarantine")
 @app.callback()
 def _options(
     context: typer.Context,
-    project: Annotated[Path | None, typer.Option(help="The project's folder. Else LAKEHOUSE_PROJECT, else found from here.")] = None,
+    project: Annotated[
+        Path | None, typer.Option(help="The project's folder. Else LAKEHOUSE_PROJECT, else found from here.")
+    ] = None,
     env: Annotated[str | None, typer.Option(help="An environment of lakehouse.yaml. Else LAKEHOUSE_ENV.")] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
 ) -> None:
@@ -64,12 +90,18 @@ def _hoisted(arguments: list[str]) -> list[str]:
         elif argument in ("--project", "--env"):
             common += [argument, next(remaining, "")]
         else:
-            (common if argument == "--debug" or argument.startswith(("--project=", "--env=")) else rest).append(argument)
+            (common if argument == "--debug" or argument.startswith(("--project=", "--env=")) else rest).append(
+                argument
+            )
     return common + rest
 
 
 def run(arguments: list[str]) -> int:
-    is_debug, logger, handler = "--debug" in arguments, logging.getLogger("lakehouse_orchestration"), ToStandardError()
+    is_debug, logger, handler = (
+        "--debug" in arguments,
+        logging.getLogger("lakehouse_orchestration"),
+        ToStandardError(),
+    )
     logger.setLevel(logging.DEBUG if is_debug else logging.INFO)
     logger.addHandler(handler)
     try:

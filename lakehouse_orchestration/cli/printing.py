@@ -26,7 +26,9 @@ def _text(value: Any) -> str:
 
 def harmless(value: Any) -> str:
     """A value cannot move the cursor or recolour the terminal."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), "NULL" if value is None else _text(value))
+    return _CONTROL.sub(
+        lambda found: found[0].encode("unicode_escape").decode(), "NULL" if value is None else _text(value)
+    )
 
 
 def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -38,7 +40,10 @@ def print_table(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     are_numbers = [all(cell in ("NULL", "") or _NUMBER.fullmatch(cell) for cell in column[1:]) for column in columns]
     for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
         spaces = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        padded = (space + cell if is_number else cell + space for cell, space, is_number in zip(line, spaces, are_numbers, strict=True))
+        padded = (
+            space + cell if is_number else cell + space
+            for cell, space, is_number in zip(line, spaces, are_numbers, strict=True)
+        )
         print("  ".join(padded).rstrip())
 
 

@@ -17,7 +17,10 @@ app = typer.Typer(help="See why records are held, and try them again.", no_args_
 
 @app.command("list")
 def list_held(
-    context: typer.Context, table: OneTable, examples: Annotated[int, typer.Option(min=1, help="For each reason.")] = 3, as_json: AsJson = False
+    context: typer.Context,
+    table: OneTable,
+    examples: Annotated[int, typer.Option(min=1, help="For each reason.")] = 3,
+    as_json: AsJson = False,
 ) -> None:
     """Group the held records by reason, with examples.
 
@@ -35,10 +38,19 @@ def print_held(engine: Engine, name: str, examples: int, *, as_json: bool = Fals
 
     store = TableStore(engine, name)
     with engine.explaining(name):
-        rows = list(json_rows(quarantine_groups(engine, name, examples))) if store.has("quarantine") and store["quarantine"].log.rows else []
-    groups = [(*head, list(members)) for head, members in itertools.groupby(rows, lambda row: (row.pop("reason"), row.pop("records")))]
+        rows = (
+            list(json_rows(quarantine_groups(engine, name, examples)))
+            if store.has("quarantine") and store["quarantine"].log.rows
+            else []
+        )
+    groups = [
+        (*head, list(members))
+        for head, members in itertools.groupby(rows, lambda row: (row.pop("reason"), row.pop("records")))
+    ]
     if as_json:
-        print(json.dumps([dict(zip(("reason", "records", "examples"), group, strict=True)) for group in groups], indent=2))
+        print(
+            json.dumps([dict(zip(("reason", "records", "examples"), group, strict=True)) for group in groups], indent=2)
+        )
         return
     for reason, count, members in groups:
         print(f"{count:,} held: {harmless(reason)}")

@@ -10,7 +10,10 @@ import typer
 from lakehouse_orchestration.cli.context import project_of
 
 
-def up(context: typer.Context, port: Annotated[int | None, typer.Option(min=1, max=65535, help="Left out: 3000, if it is free.")] = None) -> None:
+def up(
+    context: typer.Context,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Left out: 3000, if it is free.")] = None,
+) -> None:
     """Start the Dagster UI and daemon, with whatever is embedded. They go on in the background.
 
     Example: lakehouse up --port 3001

@@ -19,7 +19,9 @@ class Format(enum.StrEnum):
 
 def sql(
     context: typer.Context,
-    query: Annotated[str, typer.Argument(help="One read-only Spark SQL statement, or - to read it from standard input.")],
+    query: Annotated[
+        str, typer.Argument(help="One read-only Spark SQL statement, or - to read it from standard input.")
+    ],
     output: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
     """Query bronze, silver, quarantine and gold.

@@ -23,7 +23,9 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
 
     project = project_of(context)
     kafka, chosen = Kafka(project), project.select(tables)
-    asks_kafka = any(table.source.topic for table in chosen) and bool(project.settings.kafka or broker_server(project).running())
+    asks_kafka = any(table.source.topic for table in chosen) and bool(
+        project.settings.kafka or broker_server(project).running()
+    )
     try:
         if asks_kafka:
             kafka.topic_names()
@@ -43,13 +45,20 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
                 each.table,
                 each.state,
                 *(f"{each.rows.get(layer, 0):,}" for layer in layers),
-                *("" if number is None else f"{number:,.0f}" for number in (each.unread, each.waiting, each.lag_seconds)),
+                *(
+                    "" if number is None else f"{number:,.0f}"
+                    for number in (each.unread, each.waiting, each.lag_seconds)
+                ),
                 each.order or "",
             ]
             for each in found
         ),
     )
     for each in found:
-        failed = [f"{check.name}: {check.message}" for check in each.checks if not check.passed and check.message != each.problem]
+        failed = [
+            f"{check.name}: {check.message}"
+            for check in each.checks
+            if not check.passed and check.message != each.problem
+        ]
         for line in filter(None, [each.problem, *failed]):
             print(f"{each.table}: {harmless(line)}")

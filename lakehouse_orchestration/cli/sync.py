@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def sync(context: typer.Context, tables: Tables = None, gold: Annotated[bool, typer.Option(help="Also build the dbt models.")] = True) -> None:
+def sync(
+    context: typer.Context,
+    tables: Tables = None,
+    gold: Annotated[bool, typer.Option(help="Also build the dbt models.")] = True,
+) -> None:
     """Bring bronze and silver up to now, then gold.
 
     Example: lakehouse sync orders
@@ -33,7 +37,10 @@ def sync_tables(project: Project, names: list[str] | None) -> list[LakehouseErro
     for table, ran in zip(tables, workers.synced(project, tables), strict=True):
         if silver := ran.built.get(f"silver.{table.name}"):
             held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
-            print(f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {silver['dagster/row_count']:,} rows", flush=True)
+            print(
+                f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {silver['dagster/row_count']:,} rows",
+                flush=True,
+            )
         elif not ran.error:
             log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
         with going_on(errors):
@@ -56,7 +63,11 @@ def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError
             with launching.instance_of(project) as instance:
                 ran = launching.build_models(instance, gold, due)
             for name, metadata in ran.built.items():
-                print(f"{name}: {metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else f"{name}: built")
+                print(
+                    f"{name}: {metadata['dagster/row_count']:,} rows"
+                    if "dagster/row_count" in metadata
+                    else f"{name}: built"
+                )
             _tell(ran)
     return errors
 

@@ -33,7 +33,9 @@ def verify(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
     exit_for([*errors, *(LakehouseError() for report in reports if not report.passed)])
 
 
-def verified(project: Project, names: list[str] | None, *, with_checks: bool) -> tuple[list[Report], list[LakehouseError]]:
+def verified(
+    project: Project, names: list[str] | None, *, with_checks: bool
+) -> tuple[list[Report], list[LakehouseError]]:
     from lakehouse_orchestration.orchestration import launching
     from lakehouse_orchestration.pipeline.checking import check_table
     from lakehouse_orchestration.pipeline.verify import run
@@ -47,7 +49,9 @@ def verified(project: Project, names: list[str] | None, *, with_checks: bool) ->
                 checks = check_table(engine, table) if with_checks else []
                 for check in checks:
                     if not check.passed:
-                        log.warning("%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or ""))
+                        log.warning(
+                            "%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or "")
+                        )
                 launching.report_checks(instance, table.name, [run.as_check(reports[-1]), *checks])
     return reports, errors
 
@@ -56,7 +60,14 @@ def print_reports(reports: list[Report]) -> None:
     from lakehouse_orchestration.pipeline.verify.findings import CLASSES
     from lakehouse_orchestration.pipeline.verify.run import advice
 
-    rows = [[each.table, *(f"{count:,}" for count in (each.records, *each.books.values())), "ok" if each.passed else "DAMAGED"] for each in reports]
+    rows = [
+        [
+            each.table,
+            *(f"{count:,}" for count in (each.records, *each.books.values())),
+            "ok" if each.passed else "DAMAGED",
+        ]
+        for each in reports
+    ]
     print_table(["table", "bronze", *CLASSES, "verdict"], rows)
     for report in reports:
         for finding in (*report.damage, *report.notes):

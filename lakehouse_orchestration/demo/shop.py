@@ -30,7 +30,15 @@ class Shop:
 
     def trade(self, steps: int, start: datetime.datetime, end: datetime.datetime) -> list[Message]:
         """The records of `steps` things that happen between two times."""
-        actions = {self._click: 45, self._order: 18, self._advance: 26, self._join: 4, self._move: 4, self._restock: 2, self._slip: 1}
+        actions = {
+            self._click: 45,
+            self._order: 18,
+            self._advance: 26,
+            self._join: 4,
+            self._move: 4,
+            self._restock: 2,
+            self._slip: 1,
+        }
         for step in range(steps):
             self._now = start + (end - start) * step / steps
             if not self.tables["customers"]:
@@ -38,7 +46,9 @@ class Shop:
             self._random.choices(list(actions), list(actions.values()))[0]()
         outbox, self._outbox = self._outbox, []
         delayed = [(index + (self._random.random() < 0.03) * 300, message) for index, message in enumerate(outbox)]
-        repeats = self._random.sample(list(self._sent) + outbox[-200:], len(outbox) // 100 if len(outbox) < 20_000 else 200)
+        repeats = self._random.sample(
+            list(self._sent) + outbox[-200:], len(outbox) // 100 if len(outbox) < 20_000 else 200
+        )
         self._sent += outbox
         return [message for _, message in sorted(delayed, key=lambda pair: pair[0])] + repeats
 
@@ -48,7 +58,9 @@ class Shop:
 
     def _save(self, table: str, row: Row) -> None:
         key, rows = row[KEYS[table]], self.tables[table]
-        self._outbox.append(change(table, "u" if key in rows else "c", {KEYS[table]: key}, row, self._next() * 8, self._now))
+        self._outbox.append(
+            change(table, "u" if key in rows else "c", {KEYS[table]: key}, row, self._next() * 8, self._now)
+        )
         rows[key] = row
 
     def _delete(self, table: str, key: int) -> None:
@@ -74,7 +86,9 @@ class Shop:
     def _join(self) -> None:
         number = len(self.tables["customers"]) + 1
         person = {"id": number, "name": self._random.choice(_NAMES), "email": f"customer{number}@example.com"}
-        self._save("customers", person | {"country": self._random.choice(_COUNTRIES), "tier": None, "joined_at": self._now})
+        self._save(
+            "customers", person | {"country": self._random.choice(_COUNTRIES), "tier": None, "joined_at": self._now}
+        )
 
     def _move(self) -> None:
         moved = {"country": self._random.choice(_COUNTRIES), "tier": self._random.choice((None, "silver", "gold"))}
@@ -92,7 +106,9 @@ class Shop:
         if stock["on_hand"] < quantity:
             return
         order = {"id": self._next(), "customer_id": self._customer()["id"], "sku": stock["sku"], "quantity": quantity}
-        self._save("orders", order | {"amount": stock["unit_price"] * quantity, "status": "placed", "placed_at": self._now})
+        self._save(
+            "orders", order | {"amount": stock["unit_price"] * quantity, "status": "placed", "placed_at": self._now}
+        )
         self._save("inventory", stock | {"on_hand": stock["on_hand"] - quantity})
         self._open_orders.append(order["id"])
 
@@ -109,7 +125,12 @@ class Shop:
             self._open_orders.append(order["id"])
         if status == "paid":
             customer = self.tables["customers"][order["customer_id"]]
-            payment = {"id": self._next(), "order_id": order["id"], "customer_id": customer["id"], "card": f"card-{customer['id']}"}
+            payment = {
+                "id": self._next(),
+                "order_id": order["id"],
+                "customer_id": customer["id"],
+                "card": f"card-{customer['id']}",
+            }
             place = {"country": customer["country"], "device": self._device(customer), "paid_at": self._now}
             self._save("payments", payment | {"amount": order["amount"]} | place)
 

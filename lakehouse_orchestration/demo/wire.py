@@ -37,7 +37,20 @@ def milliseconds(at: datetime.datetime) -> int:
 
 
 def change(table: str, operation: str, key: Row, row: Row | None, lsn: int, at: datetime.datetime) -> Message:
-    source = {"connector": "postgresql", "name": "shop", "db": "shop", "schema": "public", "table": table, "snapshot": "false"}
+    source = {
+        "connector": "postgresql",
+        "name": "shop",
+        "db": "shop",
+        "schema": "public",
+        "table": table,
+        "snapshot": "false",
+    }
     place = {"ts_ms": milliseconds(at), "sequence": json.dumps([str(lsn - 1), str(lsn)]), "lsn": lsn}
-    envelope = {"before": None if row else key, "after": row, "source": source | place, "op": operation, "ts_ms": milliseconds(at)}
+    envelope = {
+        "before": None if row else key,
+        "after": row,
+        "source": source | place,
+        "op": operation,
+        "ts_ms": milliseconds(at),
+    }
     return Message(f"shop.public.{table}", as_json(key), as_json(envelope), at)

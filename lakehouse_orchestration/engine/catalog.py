@@ -34,7 +34,9 @@ def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCH
                 continue
             if name in known:
                 unregister(spark, folder)
-            spark.sql(f"CREATE TABLE IF NOT EXISTS {schema}.{sql.name(name)} USING delta LOCATION {sql.literal(folder)}")
+            spark.sql(
+                f"CREATE TABLE IF NOT EXISTS {schema}.{sql.name(name)} USING delta LOCATION {sql.literal(folder)}"
+            )
 
 
 def forget_strays(spark: SparkSession, project: Project, schema: str, names: Iterable[str]) -> None:

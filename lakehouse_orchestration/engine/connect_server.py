@@ -127,7 +127,7 @@ def _start(project: Project, server: Server, settings: str) -> None:
     java_home = Path(find_java()).resolve().parent.parent
     jars = jars_for("engine")
     log.info("Starting Spark")
-    port, ui, token = free_port(), free_port(server.last_record().get("ui", _USUAL_UI_PORT)), secrets.token_hex(24)
+    port, ui, token = (free_port(), free_port(server.last_record().get("ui", _USUAL_UI_PORT)), secrets.token_hex(24))
     shutil.rmtree(server.folder / "scratch", ignore_errors=True)
     conf = {"spark.ui.port": str(ui), "spark.local.dir": "scratch"} | _settings(project)
     conf["spark.connect.grpc.binding.port"] = str(port)

@@ -43,7 +43,13 @@ class Gold:
     @cached_property
     def models(self) -> list[Model]:
         return [
-            Model(node["name"], key, node["alias"], node["config"]["materialized"] != "view", frozenset(self._tables_under(key)))
+            Model(
+                node["name"],
+                key,
+                node["alias"],
+                node["config"]["materialized"] != "view",
+                frozenset(self._tables_under(key)),
+            )
             for key, node in self.manifest["nodes"].items()
             if node["resource_type"] in ("model", "seed", "snapshot") and node["config"]["materialized"] != "ephemeral"
         ]
@@ -79,7 +85,8 @@ class Gold:
         """All that a model's rows follow from."""
         stores = [self.store(name) for name in sorted(model.rests_on)]
         return {"code": self.folder.name} | {
-            f"silver.{store.name}": [store["silver"].log.table.metadata().id, store.progress.revision] for store in stores
+            f"silver.{store.name}": [store["silver"].log.table.metadata().id, store.progress.revision]
+            for store in stores
         }
 
     def _built(self) -> dict[str, Any]:

@@ -23,8 +23,12 @@ def dbt_session(engine: Engine, gold: Gold) -> Iterator[None]:
     """
     with exclusive(engine, LOCK):
         with engine.explaining("gold"):
-            used = " ".join(key for key, children in gold.manifest["child_map"].items() if key.startswith("source.") and children)
-            catalog.register(engine.spark, gold.project, [layer for layer in catalog.SCHEMAS if f".{layer}." in used], used_in=used)
+            used = " ".join(
+                key for key, children in gold.manifest["child_map"].items() if key.startswith("source.") and children
+            )
+            catalog.register(
+                engine.spark, gold.project, [layer for layer in catalog.SCHEMAS if f".{layer}." in used], used_in=used
+            )
             catalog.register(engine.spark, gold.project, ["gold"])
             catalog.forget_strays(engine.spark, gold.project, "gold", [model.table_name for model in gold.models])
         url = engine.endpoint.url

@@ -77,14 +77,23 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
     stored_as = {"+file_format": "delta", "+location_root": str(project.storage / "gold").replace("'", "\\'")}
     for kind in ("models", "seeds", "snapshots"):
         if (copy / kind).exists() or kind in config:
-            config[kind] = stored_as | ({"+materialized": "table"} if kind == "models" else {}) | (config.get(kind) or {})
+            config[kind] = (
+                stored_as | ({"+materialized": "table"} if kind == "models" else {}) | (config.get(kind) or {})
+            )
     config["model-paths"] = [*config.get("model-paths", ["models"]), "lakehouse_sources"]
     config["macro-paths"] = [*config.get("macro-paths", ["macros"]), "lakehouse_macros"]
     config["profile"] = "lakehouse"
     shutil.copytree(_MACROS, copy / "lakehouse_macros")
     # dbt-spark turns ANSI mode off, which would let gold turn into NULL what silver refuses.
     session = {"spark.sql.ansi.enabled": "true", "spark.sql.session.timeZone": "UTC"}
-    output = {"type": "spark", "method": "session", "host": "NA", "schema": "gold", "threads": 2, "server_side_parameters": session}
+    output = {
+        "type": "spark",
+        "method": "session",
+        "host": "NA",
+        "schema": "gold",
+        "threads": 2,
+        "server_side_parameters": session,
+    }
     own = _own_sources(copy)
     sources = [
         {"name": layer, "schema": layer, "tables": [table for table in tables if (layer, table["name"]) not in own]}
@@ -98,7 +107,17 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
     (copy / "lakehouse_sources").mkdir()
     for name, content in generated.items():
         (copy / name).write_text(json.dumps(content, ensure_ascii=False, indent=1), encoding="utf-8")
-    command = [dbt_executable(), "parse", "--quiet", "--project-dir", ".", "--profiles-dir", ".", "--target-path", "target"]
+    command = [
+        dbt_executable(),
+        "parse",
+        "--quiet",
+        "--project-dir",
+        ".",
+        "--profiles-dir",
+        ".",
+        "--target-path",
+        "target",
+    ]
     parsed = subprocess.run(command, cwd=copy, env=os.environ | QUIET, capture_output=True, text=True, check=False)
     if parsed.returncode:
         cause = re.sub(r"(?m)^\d\d:\d\d:\d\d +(Encountered an error:\n)?", "", parsed.stdout + parsed.stderr)

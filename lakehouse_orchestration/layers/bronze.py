@@ -48,7 +48,14 @@ def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent
     for start in range(first_batch, last_batch + 1, 20):
         wanted = (batch >= start) & (batch <= min(start + 19, last_batch))
         rows = dataset.to_table(columns=[*lane, "offset", "timestamp", "order_time", "size"], filter=wanted)
-        measures = [("offset", "count"), ("offset", "min"), ("offset", "max"), ("timestamp", "min"), ("order_time", "max"), ("size", "sum")]
+        measures = [
+            ("offset", "count"),
+            ("offset", "min"),
+            ("offset", "max"),
+            ("timestamp", "min"),
+            ("order_time", "max"),
+            ("size", "sum"),
+        ]
         grouped = rows.group_by(lane).aggregate(measures)
         ordered = grouped.select([*lane, *(f"{column}_{measure}" for column, measure in measures)])
         found += [Extent(*row.values()) for row in ordered.to_pylist()]

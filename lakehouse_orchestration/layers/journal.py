@@ -43,7 +43,9 @@ def forget(store: TableStore, records: DataFrame) -> None:
 def read(store: TableStore, *, lookup_only: bool = False, version: int | None = None) -> DataFrame:
     """Entries with their epochs, which are not stored: a snapshot that is seen later can move them."""
     rows = store["journal"].read(store.engine.spark, version)
-    return order.with_epochs((rows.where("_lookup") if lookup_only else rows).drop("_lookup"), store.progress.seen.snapshots)
+    return order.with_epochs(
+        (rows.where("_lookup") if lookup_only else rows).drop("_lookup"), store.progress.seen.snapshots
+    )
 
 
 def wipes(store: TableStore, table: Table, lookups: DataFrame) -> DataFrame | None:

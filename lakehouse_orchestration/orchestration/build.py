@@ -37,6 +37,11 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     return dg.Definitions.merge(common(project), tables, own, scheduled_checks(project), _of_gold(project, watcher))
 
 
+@dg.definitions
+def lazy_definitions() -> dg.Definitions:
+    return build_definitions()
+
+
 def common(project: Project) -> dg.Definitions:
     spark = LakehouseSpark(project_dir=str(project.root), environment=project.environment)
     # One process a run: each further one would pay for its imports again.
@@ -46,7 +51,10 @@ def common(project: Project) -> dg.Definitions:
 def of_tables(project: Project, tables: Iterable[Table]) -> dg.Definitions:
     tables = list(tables)
     sources = {spec.key: spec for table in tables for spec in source_specs(table)}
-    return dg.Definitions(assets=[*sources.values(), *(table_assets(project, table) for table in tables)], jobs=list(map(sync_job, tables)))
+    return dg.Definitions(
+        assets=[*sources.values(), *(table_assets(project, table) for table in tables)],
+        jobs=list(map(sync_job, tables)),
+    )
 
 
 def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:

@@ -22,18 +22,28 @@ def _verified(engine: Engine, table: Table) -> list[CheckResult]:
 
 
 def _checks(
-    project: Project, table: Table, step: str, described: dict[str, str], run: Callable[[Engine, Table], list[CheckResult]]
+    project: Project,
+    table: Table,
+    step: str,
+    described: dict[str, str],
+    run: Callable[[Engine, Table], list[CheckResult]],
 ) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(
         name=f"{step}_{table.name}_step",
-        specs=[dg.AssetCheckSpec(name, asset=asset_key(table.name), description=text) for name, text in described.items()],
+        specs=[
+            dg.AssetCheckSpec(name, asset=asset_key(table.name), description=text) for name, text in described.items()
+        ],
         can_subset=True,
     )
-    def checks(context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[dg.AssetCheckResult]:
+    def checks(
+        context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark
+    ) -> Iterator[dg.AssetCheckResult]:
         with reporting(context.log):
             results = run(lakehouse_spark.engine(project), table)
         wanted = {key.name for key in context.selected_asset_check_keys}
-        yield from (dg.AssetCheckResult(**check_fields(table.name, result)) for result in results if result.name in wanted)
+        yield from (
+            dg.AssetCheckResult(**check_fields(table.name, result)) for result in results if result.name in wanted
+        )
 
     return checks
 
@@ -41,7 +51,10 @@ def _checks(
 def scheduled_checks(project: Project) -> dg.Definitions:
     tables, times = project.tables.values(), project.settings.schedules
     kinds: dict[str, tuple[str, list[Any]]] = {
-        "table_checks": (times.table_checks, [_checks(project, t, "check", catalogue.scheduled(t), check_table) for t in tables]),
+        "table_checks": (
+            times.table_checks,
+            [_checks(project, t, "check", catalogue.scheduled(t), check_table) for t in tables],
+        ),
         "verify": (times.verify, [_checks(project, table, "verify", catalogue.VERIFY, _verified) for table in tables]),
     }
     schedules = [

@@ -31,7 +31,10 @@ def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -
     declared, required = table.columns if table else {}, log.required
     columns = [
         dg.TableColumn(
-            name, str(kind), declared[name].description if name in declared else None, dg.TableColumnConstraints(name not in required)
+            name,
+            str(kind),
+            declared[name].description if name in declared else None,
+            dg.TableColumnConstraints(name not in required),
         )
         for name, kind in log.columns.items()
     ]

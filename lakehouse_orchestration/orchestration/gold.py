@@ -51,16 +51,25 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
             if len(held) < len(wanted):
                 yield from _build(context, engine, gold, [model for model in wanted if model not in held], held)
             if held:
-                raise NeedsDecision(f"Not built: {', '.join(f'gold.{model.name}' for model in held)}. {' '.join(holds.values())}")
+                raise NeedsDecision(
+                    f"Not built: {', '.join(f'gold.{model.name}' for model in held)}. {' '.join(holds.values())}"
+                )
 
     return assets
 
 
-def _build(context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted: list[Model], held: list[Model]) -> Iterator[Any]:
-    inputs, models = {model.name: gold.inputs(model) for model in wanted}, {model.unique_id: model for model in wanted}
+def _build(
+    context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted: list[Model], held: list[Model]
+) -> Iterator[Any]:
+    inputs, models = (
+        {model.name: gold.inputs(model) for model in wanted},
+        {model.unique_id: model for model in wanted},
+    )
     target = gold.folder / "runs" / context.run.run_id
     with dbt_session(engine, gold):
-        dbt = DbtCliResource(project_dir=str(gold.folder), profiles_dir=str(gold.folder), dbt_executable=dbt_executable())
+        dbt = DbtCliResource(
+            project_dir=str(gold.folder), profiles_dir=str(gold.folder), dbt_executable=dbt_executable()
+        )
         arguments = ["build", *(["--exclude", " ".join(model.name for model in held)] if held else [])]
         run = dbt.cli(arguments, context=context, target_path=target, raise_on_error=False)
         built, failed = set(), set()
@@ -69,9 +78,17 @@ def _build(context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted
             if isinstance(event, dg.Output) and model:
                 built.add(model)
                 path = gold.project.storage / "gold" / model.table_name
-                yield event.with_metadata({**event.metadata, **stored_metadata(engine, DeltaLog(path))}) if is_table(path) else event
+                yield (
+                    event.with_metadata({**event.metadata, **stored_metadata(engine, DeltaLog(path))})
+                    if is_table(path)
+                    else event
+                )
             else:
-                if isinstance(event, dg.AssetCheckResult) and not event.passed and event.severity == dg.AssetCheckSeverity.ERROR:
+                if (
+                    isinstance(event, dg.AssetCheckResult)
+                    and not event.passed
+                    and event.severity == dg.AssetCheckSeverity.ERROR
+                ):
                     failed.add(event.asset_key)
                 yield event
         # A model whose test failed stays due, so that the next sync fails too.
@@ -87,15 +104,20 @@ def _explained(run: Any, gold: Gold) -> str:
     except FileNotFoundError:
         return f"dbt failed: {str(run.get_error()).partition('JVM stacktrace')[0][-1500:]}"
     problems = [
-        f"{result['unique_id'].split('.')[2]}: {' '.join(str(result['message']).partition('JVM stacktrace')[0].split())[:600]}"
+        f"{result['unique_id'].split('.')[2]}: "
+        f"{' '.join(str(result['message']).partition('JVM stacktrace')[0].split())[:600]}"
         for result in results
         if result["status"] in ("error", "fail")
     ]
-    return "\n".join([f"dbt failed. Mend it in {gold.project.dbt_folder}; its log is {run.target_path / 'dbt.log'}", *problems])
+    return "\n".join(
+        [f"dbt failed. Mend it in {gold.project.dbt_folder}; its log is {run.target_path / 'dbt.log'}", *problems]
+    )
 
 
 def gold_job(assets: dg.AssetsDefinition) -> Any:
-    return dg.define_asset_job(JOB, dg.AssetSelection.assets(assets), description="Builds the dbt models, and runs their tests.")
+    return dg.define_asset_job(
+        JOB, dg.AssetSelection.assets(assets), description="Builds the dbt models, and runs their tests."
+    )
 
 
 def gold_sensor(watcher: ProjectWatcher, assets: dg.AssetsDefinition, job: Any) -> dg.SensorDefinition:

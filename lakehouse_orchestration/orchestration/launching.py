@@ -24,7 +24,9 @@ from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import CheckResult
 
 log = logging.getLogger(__name__)
-_NO_CAPTURE = {"compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}}
+_NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -38,9 +40,18 @@ def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
         yield instance
 
 
-def run_job(project: Project, instance: dg.DagsterInstance, definitions: dg.Definitions, job: str, config: dict[str, Any] | None = None, **options: Any) -> Ran:
+def run_job(
+    project: Project,
+    instance: dg.DagsterInstance,
+    definitions: dg.Definitions,
+    job: str,
+    config: dict[str, Any] | None = None,
+    **options: Any,
+) -> Ran:
     resolved = dg.Definitions.merge(build.common(project), definitions).resolve_job_def(job)
-    result = resolved.execute_in_process(_QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options)
+    result = resolved.execute_in_process(
+        _QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options
+    )
     ran = Ran()
     for event in result.get_asset_materialization_events():
         made = event.step_materialization_data.materialization
@@ -49,7 +60,9 @@ def run_job(project: Project, instance: dg.DagsterInstance, definitions: dg.Defi
         }
     for check in result.get_asset_check_evaluations():
         if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
-            ran.warnings.append(f"{'.'.join(check.asset_key.path)}: {check.check_name}: {check.description or 'failed'}")
+            ran.warnings.append(
+                f"{'.'.join(check.asset_key.path)}: {check.check_name}: {check.description or 'failed'}"
+            )
     if not result.success:
         ran.error = _error_of(project, result)
     return ran
@@ -60,12 +73,16 @@ def _error_of(project: Project, result: dg.ExecuteInProcessResult) -> LakehouseE
         data: Any = event.event_specific_data
         if event.is_step_failure and data.user_failure_data:
             code = data.user_failure_data.metadata.get("exit_code")
-            return (UsageError if code and code.value == UsageError.exit_code else LakehouseError)(data.user_failure_data.description)
+            return (UsageError if code and code.value == UsageError.exit_code else LakehouseError)(
+                data.user_failure_data.description
+            )
         if (event.is_step_failure or event.is_run_failure) and data.error:
             if "Interrupted" in (data.error.cls_name or ""):
                 raise KeyboardInterrupt
             log.debug("%s", project.redact(data.error.to_string()))
-            return LakehouseError(project.redact(f"{(data.error.cause or data.error).message.strip()} (--debug shows where)"))
+            return LakehouseError(
+                project.redact(f"{(data.error.cause or data.error).message.strip()} (--debug shows where)")
+            )
     raise KeyboardInterrupt
 
 
@@ -95,7 +112,9 @@ def report_checks(instance: dg.DagsterInstance, name: str, results: Iterable[Che
 def report_sync(instance: dg.DagsterInstance, engine: Engine, table: Table, synced: Synced) -> None:
     """For work that was done outside a run."""
     for key, metadata, version in events.materializations(engine, table, synced):
-        instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version}))
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version})
+        )
     report_checks(instance, table.name, synced.applied.checks.values())
 
 
@@ -103,7 +122,9 @@ def operate(project: Project, name: str, table: Table, **config: str) -> str:
     """Run one of `operations`, and say what it did."""
     with instance_of(project) as instance:
         definitions = dg.Definitions(jobs=[operations.job(project, name)])
-        ran = run_job(project, instance, definitions, name, {"ops": {f"{name}_step": {"config": {"table": table.name} | config}}})
+        ran = run_job(
+            project, instance, definitions, name, {"ops": {f"{name}_step": {"config": {"table": table.name} | config}}}
+        )
     if ran.error:
         raise ran.error
     silver = ran.built[f"silver.{table.name}"]

@@ -40,7 +40,7 @@ def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
 
 def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) -> str:
     try:
-        first, last = datetime.date.fromisoformat(config.first_day), datetime.date.fromisoformat(config.last_day)
+        first, last = (datetime.date.fromisoformat(config.first_day), datetime.date.fromisoformat(config.last_day))
     except ValueError as error:
         raise UsageError(f"A day is written as 2026-03-01: {error}") from None
     days = records = 0
@@ -80,9 +80,15 @@ def job(project: Project, name: str) -> dg.JobDefinition:
                 keep_results(work.store, results := after_writing(work))
         for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
             if key.path[0] != "bronze":
-                context.log_event(dg.AssetMaterialization(key, summary, metadata | {"summary": summary}, tags={"dagster/data_version": version}))
+                context.log_event(
+                    dg.AssetMaterialization(
+                        key, summary, metadata | {"summary": summary}, tags={"dagster/data_version": version}
+                    )
+                )
         for result in results:
-            context.instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(table.name, result)))
+            context.instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(**events.check_fields(table.name, result))
+            )
 
     @dg.job(name=name, description=description)
     def made() -> None:

@@ -29,7 +29,9 @@ def _is_dead(record: dg.RunRecord) -> bool:
     return run.status != _STATUS.QUEUED and silent_for > _LONGEST_START
 
 
-def reason_to_wait(instance: dg.DagsterInstance, job: str, settings: SensorSettings, changed_at: float, mend: str) -> str | None:
+def reason_to_wait(
+    instance: dg.DagsterInstance, job: str, settings: SensorSettings, changed_at: float, mend: str
+) -> str | None:
     """Failures from before `changed_at`, when the project's files last changed, are forgiven."""
     for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=_ACTIVE)):
         run = instance.get_run_by_id(record.dagster_run.run_id) if _is_dead(record) else None
@@ -39,7 +41,9 @@ def reason_to_wait(instance: dg.DagsterInstance, job: str, settings: SensorSetti
             instance.report_run_failed(run, "Its process is gone.")
     recent = instance.get_run_records(dg.RunsFilter(job_name=job), limit=settings.retries + 1)
     failed = list(
-        itertools.takewhile(lambda each: each.dagster_run.status == _STATUS.FAILURE and (each.end_time or 0) > changed_at, recent)
+        itertools.takewhile(
+            lambda each: each.dagster_run.status == _STATUS.FAILURE and (each.end_time or 0) > changed_at, recent
+        )
     )
     if not failed:
         return None
@@ -49,5 +53,8 @@ def reason_to_wait(instance: dg.DagsterInstance, job: str, settings: SensorSetti
     if left <= 0:
         return None
     if has_stopped:
-        return f"Stopped after {len(failed)} failed runs; it now tries once an hour. See the last run, mend its cause, and run `{mend}`."
+        return (
+            f"Stopped after {len(failed)} failed runs; it now tries once an hour. "
+            f"See the last run, mend its cause, and run `{mend}`."
+        )
     return f"The last run failed; trying again in {left:.0f} s."

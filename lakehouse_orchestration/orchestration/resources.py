@@ -30,7 +30,7 @@ class LakehouseSpark(LazyPySparkResource):
 
     project_dir: str
     environment: str | None = None
-    spark_config: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    spark_config: dict[str, Any] = {}
     _engine: Engine | None = PrivateAttr(default=None)
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:

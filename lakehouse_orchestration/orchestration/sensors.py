@@ -44,7 +44,10 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
         decision = _decide(work, backlog)
         if isinstance(decision, dg.RunRequest):
             mend = f"lakehouse sync {declared.name}"
-            decision = reason_to_wait(context.instance, job.name, project.settings.sensors, watcher.changed_at, mend) or decision
+            decision = (
+                reason_to_wait(context.instance, job.name, project.settings.sensors, watcher.changed_at, mend)
+                or decision
+            )
         events, cursor = _lag_report(work.table, backlog, context.cursor)
         if isinstance(decision, str):
             return dg.SensorResult(skip_reason=decision, asset_events=events, cursor=cursor)
@@ -62,10 +65,14 @@ def _decide(work: Work, backlog: Backlog) -> dg.RunRequest | str:
     has_news = backlog.unread > 0 and not backlog.stopped_by
     if table.source.files:
         has_news = bool(waiting_files(store, table, project.settings.sensors.file_settle))
-    held = refusal(work) or (block_message(table, work.progress.blocked) if work.progress.blocked and not silver_is_due(work) else None)
+    held = refusal(work) or (
+        block_message(table, work.progress.blocked) if work.progress.blocked and not silver_is_due(work) else None
+    )
     if held:
         # Bronze goes on, so that Kafka's retention cannot overtake a table that waits for a person.
-        return dg.RunRequest(asset_selection=[asset_key(table.name, "bronze")], asset_check_keys=[]) if has_news else held
+        return (
+            dg.RunRequest(asset_selection=[asset_key(table.name, "bronze")], asset_check_keys=[]) if has_news else held
+        )
     if has_news or silver_is_due(work):
         return dg.RunRequest()
     return backlog.stopped_by or ("Waiting for a file to stop growing." if backlog.unread else "Up to date.")

@@ -19,9 +19,18 @@ SENSOR_TAG = "dagster/sensor_name"
 
 def source_specs(table: Table) -> list[dg.AssetSpec]:
     if table.source.files:
-        return [dg.AssetSpec(["files", table.name], group_name="sources", kinds={"file"}, description=f"`{table.source.files}`")]
+        return [
+            dg.AssetSpec(
+                ["files", table.name], group_name="sources", kinds={"file"}, description=f"`{table.source.files}`"
+            )
+        ]
     return [
-        dg.AssetSpec(["kafka", re.sub(r"\W", "_", topic)], group_name="sources", kinds={"kafka"}, description=f"The topic `{topic}`.")
+        dg.AssetSpec(
+            ["kafka", re.sub(r"\W", "_", topic)],
+            group_name="sources",
+            kinds={"kafka"},
+            description=f"The topic `{topic}`.",
+        )
         for topic in table.source.topic
     ]
 
@@ -31,7 +40,9 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
         "bronze": "Each source record once, as it came.",
         "silver": table.description or ("The live rows, one a key." if table.key else "One row for each record."),
         "history": "One row for each interval in which a key had the same values.",
-        "quarantine": f"Records that are held, each with its reason. `lakehouse quarantine list {table.name}` groups them.",
+        "quarantine": (
+            f"Records that are held, each with its reason. `lakehouse quarantine list {table.name}` groups them."
+        ),
     }
     key, columns = asset_key(table.name, layer), table.columns.items()
     schema = dg.TableSchema([dg.TableColumn(name, column.type, column.description) for name, column in columns])
@@ -42,7 +53,8 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
         description=descriptions[layer],
         kinds={"deltalake", "spark"},
         owners=[owner if "@" in owner or owner.startswith("team:") else f"team:{owner}" for owner in table.owners],
-        metadata={"dagster/table_name": ".".join(key.path)} | ({"dagster/column_schema": schema} if layer == "silver" else {}),
+        metadata={"dagster/table_name": ".".join(key.path)}
+        | ({"dagster/column_schema": schema} if layer == "silver" else {}),
         skippable=True,
     )
 
@@ -53,7 +65,9 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=f"sync_{table.name}_step",
         specs=[_spec(table, layer) for layer in layers_of(table)],
-        check_specs=[dg.AssetCheckSpec(name, asset=silver, description=text) for name, text in catalogue.of_a_sync(table).items()],
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=silver, description=text) for name, text in catalogue.of_a_sync(table).items()
+        ],
         can_subset=True,
     )
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:

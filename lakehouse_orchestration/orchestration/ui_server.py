@@ -21,7 +21,11 @@ from lakehouse_orchestration.project.watching import files_stamp
 
 log = logging.getLogger(__name__)
 _USUAL_PORT = 3000
-_WATCHED = ("*.py", "dbt_project/*.yml", *(f"dbt_project/{folder}/**/*.*" for folder in ("models", "macros", "tests", "seeds")))
+_WATCHED = (
+    "*.py",
+    "dbt_project/*.yml",
+    *(f"dbt_project/{folder}/**/*.*" for folder in ("models", "macros", "tests", "seeds")),
+)
 
 
 def ask(port: int, query: str) -> Any:
@@ -57,7 +61,16 @@ def _serve(port: int) -> int:
     if not workspace.exists():
         workspace = Path("workspace.yaml").resolve()
         workspace.write_text(WORKSPACE)
-    command = [str(Path(sys.executable).with_name("dg")), "dev", "-w", str(workspace), "--host", LOOPBACK, "--port", str(port)]
+    command = [
+        str(Path(sys.executable).with_name("dg")),
+        "dev",
+        "-w",
+        str(workspace),
+        "--host",
+        LOOPBACK,
+        "--port",
+        str(port),
+    ]
     with subprocess.Popen(command) as dagster:
         signal.signal(signal.SIGTERM, lambda *_: dagster.terminate())
         loaded = files_stamp(project, *_WATCHED)

@@ -50,11 +50,18 @@ class Applied:
                 self.checks[result.name] = result
             elif not result.passed:
                 total = earlier.numbers.get("rows_failed", 0) + result.numbers.get("rows_failed", 0)  # type: ignore[operator]
-                self.checks[result.name] = result.model_copy(update={"numbers": result.numbers | {"rows_failed": total}})
+                self.checks[result.name] = result.model_copy(
+                    update={"numbers": result.numbers | {"rows_failed": total}}
+                )
 
 
 def apply_pending(
-    engine: Engine, declared: Table, *, run: str | None = None, applied: Applied | None = None, stop: Callable[[], bool] = bool
+    engine: Engine,
+    declared: Table,
+    *,
+    run: str | None = None,
+    applied: Applied | None = None,
+    stop: Callable[[], bool] = bool,
 ) -> Applied:
     """The lock is taken for each step, so that other writers get their turn. `applied` fills as it goes."""
     applied, goal = applied or Applied(), None
@@ -98,7 +105,9 @@ def _step(work: Work, goal: int, applied: Applied) -> None:
     results, reasons = gate.examine(work, batch, first)
     applied.found(results)
     if reasons:
-        progress.blocked = Block(first_batch=first, last_batch=last, records=batch.size, reasons=reasons, declaration=work.gate)
+        progress.blocked = Block(
+            first_batch=first, last_batch=last, records=batch.size, reasons=reasons, declaration=work.gate
+        )
         keep_results(store, results)
         store.save_progress()
         return

@@ -33,8 +33,15 @@ def records_by_day(store: TableStore, first: Day, last: Day) -> dict[Day, int]:
     counts = Counter[Day]()
     if store.has("bronze") and store["bronze"].log.rows:
         dataset = store["bronze"].log.table.to_pyarrow_dataset()
-        for part in dataset.to_batches(columns=["timestamp"], filter=pyarrow.dataset.field("batch") <= store.progress.batch):
-            counts.update({each["values"]: each["counts"] for each in part["timestamp"].cast(pyarrow.date32()).value_counts().to_pylist()})
+        for part in dataset.to_batches(
+            columns=["timestamp"], filter=pyarrow.dataset.field("batch") <= store.progress.batch
+        ):
+            counts.update(
+                {
+                    each["values"]: each["counts"]
+                    for each in part["timestamp"].cast(pyarrow.date32()).value_counts().to_pylist()
+                }
+            )
     return {day: counts[day] for day in sorted(filter(None, counts)) if first <= day <= last}
 
 
@@ -64,7 +71,9 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
                 written = _redo_days(work, chunk[0], chunk[-1])
         except LakehouseError as error:
             named = str(chunk[0]) if len(chunk) == 1 else ", ".join(map(str, chunk))
-            raise type(error)(f"The backfill failed at {named}. {error}\nThe same command goes on from there.") from None
+            raise type(error)(
+                f"The backfill failed at {named}. {error}\nThe same command goes on from there."
+            ) from None
         write_atomically(marker, json.dumps({"task": task, "done": str(chunk[-1])}))
         share = sum(count for day, count in days.items() if day <= chunk[-1]) / total
         log.info("%s: [%-20s] %3.0f%%, up to %s", declared.name, "#" * round(share * 20), share * 100, chunk[-1])
@@ -76,7 +85,10 @@ def _redo_days(work: Work, first: Day, last: Day) -> Written:
     """Every record of the keys that these days touch is judged again, so that a stricter rule takes effect too."""
     store, table = work.store, work.table
     everything = bronze.read(store, 1, work.progress.batch)
-    start, end = (sql.literal(datetime.datetime.combine(*edge, datetime.UTC)) for edge in ((first, datetime.time.min), (last, datetime.time.max)))
+    start, end = (
+        sql.literal(datetime.datetime.combine(*edge, datetime.UTC))
+        for edge in ((first, datetime.time.min), (last, datetime.time.max))
+    )
     in_days = everything.where(f"timestamp BETWEEN {start} AND {end}")
     if table.identity:
         entries = store.read("journal").where("_has_key")

@@ -27,11 +27,15 @@ def check_table(engine: Engine, declared: Table) -> list[CheckResult]:
     with engine.explaining(table.name):
         for name in table_checks.declared_checks(table):
             if name in table_checks.OF_ONE_TABLE:
-                is_known = name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
+                is_known = (
+                    name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
+                )
                 results.append(earlier[name] if is_known else table_checks.OF_ONE_TABLE[name](store, table))
         for column, (parent, _) in table.references.items():
             behind = backlog_now(TableStore(engine, parent), project.table(parent), kafka)
-            results.append(table_checks.references(store, table, column, behind.oldest or datetime.datetime.now(datetime.UTC)))
+            results.append(
+                table_checks.references(store, table, column, behind.oldest or datetime.datetime.now(datetime.UTC))
+            )
     results.append(freshness(table, backlog_now(TableStore(engine, table.name), table, kafka)))
     keep_results(store, results)
     return results

@@ -40,7 +40,9 @@ def _on_offsets(store: TableStore, source: str, partition: int, first: int, last
     """It covers only the batches that have landed, since a recreated topic uses its offsets again."""
     first_batch = store.landed.topics.get(source, TopicProgress()).first_batch
     place = {"topic": source, "partition": partition, "first_offset": first, "last_offset": last}
-    return Decision.model_validate({"first_batch": first_batch, "last_batch": store.landed.batch} | place | _signature())
+    return Decision.model_validate(
+        {"first_batch": first_batch, "last_batch": store.landed.batch} | place | _signature()
+    )
 
 
 def accept(engine: Engine, table: Table) -> list[str]:
@@ -109,12 +111,16 @@ def skip_offsets(engine: Engine, table: Table, source: str | None, partition: in
         ends |= {name: {saved.version: 2**62} for name, saved in landed.files.items()}
         source = next(iter(ends)) if source is None and len(ends) == 1 else source
         if source not in ends:
-            raise UsageError(f"Name one of the sources in bronze.{table.name} with --topic; {nearest(source or '', list(ends))}")
+            raise UsageError(
+                f"Name one of the sources in bronze.{table.name} with --topic; {nearest(source or '', list(ends))}"
+            )
         partition = next(iter(ends[source])) if partition is None and len(ends[source]) == 1 else partition
         if partition not in ends[source]:
             raise UsageError(f"Name a partition of {source} with --partition: {', '.join(map(str, ends[source]))}")
         if last >= ends[source][partition]:
-            raise UsageError(f"Bronze has {source} partition {partition} only up to offset {ends[source][partition] - 1}.")
+            raise UsageError(
+                f"Bronze has {source} partition {partition} only up to offset {ends[source][partition] - 1}."
+            )
         landed.skips.append(_on_offsets(store, source, partition, first, last))
         store.save_landed()
         return f"offsets {first} to {last} of {source} partition {partition}"
@@ -136,7 +142,11 @@ def stored_layers(engine: Engine, name: str) -> list[str]:
     # silver/x_history may be a table of its own, which then has a bronze.
     is_foreign = TableStore(engine, f"{name}_history").has("bronze")
     layers = ["silver", *([] if is_foreign else ["history"]), "quarantine", "journal", "bronze"]
-    return [layer for layer in layers if store.paths[layer].exists()] if store.has("bronze") or not name.endswith("_history") else []
+    return (
+        [layer for layer in layers if store.paths[layer].exists()]
+        if store.has("bronze") or not name.endswith("_history")
+        else []
+    )
 
 
 def drop(engine: Engine, name: str) -> None:

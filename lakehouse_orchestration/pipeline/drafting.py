@@ -46,7 +46,9 @@ def table_names(topics: list[str]) -> dict[str, str]:
         return (text if text[:1].isalpha() else f"t_{text}")[:100]
 
     def shortest(topic: str) -> str:
-        unique = (parts for parts in range(1, 5) if [name(other, parts) for other in topics].count(name(topic, parts)) == 1)
+        unique = (
+            parts for parts in range(1, 5) if [name(other, parts) for other in topics].count(name(topic, parts)) == 1
+        )
         return name(topic, next(unique, 5))
 
     return {topic: shortest(topic) for topic in topics}
@@ -86,9 +88,17 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
     registry = Registry(project) if project.settings.schema_registry else None
     messages = _messages(kafka, topic)
     values = [(value, _headers(message)) for message in messages if (value := message.value())]
-    readable = [names for value, headers in values if (names := _field_names(*opened(value, headers.get("__value_schema_id"), registry)))]
+    readable = [
+        names
+        for value, headers in values
+        if (names := _field_names(*opened(value, headers.get("__value_schema_id"), registry)))
+    ]
     if not readable:
-        advice = "Produce some, and try again." if not values else "If they are Avro, give 'schema_registry' in lakehouse.yaml."
+        advice = (
+            "Produce some, and try again."
+            if not values
+            else "If they are Avro, give 'schema_registry' in lakehouse.yaml."
+        )
         raise UsageError(f"{topic} has no JSON objects or Avro records to learn from. {advice}")
     record_format = Counter(map(_format_of, readable)).most_common(1)[0][0]
     is_avro = any(avro_description(value, headers.get("__value_schema_id"), registry) for value, headers in values)
@@ -96,12 +106,18 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
     samples = [sample_of(value, headers, record_format, registry) for value, headers in values]
     guesses = {field: guess for field, guess in guess_fields(samples, source).items() if field}
     if not 0 < len(guesses) <= MAX_COLUMNS:
-        raise UsageError(f"{topic}: its records have {len(guesses)} fields, and a table 1 to {MAX_COLUMNS}. Write its file by hand.")
+        raise UsageError(
+            f"{topic}: its records have {len(guesses)} fields, and a table 1 to {MAX_COLUMNS}. Write its file by hand."
+        )
     names: dict[str, str] = {}
     for field in guesses:
         names[field] = column_name(field, names.values())
     key, key_doubt = _key(messages, record_format, list(guesses), registry)
-    lines: list[tuple[str, str | None]] = [("source:", None), (f"  topic: {_scalar(topic)}", None), (f"  format: {record_format}", None)]
+    lines: list[tuple[str, str | None]] = [
+        ("source:", None),
+        (f"  topic: {_scalar(topic)}", None),
+        (f"  format: {record_format}", None),
+    ]
     lines += [("  encoding: avro", None)] if is_avro else []
     lines.append((f"key: [{', '.join(_scalar(names[field]) for field in key)}]", key_doubt))
     lines.append(("columns:", None))
@@ -113,23 +129,32 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
     return Draft(text, [f"{line.strip().partition(':')[0]}: {doubt}" for line, doubt in lines if doubt])
 
 
-def _key(messages: list[Message], record_format: str, fields: list[str], registry: Registry | None) -> tuple[list[str], str | None]:
+def _key(
+    messages: list[Message], record_format: str, fields: list[str], registry: Registry | None
+) -> tuple[list[str], str | None]:
     keyed = [(key, message) for message in messages if (key := message.key())]
-    shapes = Counter(tuple(_field_names(*opened(key, _headers(message).get("__key_schema_id"), registry))) for key, message in keyed)
+    shapes = Counter(
+        tuple(_field_names(*opened(key, _headers(message).get("__key_schema_id"), registry))) for key, message in keyed
+    )
     key = [field for field in (shapes.most_common(1)[0][0] if shapes else ()) if field in fields]
     if key and record_format != "plain":
         return key, None
     if record_format != "plain":
-        return [field for field in fields if field.lower() == "id"][:1], "the records have no Kafka key; name the primary key"
+        return [field for field in fields if field.lower() == "id"][
+            :1
+        ], "the records have no Kafka key; name the primary key"
     key = key or _field_that_is_the_key(keyed, fields)
     has_deletes = any(message.value() is None for _, message in keyed)
     if key and (has_deletes or [field.lower() for field in key] in (["id"], ["key"])):
-        return key, None if has_deletes else "taken from the Kafka key; empty it if each record is a row of its own"
+        return (key, None if has_deletes else "taken from the Kafka key; empty it if each record is a row of its own")
     hint = f"the Kafka key is {', '.join(key)}; " if key else ""
     return [], f"{hint}with no key each record is a row; name one if a record replaces an earlier one"
 
 
 def _field_that_is_the_key(keyed: list[tuple[bytes, Message]], fields: list[str]) -> list[str]:
-    rows = [(key.decode(errors="replace").strip('"'), sample_of(message.value() or b"", {}, "plain", None).row) for key, message in keyed]
+    rows = [
+        (key.decode(errors="replace").strip('"'), sample_of(message.value() or b"", {}, "plain", None).row)
+        for key, message in keyed
+    ]
     rows = [(key, row) for key, row in rows if row]
     return [field for field in fields if rows and all(str(row.get(field)) == key for key, row in rows)][:1]

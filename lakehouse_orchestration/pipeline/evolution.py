@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 _FEATURES = {
     "type_widening": "'delta.enableTypeWidening' = 'true'",
     # Trino reads a mapped table only at these protocol versions.
-    "column_mapping": "'delta.columnMapping.mode' = 'name', 'delta.minReaderVersion' = '2', 'delta.minWriterVersion' = '5'",
+    "column_mapping": (
+        "'delta.columnMapping.mode' = 'name', 'delta.minReaderVersion' = '2', 'delta.minWriterVersion' = '5'"
+    ),
     "deletion_vectors": "'delta.enableDeletionVectors' = 'true'",
 }
 
@@ -49,7 +51,9 @@ def evolve(work: Work) -> None:
             store[layer].write(store.read(layer).selectExpr(*select), note, mode="overwrite", overwriteSchema="true")
     store.save_progress()
     if old.get("history") and not table.history:
-        log.warning("%s: silver.%s_history is no longer kept up; `lakehouse drop` removes it with the table", *[table.name] * 2)
+        log.warning(
+            "%s: silver.%s_history is no longer kept up; `lakehouse drop` removes it with the table", *[table.name] * 2
+        )
 
 
 def enable_features(work: Work) -> None:
@@ -73,7 +77,9 @@ def _note_what_changed(work: Work, renamed: dict[str, str]) -> None:
         for field in field_names(table, name, column)
         if field in progress.undeclared
     }
-    progress.undeclared = [field for field in progress.undeclared if field not in now_declared and _root(field) not in changed]
+    progress.undeclared = [
+        field for field in progress.undeclared if field not in now_declared and _root(field) not in changed
+    ]
     progress.unfilled = sorted({*progress.unfilled, *now_declared.values()})
     progress.shape, progress.declaration = work.shape, work.declaration
     progress.revision += 1
@@ -88,7 +94,11 @@ def _changes_columns(stored: GuardedTable, wanted: dict[str, DataType]) -> bool:
 
 
 def _reshape(
-    spark: SparkSession, stored: GuardedTable, wanted: dict[str, DataType], renamed: dict[str, str], features: Sequence[str]
+    spark: SparkSession,
+    stored: GuardedTable,
+    wanted: dict[str, DataType],
+    renamed: dict[str, str],
+    features: Sequence[str],
 ) -> list[str] | None:
     """Alter what Delta can alter in place. For the rest, return the select that rewrites the table."""
     if "column_mapping" in features:
@@ -109,11 +119,16 @@ def _reshape(
             pairs = sql.literals(name for pair in renamed.items() for name in pair)
             missing = f"transform(_missing, _name -> coalesce(try_element_at(map({pairs}), _name), _name))"
             sources["_missing"] = (missing, columns["_missing"])
-        return [f"{_converted(*sources.get(name, ('NULL', kind)), kind)} AS {sql.name(name)}" for name, kind in wanted.items()]
+        return [
+            f"{_converted(*sources.get(name, ('NULL', kind)), kind)} AS {sql.name(name)}"
+            for name, kind in wanted.items()
+        ]
     if added:
         names = list(wanted)
         places = {name: f"AFTER {sql.name(names[index - 1])}" if index else "FIRST" for index, name in enumerate(names)}
-        stored.alter(spark, f"ADD COLUMNS ({', '.join(f'{sql.name(n)} {kind} {places[n]}' for n, kind in added.items())})")
+        stored.alter(
+            spark, f"ADD COLUMNS ({', '.join(f'{sql.name(n)} {kind} {places[n]}' for n, kind in added.items())})"
+        )
     return None
 
 
@@ -130,7 +145,9 @@ def _converted(value: str, old: DataType, new: DataType, depth: int = 0) -> str:
     if old.name == "struct":
         had = dict(old.children)
         fields = {
-            name: _converted(f"{value}.{sql.name(name)}" if name in had else "NULL", had.get(name, kind), kind, depth + 1)
+            name: _converted(
+                f"{value}.{sql.name(name)}" if name in had else "NULL", had.get(name, kind), kind, depth + 1
+            )
             for name, kind in new.children
         }
         return f"if({value} IS NULL, NULL, {sql.struct(fields)})"

@@ -36,4 +36,6 @@ def analyse(spark: SparkSession, table: Table) -> None:
         except AnalysisException as error:
             raise UsageError(f"tables/{table.name}.yaml: {place}: {brief(error).splitlines()[0]}") from None
         if found != "boolean" and not place.startswith("transform"):
-            raise UsageError(f"tables/{table.name}.yaml: {place}: gives {found}; write a condition, such as amount >= 0")
+            raise UsageError(
+                f"tables/{table.name}.yaml: {place}: gives {found}; write a condition, such as amount >= 0"
+            )

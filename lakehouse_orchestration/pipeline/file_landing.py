@@ -29,7 +29,9 @@ def waiting_files(store: TableStore, table: Table, settle_seconds: int = 0) -> l
     return [file for file in files if abs(time.time() - file.modified / 1e9) >= settle_seconds]
 
 
-def _past_what_was_read(file: LandingFile, table: Table, saved: FileProgress) -> tuple[Iterator[tuple[int, bytes]], RunningDigest] | None:
+def _past_what_was_read(
+    file: LandingFile, table: Table, saved: FileProgress
+) -> tuple[Iterator[tuple[int, bytes]], RunningDigest] | None:
     """None if the records that were read are no longer the file's first."""
     records, digest = read_records(file.path, table), RunningDigest()
     for _, record in itertools.islice(records, saved.records):
@@ -71,7 +73,12 @@ class _Lander:
             self.rows = [row for row in self.rows if row[0] != file.name]
             raise
         files[file.name] = FileProgress(
-            size=file.size, modified=file.modified, records=count, digest=str(digest), version=saved.version, complete=True
+            size=file.size,
+            modified=file.modified,
+            records=count,
+            digest=str(digest),
+            version=saved.version,
+            complete=True,
         )
         self.is_unsaved = True
 
@@ -83,7 +90,9 @@ class _Lander:
             kinds |= {"timestamp": pyarrow.timestamp("us", "UTC"), "value": pyarrow.binary()}
             columns = pyarrow.table(list(map(list, zip(*self.rows, strict=True))), schema=pyarrow.schema(kinds))
             self.store.landed.batch += 1
-            self.landed.records += bronze.append(self.store, self.store.engine.spark.createDataFrame(columns), list(kinds))
+            self.landed.records += bronze.append(
+                self.store, self.store.engine.spark.createDataFrame(columns), list(kinds)
+            )
             self.landed.batches.append(self.store.landed.batch)
             log.info("%s: landed %s records in bronze", self.table.name, f"{len(self.rows):,}")
         elif self.is_unsaved:

@@ -88,9 +88,14 @@ def judge_batch(work: Work, records: DataFrame) -> Batch:
             return batch
         is_unusual = f"_op = '{schema.UNUSUAL}'"
         if batch.size:
-            ordinary, unusual = batch.judged.where(f"NOT {is_unusual}"), batch.judged.where(is_unusual).select("_position")
+            ordinary, unusual = (
+                batch.judged.where(f"NOT {is_unusual}"),
+                batch.judged.where(is_unusual).select("_position"),
+            )
             rest = keyed.join(records, unusual.hint("shuffle_hash"), same_record("_l", "_r._position"), "left_semi")
-    decoded = decode(rest, table, declaration=work.declaration, with_schemas=progress.has_schemas, registry=work.registry)
+    decoded = decode(
+        rest, table, declaration=work.declaration, with_schemas=progress.has_schemas, registry=work.registry
+    )
     judged = _judge(work, decoded, batch)
     if "schemas" in batch.traits and not progress.has_schemas:
         progress.has_schemas = True
@@ -101,14 +106,23 @@ def judge_batch(work: Work, records: DataFrame) -> Batch:
 
 def _judge(work: Work, decoded: DataFrame, batch: Batch) -> DataFrame:
     """Pins the judged records, and adds what they hold to `batch`, in one job."""
-    from pyspark.errors import ArithmeticException, ArrayIndexOutOfBoundsException, DateTimeException, NumberFormatException
+    from pyspark.errors import (
+        ArithmeticException,
+        ArrayIndexOutOfBoundsException,
+        DateTimeException,
+        NumberFormatException,
+    )
     from pyspark.sql import functions as F
 
     judged = judge(decoded, work.table, work.transform, work.store.landed.skips).localCheckpoint(eager=False)
     traits, extremes = _traits(work), _extremes(work.table)
     measures = {"records": "count(*)"} | {name: f"bool_or({test})" for name, test in traits.items()} | extremes
     try:
-        groups = judged.groupBy("_op", "_failed").agg(*(F.expr(text).alias(name) for name, text in measures.items())).collect()
+        groups = (
+            judged.groupBy("_op", "_failed")
+            .agg(*(F.expr(text).alias(name) for name, text in measures.items()))
+            .collect()
+        )
     except (ArithmeticException, DateTimeException, NumberFormatException, ArrayIndexOutOfBoundsException) as error:
         raise LakehouseError(
             f"{work.table.name}: a rule, transform or delete_when crashed on a record: {brief(error).splitlines()[0]} "

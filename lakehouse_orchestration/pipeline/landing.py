@@ -139,7 +139,9 @@ def carry_order_times(store: TableStore) -> None:
 def _land(store: TableStore, ranges: Ranges) -> int:
     landed = store.landed
     carry_order_times(store)
-    records = bronze.with_order(read_ranges(store.engine.spark, store.engine.project, ranges), landed.topics, list(ranges))
+    records = bronze.with_order(
+        read_ranges(store.engine.spark, store.engine.project, ranges), landed.topics, list(ranges)
+    )
     landed.batch += 1
     for (topic, partition), (_, end) in ranges.items():
         landed.topics[topic].offsets[partition] = end

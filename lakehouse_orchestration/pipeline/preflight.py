@@ -41,7 +41,10 @@ def mistakes(project: Project, table: Table) -> Iterator[str]:
         for expectation in table.expectations:
             gx.built(table, expectation)
             if (column := expectation.arguments.get("column")) and str(column).split(".")[0] not in table.columns:
-                yield f"{file}: expectation {expectation.name}: '{column}' is no column; {nearest(str(column), list(table.columns))}"
+                yield (
+                    f"{file}: expectation {expectation.name}: '{column}' is no column; "
+                    f"{nearest(str(column), list(table.columns))}"
+                )
     except UsageError as error:
         yield str(error)
 
@@ -74,10 +77,16 @@ def _compare(table: Table, subject: str, fields: list[dict[str, Any]], problems:
         if not guesses and name not in table.transform.sql and not table.transform.python:
             is_needed = not table.is_nullable(name) and column.default is None
             (problems if is_needed else notes).append(f"{file}: {name} is not in {subject}, so it would be null.")
-        elif guesses and not guesses[0].doubt and not _can_hold(column.data_type, guesses[0].type, has_unit=bool(column.unit)):
+        elif (
+            guesses
+            and not guesses[0].doubt
+            and not _can_hold(column.data_type, guesses[0].type, has_unit=bool(column.unit))
+        ):
             problems.append(f"{file}: {name} is {column.type}, which cannot hold every {guesses[0].type} of {subject}.")
     if others := [field for field in written if not field.startswith("__")]:
-        (problems if table.new_columns == "quarantine" else notes).append(f"{file} lacks {', '.join(others)} of {subject}.")
+        (problems if table.new_columns == "quarantine" else notes).append(
+            f"{file} lacks {', '.join(others)} of {subject}."
+        )
 
 
 def _can_hold(declared: DataType, written: DataType, *, has_unit: bool) -> bool:

@@ -73,7 +73,9 @@ def recompute(work: Work, keys: Keys | None) -> Written:
     return _write(work, versions.from_journal(work, keys), keys, keys)
 
 
-def _write(work: Work, found: DataFrame, keys: Keys | None, redone: Keys | None, *, redoes_all: bool = False) -> Written:
+def _write(
+    work: Work, found: DataFrame, keys: Keys | None, redone: Keys | None, *, redoes_all: bool = False
+) -> Written:
     """`keys` bound all that is touched. For the `redone` ones, `found` is their whole past."""
     store, table = work.store, work.table
     if table.history or work.progress.seen.incomplete or redone or redoes_all:

@@ -44,8 +44,15 @@ def query(engine: Engine, text: str) -> DataFrame:
     except AnalysisException as error:
         message = brief(error).splitlines()[0]
         if "TABLE_OR_VIEW_NOT_FOUND" in message:
-            stored = [f"{schema}.{path.name}" for schema in catalog.SCHEMAS for path in catalog.stored_tables(engine.project, schema)]
-            message = f"{message.partition(' Verify')[0]} The tables are: {', '.join(stored) or 'none yet; run `lakehouse sync`'}."
+            stored = [
+                f"{schema}.{path.name}"
+                for schema in catalog.SCHEMAS
+                for path in catalog.stored_tables(engine.project, schema)
+            ]
+            message = (
+                f"{message.partition(' Verify')[0]} The tables are: "
+                f"{', '.join(stored) or 'none yet; run `lakehouse sync`'}."
+            )
         raise UsageError(message) from None
     return rows
 
@@ -66,7 +73,10 @@ def quarantine_groups(engine: Engine, name: str, examples: int) -> DataFrame:
     shown = "left(coalesce(try_validate_utf8(string(value)), concat('base64:', base64(substr(value, 1, 225)))), 300)"
     ranked = (
         "SELECT reason, topic, `partition`, `offset`, detail, count(*) OVER (PARTITION BY reason) AS records, "
-        f"{shown} AS value, row_number() OVER (PARTITION BY reason ORDER BY batch, topic, `partition`, `offset`) AS number "
+        f"{shown} AS value, row_number() OVER (PARTITION BY reason ORDER BY batch, "
+        f"topic, `partition`, `offset`) AS number "
         f"FROM {sql.delta(path)}"
     )
-    return engine.spark.sql(f"SELECT * EXCEPT (number) FROM ({ranked}) WHERE number <= {examples} ORDER BY records DESC, reason, number")
+    return engine.spark.sql(
+        f"SELECT * EXCEPT (number) FROM ({ranked}) WHERE number <= {examples} ORDER BY records DESC, reason, number"
+    )

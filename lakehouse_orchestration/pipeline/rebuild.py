@@ -46,7 +46,9 @@ def _rewrite_journal(work: Work) -> bool:
     progress.seen, progress.records, progress.rule_failures = Seen(), 0, {}
     progress.undeclared, progress.unfilled = [], []
     parts = bronze.extents(store, 1, progress.batch)
-    for index, (first, last) in enumerate(bronze.groups(parts, 1, progress.batch, work.table.source.batch_records) or [(1, 0)]):
+    for index, (first, last) in enumerate(
+        bronze.groups(parts, 1, progress.batch, work.table.source.batch_records) or [(1, 0)]
+    ):
         batch = judging.judge_batch(work, bronze.read(store, first, last))
         if learning.learn(work, batch):
             return False

@@ -29,7 +29,9 @@ def opened(content: bytes, header: bytes | None, registry: Registry | None) -> t
     return ({}, described) if described is not None else unwrap(load_json(content))
 
 
-def sample_of(value: bytes, headers: Mapping[str, bytes | None], record_format: str, registry: Registry | None) -> Sample:
+def sample_of(
+    value: bytes, headers: Mapping[str, bytes | None], record_format: str, registry: Registry | None
+) -> Sample:
     payload, described = opened(value, headers.get("__value_schema_id"), registry)
     is_envelope = record_format == "debezium"
     row = payload.get("after") if is_envelope and isinstance(payload, dict) else payload

@@ -57,16 +57,30 @@ class _Follower:
                     log.error("%s", problem)
                 # A blocked table goes on landing at full pace.
                 has_failed = problem and not (synced and synced.applied.blocked and len(synced.errors) == 1)
-                said, failures, syncs = problem or (said if not synced else ""), failures + 1 if has_failed else 0, syncs + bool(synced)
+                said, failures, syncs = (
+                    problem or (said if not synced else ""),
+                    failures + 1 if has_failed else 0,
+                    syncs + bool(synced),
+                )
                 if failures or syncs >= _SYNCS_A_SESSION:
                     engine.close()
                     kafka, syncs = Kafka(engine.project), 0
                 idle = 0 if synced else min(1.0, idle + _POLL_SECONDS / 20)
-                self.stopping.wait(min(_MAX_WAIT_SECONDS, 2 ** (failures - 2)) if failures else 0 if synced else max(_POLL_SECONDS, idle / 2))
+                self.stopping.wait(
+                    min(_MAX_WAIT_SECONDS, 2 ** (failures - 2))
+                    if failures
+                    else 0
+                    if synced
+                    else max(_POLL_SECONDS, idle / 2)
+                )
 
     def _turn(self, engine: Engine, kafka: Kafka) -> Synced | None:
         project = engine.project = self.watcher.current()
-        table, store, settle = project.table(self.name), TableStore(engine, self.name), project.settings.sensors.file_settle
+        table, store, settle = (
+            project.table(self.name),
+            TableStore(engine, self.name),
+            project.settings.sensors.file_settle,
+        )
         if store.pause_marker.exists():
             return None
         if table.source.files:
@@ -89,7 +103,9 @@ def stream(project: Project, names: list[str], stopping: threading.Event, report
     watcher, slots = ProjectWatcher(project), threading.Semaphore(project.settings.spark.tables_at_once)
     with contextlib.ExitStack() as held, ThreadPoolExecutor(len(names)) as pool:
         for name in names:
-            held.enter_context(claimed(project, stream_lock(name), f"Another `lakehouse stream` already follows {name}."))
+            held.enter_context(
+                claimed(project, stream_lock(name), f"Another `lakehouse stream` already follows {name}.")
+            )
         followers = [pool.submit(_Follower(watcher, name, stopping, slots, report).run) for name in names]
         while not stopping.is_set() and not any(follower.done() for follower in followers):
             time.sleep(0.2)

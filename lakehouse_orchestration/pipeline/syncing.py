@@ -28,7 +28,13 @@ class Synced:
 
 
 def land(
-    engine: Engine, table: Table, landed: Landed, *, kafka: Kafka | None = None, settle_seconds: int = 0, stop: Callable[[], bool] = bool
+    engine: Engine,
+    table: Table,
+    landed: Landed,
+    *,
+    kafka: Kafka | None = None,
+    settle_seconds: int = 0,
+    stop: Callable[[], bool] = bool,
 ) -> None:
     if table.source.files:
         land_files(engine, table, landed, settle_seconds)
@@ -80,5 +86,7 @@ def silver_is_due(work: Work) -> bool:
     if work.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
         return True
     results = latest_results(work.store)
-    has_unchecked = progress.records and any(each.scope == "table" and each.name not in results for each in work.table.expectations)
+    has_unchecked = progress.records and any(
+        each.scope == "table" and each.name not in results for each in work.table.expectations
+    )
     return bool(has_unchecked) or (progress.batch < landed.batch and not work.is_blocked)

@@ -40,7 +40,9 @@ def with_moved_keys(work: Work, keys: Keys, start: DataFrame) -> Keys:
     if not work.progress.seen.moves:
         return keys
     moves = journal.read(work.store, lookup_only=True).where(inherit.IS_MOVE)
-    links = moves.selectExpr(f"array({schema.key_of(table)}, _old_key) AS _ends").selectExpr("_ends", "explode(_ends) AS _end")
+    links = moves.selectExpr(f"array({schema.key_of(table)}, _old_key) AS _ends").selectExpr(
+        "_ends", "explode(_ends) AS _end"
+    )
     links = links.localCheckpoint()
     reached, count = keyed.keys_of(start, table), 0
     while True:
@@ -49,13 +51,21 @@ def with_moved_keys(work: Work, keys: Keys, start: DataFrame) -> Keys:
         before, count = count, reached.count()
         if count == before:
             break
-    return Keys(table, keyed.keys_of(keys.frame, table).unionByName(reached).distinct(), None, keys.are_few) if count else keys
+    return (
+        Keys(table, keyed.keys_of(keys.frame, table).unionByName(reached).distinct(), None, keys.are_few)
+        if count
+        else keys
+    )
 
 
-def carried_on(work: Work, changes: DataFrame, keys: Keys, journal_before: int, *, is_incomplete: bool) -> tuple[DataFrame, Keys | None]:
+def carried_on(
+    work: Work, changes: DataFrame, keys: Keys, journal_before: int, *, is_incomplete: bool
+) -> tuple[DataFrame, Keys | None]:
     """The versions of a batch's keys, and those keys whose whole past had to be read for it."""
     store, table = work.store, work.table
-    stored = (history.last_intervals if table.history else silver.stored_rows)(store, table, keys).localCheckpoint(eager=False)
+    stored = (history.last_intervals if table.history else silver.stored_rows)(store, table, keys).localCheckpoint(
+        eager=False
+    )
     late = with_moved_keys(work, replace(keys, frame=_late_keys(work, changes, keys, stored, journal_before)), changes)
     late = replace(late, frame=late.frame.localCheckpoint(eager=False))
     # A transformed row cannot lend its values; the keys that would need that are among the late ones.

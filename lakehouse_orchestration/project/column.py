@@ -78,8 +78,6 @@ def leaf_types(data_type: DataType, path: str = "") -> list[tuple[str, DataType]
     """Each scalar inside a type, by its dotted path of struct fields."""
     if data_type.name == "struct":
         return [
-            leaf
-            for name, child in data_type.children
-            for leaf in leaf_types(child, f"{path}.{name}" if path else name)
+            leaf for name, child in data_type.children for leaf in leaf_types(child, f"{path}.{name}" if path else name)
         ]
     return leaf_types(data_type.item, path) if data_type.children else [(path, data_type)]

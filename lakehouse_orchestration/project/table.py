@@ -139,11 +139,7 @@ class Table(Declared):
 
     @model_validator(mode="after")
     def _keys_suit_each_other(self) -> Self:
-        upsert_keys = {
-            "order_by": self.order_by,
-            "delete_when": self.delete_when,
-            "updates": self.updates == "partial",
-        }
+        upsert_keys = {"order_by": self.order_by, "delete_when": self.delete_when, "updates": self.updates == "partial"}
         for key, is_set in (upsert_keys | {"history": self.history}).items():
             if is_set and not self.key:
                 raise Misdeclared("needs 'key': without one the table is append-only", key)

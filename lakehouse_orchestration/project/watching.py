@@ -10,7 +10,9 @@ from lakehouse_orchestration.project.loading import SETTINGS_FILE, Project, load
 
 def files_stamp(project: Project, *more_patterns: str) -> list[tuple[str, int, int]]:
     stamp = []
-    for path in sorted(path for pattern in (SETTINGS_FILE, "tables/*", *more_patterns) for path in project.root.glob(pattern)):
+    for path in sorted(
+        path for pattern in (SETTINGS_FILE, "tables/*", *more_patterns) for path in project.root.glob(pattern)
+    ):
         with contextlib.suppress(FileNotFoundError):
             stamp.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))
     return stamp
@@ -25,7 +27,7 @@ class ProjectWatcher:
         """Raises UsageError while a file is wrong."""
         with self._lock:
             if (stamp := files_stamp(self._project)) != self._stamp:
-                self._project, self._stamp = load_project(self._project.root, self._project.environment), stamp
+                self._project, self._stamp = (load_project(self._project.root, self._project.environment), stamp)
             return self._project
 
     @property

@@ -83,12 +83,17 @@ def add_pending(store: TableStore, table: Table) -> CheckResult:
                 continue
         try:
             # Delta, unlike SQL, takes NULL for a violation.
-            silver.alter(spark, f"ADD CONSTRAINT {constraint.name} CHECK (coalesce({sql.enclosed(constraint.condition)}, true))")
+            silver.alter(
+                spark, f"ADD CONSTRAINT {constraint.name} CHECK (coalesce({sql.enclosed(constraint.condition)}, true))"
+            )
         except Exception as error:
             if not is_spark_error(error) or "DELTA_" not in str(error):
                 raise
             problems.append(f"Delta refuses {constraint.label} as a constraint: {brief(error)}")
     if not problems:
         return CheckResult(name=CHECK, passed=True, message=f"All {len(declared_constraints(table))} are on the table.")
-    advice = f"New records already meet the rule. Mend the rows at the source, or run `lakehouse backfill {table.name} --full`."
+    advice = (
+        f"New records already meet the rule. Mend the rows at the source, "
+        f"or run `lakehouse backfill {table.name} --full`."
+    )
     return CheckResult(name=CHECK, passed=False, message=f"{'; '.join(problems)}. {advice}", samples=samples)

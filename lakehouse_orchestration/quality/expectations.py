@@ -35,7 +35,9 @@ def on_batch(store: TableStore, table: Table, rows: DataFrame, *, is_incomplete:
             groups.setdefault(_columns_of(expectation) if is_incomplete else (), []).append(expectation)
     results = []
     for columns, group in groups.items():
-        told = rows.where(f"_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(columns)})") if columns else rows
+        told = (
+            rows.where(f"_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(columns)})") if columns else rows
+        )
         if not (columns and told.isEmpty()):
             results += _validate(store, table, told, group, "_".join(["batch", str(len(results))]))
     return results
@@ -47,7 +49,10 @@ def on_table(store: TableStore, table: Table) -> list[CheckResult]:
 
     def is_due(expectation: Expectation) -> bool:
         last = earlier.get(expectation.name or "")
-        return last is None or (last.revision, last.numbers.get("expectation")) != (store.progress.revision, _spelled(expectation))
+        return last is None or (last.revision, last.numbers.get("expectation")) != (
+            store.progress.revision,
+            _spelled(expectation),
+        )
 
     due = [each for each in table.expectations if each.scope == "table" and is_due(each)]
     return _validate(store, table, store.read("silver"), due, "table") if due and store.progress.records else []
@@ -57,7 +62,9 @@ def _spelled(expectation: Expectation) -> str:
     return f"{expectation.type} {json.dumps(expectation.arguments, default=str)} ({expectation.on_fail})"
 
 
-def _validate(store: TableStore, table: Table, rows: DataFrame, wanted: Sequence[Expectation], label: str) -> list[CheckResult]:
+def _validate(
+    store: TableStore, table: Table, rows: DataFrame, wanted: Sequence[Expectation], label: str
+) -> list[CheckResult]:
     rows = rows.select(*map(sql.name, table.columns))
     report = gx.validate(rows, f"{table.name}_{label}", [gx.built(table, each) for each in wanted])
     write_atomically(store.state_folder / "validations" / f"{label}.json", json.dumps(report))
@@ -74,7 +81,11 @@ def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows:
     result = found["result"]
     numbers = {"expectation": _spelled(expectation)} | {
         name: result[key] if isinstance(result[key], int | float) else str(result[key])[:500]
-        for key, name in (("observed_value", "observed_value"), ("element_count", "rows"), ("unexpected_count", "rows_failed"))
+        for key, name in (
+            ("observed_value", "observed_value"),
+            ("element_count", "rows"),
+            ("unexpected_count", "rows_failed"),
+        )
         if result.get(key) is not None
     }
     if "observed_value" not in numbers and result.get("unexpected_percent") is not None:
@@ -102,7 +113,12 @@ def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows:
 def _samples(table: Table, expectation: Expectation, result: dict[str, Any], rows: DataFrame) -> list[dict[str, Any]]:
     """The rows that hold the unexpected values, where these can be looked up."""
     values, columns = result.get("partial_unexpected_list", [])[:SAMPLE_ROWS], _columns_of(expectation)
-    if values and len(columns) == 1 and columns[0] in table.columns and not table.columns[columns[0]].data_type.children:
+    if (
+        values
+        and len(columns) == 1
+        and columns[0] in table.columns
+        and not table.columns[columns[0]].data_type.children
+    ):
         column, kind = sql.name(columns[0]), table.columns[columns[0]].type
         matching = rows.where(sql.any_of(f"{column} <=> try_cast({sql.literal(value)} AS {kind})" for value in values))
         if samples := samples_of(matching.select(*map(sql.name, dict.fromkeys([*table.identity, *columns])))):

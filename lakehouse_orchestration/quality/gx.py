@@ -47,7 +47,10 @@ def built(table: Table, expectation: Expectation) -> Any:
     _library()
     from great_expectations.expectations import registry
 
-    place, known = f"tables/{table.name}.yaml: expectation {expectation.name}", registry.list_registered_expectation_implementations()
+    place, known = (
+        f"tables/{table.name}.yaml: expectation {expectation.name}",
+        registry.list_registered_expectation_implementations(),
+    )
     by_spelling = {name.replace("_", ""): name for name in known}
     name = by_spelling.get(str(expectation.type).replace("_", "").lower())
     if name is None:
@@ -63,7 +66,9 @@ def validate(rows: DataFrame, suite: str, expectations: list[Any]) -> dict[str, 
     with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
         asset = _context().data_sources.add_spark("lakehouse", persist=False).add_dataframe_asset(suite)
         batch = asset.add_batch_definition_whole_dataframe("rows").get_batch({"dataframe": rows})
-        report = batch.validate(_library().ExpectationSuite(name=suite, expectations=expectations), result_format="BASIC")
+        report = batch.validate(
+            _library().ExpectationSuite(name=suite, expectations=expectations), result_format="BASIC"
+        )
     return dict(report.to_json_dict())
 
 

@@ -58,8 +58,14 @@ def latest_results(store: TableStore) -> dict[str, CheckResult]:
 
 
 def keep_results(store: TableStore, results: Iterable[CheckResult]) -> None:
-    stamp = {"version": store["silver"].log.version, "revision": store.progress.revision, "declaration": store.progress.declaration}
+    stamp = {
+        "version": store["silver"].log.version,
+        "revision": store.progress.revision,
+        "declaration": store.progress.declaration,
+    }
     stamped = {result.name: result.model_copy(update=stamp) for result in results}
     store.state_folder.mkdir(parents=True, exist_ok=True)
     with FileLock(store.state_folder / "checks.lock"):
-        write_atomically(store.state_folder / "checks.json", _Results.dump_json(latest_results(store) | stamped).decode())
+        write_atomically(
+            store.state_folder / "checks.json", _Results.dump_json(latest_results(store) | stamped).decode()
+        )

@@ -26,7 +26,9 @@ def covered_by(decisions: Sequence[Decision], position: str = "_position.") -> s
     def covers(decision: Decision) -> str:
         tests = [f"{position}batch BETWEEN {decision.first_batch} AND {decision.last_batch}"]
         if decision.first_offset is not None:
-            tests.append(f"{position}topic = {sql.literal(decision.topic)} AND {position}`partition` = {decision.partition}")
+            tests.append(
+                f"{position}topic = {sql.literal(decision.topic)} AND {position}`partition` = {decision.partition}"
+            )
             tests.append(f"{position}`offset` BETWEEN {decision.first_offset} AND {decision.last_offset}")
         return sql.all_of(tests)
 
@@ -49,7 +51,10 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
     def is_broken(condition: str) -> str:
         inputs = table.inputs_of(condition)
         can_tell = f"(_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(inputs)}))" if inputs else "true"
-        return f"if({schema.IS_UPSERT} AND _problem IS NULL AND NOT {is_skipped} AND {can_tell}, {fails(condition)}, false)"
+        return (
+            f"if({schema.IS_UPSERT} AND _problem IS NULL AND NOT {is_skipped} "
+            f"AND {can_tell}, {fails(condition)}, false)"
+        )
 
     broke = {rule.name: f"_broke{index}" for index, rule in enumerate(table.rules)}
     if broke:
@@ -59,7 +64,11 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
         for name in table.columns
         if not table.is_nullable(name) and name not in table.identity
     ]
-    held = [(broke[rule.name], sql.literal(f"rule {rule.name}\n{rule.sql}")) for rule in table.rules if rule.on_fail == "quarantine"]
+    held = [
+        (broke[rule.name], sql.literal(f"rule {rule.name}\n{rule.sql}"))
+        for rule in table.rules
+        if rule.on_fail == "quarantine"
+    ]
     problem = sql.case((is_skipped, "NULL"), otherwise=sql.first_of(["_problem", sql.case(*nulls, *held)]))
     dropped = sql.any_of(broke[rule.name] for rule in table.rules if rule.on_fail == "drop")
     names = ", ".join(f"if({flag}, '{name}', NULL)" for name, flag in broke.items())
@@ -79,7 +88,9 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
         "_snapshot": f"if({has_place} AND NOT {is_skipped}, _snapshot, NULL)",
         "_vacates": f"_vacates AND _old_key IS NOT NULL AND _has_key AND _is_placed AND NOT {is_skipped}",
     }
-    return rows.selectExpr("*", f"{problem} AS _verdict").selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in final.items()))
+    return rows.selectExpr("*", f"{problem} AS _verdict").selectExpr(
+        *(f"{value} AS {sql.name(name)}" for name, value in final.items())
+    )
 
 
 def check_name(rule: Rule) -> str:
@@ -88,7 +99,9 @@ def check_name(rule: Rule) -> str:
 
 def rule_result(rule: Rule, table: Table, failures: int, judged: DataFrame) -> CheckResult:
     if not failures:
-        return CheckResult(name=check_name(rule), passed=True, message=f"Every row has {rule.sql}.", numbers={"rows_failed": 0})
+        return CheckResult(
+            name=check_name(rule), passed=True, message=f"Every row has {rule.sql}.", numbers={"rows_failed": 0}
+        )
     outcome = {
         "quarantine": f"They are in quarantine.{table.name}. Mend the source, or change the rule and run "
         f"`lakehouse quarantine replay {table.name}`.",
@@ -98,7 +111,9 @@ def rule_result(rule: Rule, table: Table, failures: int, judged: DataFrame) -> C
     }[rule.on_fail]
     shown = [name for name in table.columns if name in table.identity or name in table.inputs_of(rule.sql)]
     # A sample must not show what the transform masks.
-    shown = [name for name in shown if name in table.identity or not (table.transform.python or name in table.transform.sql)]
+    shown = [
+        name for name in shown if name in table.identity or not (table.transform.python or name in table.transform.sql)
+    ]
     rows = judged.where(f"array_contains(split(_failed, ' '), '{rule.name}')")
     return CheckResult(
         name=check_name(rule),

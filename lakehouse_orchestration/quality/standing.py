@@ -23,7 +23,9 @@ def results(store: TableStore, table: Table) -> list[CheckResult]:
 
 
 def block_message(table: Table, block: Block) -> str:
-    return f"{table.name} is blocked: {block.records:,} records failed {', '.join(block.reasons)}. {block_advice(table)}"
+    return (
+        f"{table.name} is blocked: {block.records:,} records failed {', '.join(block.reasons)}. {block_advice(table)}"
+    )
 
 
 def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
@@ -33,12 +35,15 @@ def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
 
 
 def _quarantined_share(store: TableStore, table: Table) -> CheckResult:
-    held, records, bound = store["quarantine"].log.rows, store.progress.records, table.checks.max_quarantined_share
+    held, records, bound = (store["quarantine"].log.rows, store.progress.records, table.checks.max_quarantined_share)
     share = held / records if records else 0.0
     message = f"{held:,} of {records:,} records are in quarantine ({share:.2%}; the bound is {bound:.2%})."
     advice = f" `lakehouse quarantine list {table.name}` says why." if held else ""
     return CheckResult(
-        name="quarantined_share", passed=share <= bound, message=message + advice, numbers={"records": held, "share": share}
+        name="quarantined_share",
+        passed=share <= bound,
+        message=message + advice,
+        numbers={"records": held, "share": share},
     )
 
 
@@ -51,4 +56,6 @@ def _new_columns(store: TableStore, table: Table) -> CheckResult:
         )
     if progress.unfilled:
         problems.append(f"Older rows lack their values of {', '.join(progress.unfilled)}. {store.rebuild_advice}")
-    return CheckResult(name="new_columns", passed=not problems, message=" ".join(problems) or "No field needs attention.")
+    return CheckResult(
+        name="new_columns", passed=not problems, message=" ".join(problems) or "No field needs attention."
+    )

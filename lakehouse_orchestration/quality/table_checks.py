@@ -41,7 +41,9 @@ def declared_checks(table: Table) -> dict[str, str]:
 def _result(name: str, rows: DataFrame | None, *, good: str, bad: str, is_error: bool = False) -> CheckResult:
     count, samples = (0, []) if rows is None else count_and_samples(rows)
     message = f"{count:,} {bad}" if count else good
-    return CheckResult(name=name, passed=not count, is_error=is_error, message=message, numbers={"rows_failed": count}, samples=samples)
+    return CheckResult(
+        name=name, passed=not count, is_error=is_error, message=message, numbers={"rows_failed": count}, samples=samples
+    )
 
 
 def key_unique(store: TableStore, table: Table) -> CheckResult:
@@ -55,11 +57,15 @@ def references(store: TableStore, table: Table, column: str, parent_current_at: 
     parent, parent_column = table.references[column]
     parent_store = TableStore(store.engine, parent)
     settled = sql.literal(parent_current_at - datetime.timedelta(seconds=table.checks.reference_grace))
-    orphans = store.read("silver").where(f"{sql.name(column)} IS NOT NULL AND coalesce(_position.time <= {settled}, true)")
+    orphans = store.read("silver").where(
+        f"{sql.name(column)} IS NOT NULL AND coalesce(_position.time <= {settled}, true)"
+    )
     if parent_store.has("silver"):
         same = f"_l.{sql.name(column)} = _r.{sql.name(parent_column)}"
         orphans = keyed.join(orphans, parent_store.read("silver"), same, "left_anti")
-    shown = orphans.selectExpr(*map(sql.name, dict.fromkeys([*table.identity, column])), f"{schema.RECORD_LABEL} AS _record")
+    shown = orphans.selectExpr(
+        *map(sql.name, dict.fromkeys([*table.identity, column])), f"{schema.RECORD_LABEL} AS _record"
+    )
     bad = (
         f"rows have a {column} that {parent}.{parent_column} lacks. Look for the parent with "
         f"`lakehouse quarantine list {parent}`, or in the source."
@@ -75,7 +81,11 @@ def stale_keys(store: TableStore, table: Table) -> CheckResult:
         upserts = journal.read(store).where(schema.IS_UPSERT)
         withheld = keyed.join(upserts, store.read("quarantine"), bronze.same_record("_r", "_l._position"), "left_semi")
         stuck = stuck.union(withheld.selectExpr(*names, "_position", f"'{schema.HELD}'"))
-    applied = store.read("silver").select(*names, "_position").union(lookups.where(schema.IS_DELETE).select(*names, "_position"))
+    applied = (
+        store.read("silver")
+        .select(*names, "_position")
+        .union(lookups.where(schema.IS_DELETE).select(*names, "_position"))
+    )
     is_overtaken = f"{keyed.same_key(table, '_l', '_r')} AND _r._position > _l._position"
     stale = keyed.join(keyed.winners(stuck, table), applied, is_overtaken, "left_anti")
     if (wipes := journal.wipes(store, table, lookups)) is not None:
@@ -93,7 +103,9 @@ def unknown_values(store: TableStore, table: Table) -> CheckResult:
     bad = "rows show NULL for a value that no record has told."
     if table.is_debezium:
         bad += " Take a new snapshot, or set REPLICA IDENTITY FULL on the source table."
-    return _result("unknown_values", rows if store.progress.seen.incomplete else None, good="Every value is known.", bad=bad)
+    return _result(
+        "unknown_values", rows if store.progress.seen.incomplete else None, good="Every value is known.", bad=bad
+    )
 
 
 def snapshot_leftovers(store: TableStore, table: Table) -> CheckResult:

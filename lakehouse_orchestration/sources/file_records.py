@@ -20,7 +20,11 @@ from lakehouse_orchestration.sources.csv_rows import csv_records
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_DOCUMENT_BYTES = 256 << 20
-_FOREIGN = {b"PK\x03\x04": "an Excel workbook or a zip file", b"\xd0\xcf\x11\xe0": "an Excel workbook", b"PAR1": "Parquet"}
+_FOREIGN = {
+    b"PK\x03\x04": "an Excel workbook or a zip file",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PAR1": "Parquet",
+}
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],]|[^\s{}\[\],"]+|"')
 
 

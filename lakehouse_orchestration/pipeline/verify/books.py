@@ -36,7 +36,9 @@ def _ledger(work: Work, versions: DataFrame | None) -> DataFrame:
     fresh = judging.judge_batch(work, bronze.read(store, 1, work.progress.batch)).judged
     if not table.identity:
         # Here silver's rows stand in for journal entries, and they are transformed.
-        entries = entries.unionByName(store.read("silver").selectExpr("*", f"'{UPSERT}' AS _op"), allowMissingColumns=True)
+        entries = entries.unionByName(
+            store.read("silver").selectExpr("*", f"'{UPSERT}' AS _op"), allowMissingColumns=True
+        )
         fresh = work.transform(fresh)
     told = f"struct(_op, {_digests(work)} AS digests, _declaration, xxhash64(_position, _missing) AS place)"
     parts = [
@@ -45,7 +47,9 @@ def _ledger(work: Work, versions: DataFrame | None) -> DataFrame:
         fresh.selectExpr(*_IDS, f"{told} AS _fresh"),
         entries.selectExpr(*_IDS, f"{told} AS _entry"),
     ]
-    fates = _fates(work, versions) if versions is not None else entries.limit(0).selectExpr(*_IDS, "string(NULL) AS _fate")
+    fates = (
+        _fates(work, versions) if versions is not None else entries.limit(0).selectExpr(*_IDS, "string(NULL) AS _fate")
+    )
     rows = reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), [*parts, fates])
     measures = [f"count({name}) AS {name}s" for name in ("_bronze", "_quarantine", "_entry")]
     measures += [f"first({name}, true) AS {name}" for name in ("_fresh", "_entry", "_fate")]
@@ -79,7 +83,11 @@ def _is_excused(work: Work) -> str:
             [
                 f"_entry._declaration = {sql.literal(declaration)}",
                 f"_entry._op <> '{UPSERT}' OR _fresh._op <> '{UPSERT}' OR "
-                + sql.all_of(f"_entry.digests[{index}] = _fresh.digests[{index}]" for name, index in indexes.items() if name not in changed),
+                + sql.all_of(
+                    f"_entry.digests[{index}] = _fresh.digests[{index}]"
+                    for name, index in indexes.items()
+                    if name not in changed
+                ),
             ]
         )
         for declaration, changed in work.progress.earlier_declarations.items()
@@ -107,7 +115,9 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
         (differs, f"'records in {kept_in} differ from what bronze says'"),
     )
     ledger = _ledger(work, versions).selectExpr("*", f"{kind} AS _class")
-    ledger = ledger.selectExpr("`offset`", "topic", "`partition`", "_class", f"{finding} AS _finding").localCheckpoint(eager=False)
+    ledger = ledger.selectExpr("`offset`", "topic", "`partition`", "_class", f"{finding} AS _finding").localCheckpoint(
+        eager=False
+    )
     groups = ledger.groupBy("_class", "_finding").count().collect()
     for group in groups:
         if group["_class"]:
@@ -117,4 +127,6 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
     report.records = work.store["bronze"].log.rows
     met = sum(report.books.values()) - report.books["waiting"]
     if met < progress.records and not report.damage:
-        report.damage.append(Finding(what="records that silver has counted are in no layer", count=progress.records - met))
+        report.damage.append(
+            Finding(what="records that silver has counted are in no layer", count=progress.records - met)
+        )

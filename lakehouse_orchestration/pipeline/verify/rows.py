@@ -23,10 +23,14 @@ def compare(work: Work, versions: DataFrame, report: Report) -> None:
     report.damage += _differences("silver", store.read("silver"), expected, schema.row_columns(table), table.identity)
     if table.history:
         stored, columns = store.read("history"), history_columns(table)
-        report.damage += _differences("history", stored, intervals(versions, table), columns, [*table.key, "_opened_by"])
+        report.damage += _differences(
+            "history", stored, intervals(versions, table), columns, [*table.key, "_opened_by"]
+        )
 
 
-def _differences(layer: str, stored: DataFrame, expected: DataFrame, columns: dict[str, DataType], key: list[str]) -> list[Finding]:
+def _differences(
+    layer: str, stored: DataFrame, expected: DataFrame, columns: dict[str, DataType], key: list[str]
+) -> list[Finding]:
     from pyspark.sql import functions as F
 
     values = [comparable(name, kind) for name, kind in columns.items() if name != "_declaration"]

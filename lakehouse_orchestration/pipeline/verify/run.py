@@ -34,7 +34,9 @@ def verify(engine: Engine, declared: Table) -> Report:
 
 
 def advice(report: Report) -> str:
-    if any("bronze" in each.what and "missing from" not in each.what and "says" not in each.what for each in report.damage):
+    if any(
+        "bronze" in each.what and "missing from" not in each.what and "says" not in each.what for each in report.damage
+    ):
         return (
             "Bronze was changed from outside. Put it back from a backup, or read the source again with "
             f"`lakehouse drop {report.table}` and `lakehouse sync`."

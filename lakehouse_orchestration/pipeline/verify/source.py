@@ -18,11 +18,20 @@ def compare(store: TableStore, table: Table, report: Report) -> None:
     from pyspark.sql import functions as F
 
     landed, spark = store.landed, store.engine.spark
-    report.notes += [Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in landed.gaps]
+    report.notes += [
+        Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in landed.gaps
+    ]
     states = Kafka(store.engine.project).describe(table.source.topic) if table.source.topic else {}
-    same = {topic: state for topic, state in states.items() if topic in landed.topics and landed.topics[topic].id == state.id}
+    same = {
+        topic: state
+        for topic, state in states.items()
+        if topic in landed.topics and landed.topics[topic].id == state.id
+    }
     ranges = {
-        (topic, number): (max(state.starts[number], landed.topics[topic].first_offsets.get(number, 0)), min(end, state.ends[number]))
+        (topic, number): (
+            max(state.starts[number], landed.topics[topic].first_offsets.get(number, 0)),
+            min(end, state.ends[number]),
+        )
         for topic, state in same.items()
         for number, end in landed.topics[topic].offsets.items()
     }
@@ -30,13 +39,16 @@ def compare(store: TableStore, table: Table, report: Report) -> None:
     rows = bronze.read(store, 0, landed.batch).selectExpr(*_PLACE, "topic_id", "batch", f"{_DIGEST} AS _digest")
     if ranges:
         ids = sql.case(*((f"topic = {sql.literal(topic)}", sql.literal(state.id)) for topic, state in same.items()))
-        held = read_ranges(spark, store.engine.project, ranges).selectExpr(*_PLACE, f"{ids} AS topic_id", f"{_DIGEST} AS _source")
+        held = read_ranges(spark, store.engine.project, ranges).selectExpr(
+            *_PLACE, f"{ids} AS topic_id", f"{_DIGEST} AS _source"
+        )
         rows = rows.unionByName(held, allowMissingColumns=True)
     else:
         rows = rows.selectExpr("*", "bigint(NULL) AS _source")
     measures = ("count(batch) AS _copies", "max_by(_digest, batch) AS _digest", "max(_source) AS _source")
     used_again = sql.any_of(
-        f"topic = {sql.literal(gap.source)} AND `partition` = {gap.partition} AND `offset` BETWEEN {gap.first} AND {gap.last}"
+        f"topic = {sql.literal(gap.source)} AND `partition` = {gap.partition} "
+        f"AND `offset` BETWEEN {gap.first} AND {gap.last}"
         for gap in landed.gaps
         if gap.kind == "truncated"
     )

@@ -1,0 +1,138 @@
+"""`make bench`, or some of it: `make bench ARGS="rules peers"`."""
+
+import pathlib
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from deltalake import DeltaTable
+
+from benchmarks.native import Native
+from benchmarks.workload import COLUMNS, Bench
+from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.project.loading import load_project
+
+WARM_UP = 200_000
+TEN_RULES = [
+    *(
+        "amount >= 0",
+        "amount < 1000000",
+        "id >= 0",
+        "customer_id BETWEEN 0 AND 9999",
+        "length(status) <= 20",
+        "revision > 0",
+    ),
+    *("status IN ('placed', 'paid')", "status RLIKE '^[a-z]+$'", "customer_id <= id", "status <> 'paid' OR amount > 0"),
+]
+
+
+def rows_of(path):
+    return DeltaTable(path).to_pyarrow_dataset().to_table(columns=list(COLUMNS)).sort_by("id")
+
+
+def alternating(bench, batches, rounds=5):
+    """Median seconds of a sync for each table. They take turns, after a round that is not counted."""
+    seconds = {name: [] for name in batches}
+    for number in range(rounds + 1):
+        for name in list(batches)[:: 1 if number % 2 else -1]:
+            bench.produce(name, batches[name](number), "u")
+            seconds[name].append(bench.sync(name))
+    for name, taken in seconds.items():
+        print(f"  {name:10} {' '.join(f'{each:5.1f}' for each in taken[1:])} s")
+    return [statistics.median(taken[1:]) for taken in seconds.values()]
+
+
+def rules(bench):
+    print("A batch of 100,000 new rows, with no rule and with ten")
+    bench.declare("no_rules", [])
+    bench.declare("ten_rules", [{"name": f"r{index}", "sql": sql} for index, sql in enumerate(TEN_RULES)])
+    without, with_ten = alternating(
+        bench, dict.fromkeys(("no_rules", "ten_rules"), lambda n: range(n * 100_000, (n + 1) * 100_000))
+    )
+    print(f"  ten rules add {with_ten / without - 1:+.1%}")
+
+
+def hot_keys(bench):
+    print("100,000 changes, spread evenly and with half on one key")
+    batches = {"even": lambda _: range(100_000), "hot": lambda _: (key * (key % 2) for key in range(100_000))}
+    for name in batches:
+        bench.declare(name)
+    even, hot = alternating(bench, batches, rounds=3)
+    print(f"  a hot key takes {hot / even:.2f} times the time")
+
+
+def streamed(bench, name, keys):
+    """Seconds from the last record produced until silver's commit has it."""
+    target = bench.produce(name, keys, "u")
+    start = time.perf_counter()
+    while max(DeltaTable(bench.silver(name)).get_add_actions(flatten=True).column("max.revision").to_pylist()) < target:
+        time.sleep(0.05)
+    return time.perf_counter() - start
+
+
+def peers(bench):
+    rng, folder = random.Random(1), bench.root / "peers"
+    folder.mkdir()
+    command = [sys.executable, "-m", "benchmarks.textbook", bench.broker, str(folder)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as textbook:
+
+        def race(title, name, native, keys, operation):
+            bench.produce(name, keys, operation)
+            ours = bench.sync(name)
+            print(name, file=textbook.stdin, flush=True)
+            theirs, script = float(textbook.stdout.readline()), native.catch_up(len(keys))
+            if title:
+                print(
+                    f"  {title:32} sync {ours:5.1f} s, textbook {theirs:5.1f} s, native {script:4.1f} s; "
+                    f"sync is {theirs / ours:.2f} times as fast as textbook"
+                )
+            return theirs
+
+        print("Beside the textbook pipeline and the native script")
+        for name, count in (("warm_up", WARM_UP), ("orders", 1_000_000)):
+            bench.declare(name)
+            native, is_timed = Native(bench.broker, name, folder / f"{name}_native"), count > WARM_UP
+            race(is_timed and f"{count:,} into an empty table", name, native, range(count), "c")
+            updates = [
+                race(is_timed and "10,000 random updates", name, native, rng.sample(range(count), 10_000), "u")
+                for _ in range(2)
+            ]
+    assert rows_of(bench.silver(name)).equals(rows_of(native.path).cast(rows_of(bench.silver(name)).schema))
+    assert rows_of(folder / name).equals(rows_of(native.path).cast(rows_of(folder / name).schema))
+    print("  all three tables are equal")
+    for label, path in (("sync", bench.silver(name)), ("textbook", folder / name)):
+        merged = DeltaTable(path).history(1)[0]["operationMetrics"]
+        print(
+            f"  the last MERGE of {label} rewrote {merged['numTargetFilesRemoved']} files, "
+            f"{int(merged['numTargetBytesRemoved']) / 1e6:.0f} MB"
+        )
+    with subprocess.Popen(bench.command("stream", name), stderr=subprocess.DEVNULL) as stream:
+        delay = statistics.median([streamed(bench, name, rng.sample(range(count), 10_000)) for _ in range(4)][1:])
+        stream.terminate()
+    print(
+        f"  10,000 random updates by stream, produced to readable: {delay:.1f} s; "
+        f"{statistics.mean(updates) / delay:.2f} times as fast as textbook"
+    )
+
+
+def main(names):
+    scenarios = {scenario.__name__: scenario for scenario in (peers, rules, hot_keys)}
+    if unknown := set(names) - scenarios.keys():
+        sys.exit(f"No benchmark {', '.join(unknown)}; choose from {', '.join(scenarios)}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(pathlib.Path(folder))
+        try:
+            for name in names or scenarios:
+                scenarios[name](bench)
+            engine = engine_server(load_project(folder)).process()
+            print(f"The engine ended at {engine.memory_info().rss / 1e9:.1f} GB resident")
+        finally:
+            subprocess.run(bench.command("down"), check=False, capture_output=True)
+
+
+main(sys.argv[1:])
