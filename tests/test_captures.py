@@ -166,7 +166,7 @@ def test_flinks_debezium_files_give_the_products(lake, apache_data, database, sc
     )
     found = [row | {"weight": round(row["weight"], 3)} for row in stored(lake, "products", columns)]
     assert found == json.loads((apache_data / "apache-flink" / "expected-products.json").read_text())
-    assert lake.delta("products").to_pyarrow_table().num_rows == len(found)
+    assert lake.delta("products").to_pyarrow_dataset().to_table().num_rows == len(found)
 
 
 def test_a_delete_that_names_no_key_is_quarantined(lake, apache_data):

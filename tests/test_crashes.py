@@ -12,13 +12,13 @@ from lakehouse_orchestration.project.errors import NeedsDecision, Unavailable
 
 KILLED = [sys.executable, str(pathlib.Path(__file__).with_name("killed_sync.py"))]
 KILLS = [
+    ("after", "silver/t"),
+    ("during", "silver/t"),
+    ("after", "silver/t_history"),
+    ("after", "quarantine/t"),
+    ("after", "journal/t"),
     ("during", "bronze/t"),
     ("after", "bronze/t"),
-    ("after", "journal/t"),
-    ("after", "quarantine/t"),
-    ("after", "silver/t_history"),
-    ("during", "silver/t"),
-    ("after", "silver/t"),
 ]
 
 
@@ -33,7 +33,9 @@ def assert_right(lake, rounds):
     assert len(lake.rows("t_history", "id")) == 2 * rounds
 
 
-def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake):
+@pytest.mark.parametrize("syncs_between", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, syncs_between):
+    """With no sync between, each run must first undo what the last one left, and is then killed in its turn."""
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)
     lake.sync("t", round_of(1))
     for number, kill in enumerate(KILLS, 2):
@@ -41,8 +43,9 @@ def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake):
         killed = lake.start(*kill, command=KILLED)
         output = killed.communicate(timeout=300)[0]
         assert killed.returncode == -signal.SIGKILL, output
-        lake.sync("t")
-        assert_right(lake, number)
+        if syncs_between:
+            lake.sync("t")
+            assert_right(lake, number)
     shutil.rmtree(lake.project.runtime)
     lake.produce("t", round_of(len(KILLS) + 2))
     rivals = [lake.start("sync") for _ in range(2)]

@@ -3,6 +3,8 @@
 from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
 
 from lake import Record
+from lakehouse_orchestration.pipeline.syncing import silver_is_due
+from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.quality import table_checks
 
 COLUMNS = {"id": "int", "v": "string"}
@@ -72,6 +74,7 @@ def test_a_repeated_snapshot_wins_and_its_leftovers_are_named_then_swept(lake):
     assert (check.passed, check.samples) == (False, [{"id": 2}])
 
     lake.redeclare("t", source=lake.declared["t"]["source"] | {"resnapshot": "sweep"})
+    assert silver_is_due(Work(lake.store("t"), lake.project.table("t")))
     lake.sync("t")
     assert lake.rows("t", "id") == [1, 3]
     assert (2, False) in lake.rows("t_history", "id", "_is_current")
@@ -83,11 +86,11 @@ def test_placeholders_take_the_value_of_a_held_change_and_are_never_published(la
     unchanged = {"body": PLACEHOLDER, "blob": "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", "tags": [PLACEHOLDER]}
     lake.declare("t", columns, key=["id"], source=DEBEZIUM, rules=[{"name": "positive", "sql": "n > 0"}])
     whole = {"id": 1, "n": 1, "body": "first", "blob": "AQ==", "tags": ["a"]}
-    lake.sync("t", [postgres("c", whole, 10), postgres("u", whole | {"n": -1, "body": "second"}, 20)])
+    lake.sync("t", [postgres("c", whole, 10), postgres("u", whole | {"n": -1, "body": "second", "tags": 5}, 20)])
     lake.sync("t", [postgres("u", {"id": key, "n": 3} | unchanged, 30 + key) for key in (1, 2)])
-    assert lake.rows("t", *columns) == [(1, 3, "second", b"\x01", ["a"]), (2, 3, None, None, None)]
+    assert lake.rows("t", *columns) == [(1, 3, "second", b"\x01", None), (2, 3, None, None, None)]
     check = table_checks.unknown_values(lake.store("t"), lake.project.table("t"))
-    assert check.samples == [{"id": 2, "_missing": ["body", "blob", "tags"]}]
+    assert {each["id"]: each["_missing"] for each in check.samples} == {1: ["tags"], 2: ["body", "blob", "tags"]}
 
 
 def test_an_incremental_row_with_no_position_follows_what_was_sent_before_it(lake):

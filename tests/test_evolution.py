@@ -1,5 +1,6 @@
 """A declaration changes, or records gain fields."""
 
+import shutil
 from decimal import Decimal
 
 import pytest
@@ -36,6 +37,11 @@ def test_widening_a_rename_and_new_history_keep_the_rows(lake, features):
     assert "backfill t --full" in applied.checks["new_columns"].message
     assert (files[0] in lake.delta("t").file_uris()) == bool(features)
     lake.assert_sound("t")
+
+    # Silver is lost, and the first scale must not be lost with it.
+    shutil.rmtree(lake.store("t").paths["silver"])
+    lake.sync("t")
+    assert lake.rows("t", "price", "extra") == [(Decimal("12.34"), 5), (Decimal("12.34"), 6)]
 
 
 def test_a_change_that_needs_a_rebuild_is_refused_with_the_command(lake):

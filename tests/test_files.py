@@ -59,9 +59,11 @@ def test_each_file_lands_once_and_one_that_changes_is_named(lake):
     landing = lake.root / "landing"
     landing.mkdir()
     (landing / "b.csv").write_text('id,price,day\n1,2,2026-01-01\n2,"1,5",\n3,1,03/04/2026\n')
+    (landing / "_temporary").mkdir()
+    (landing / "_temporary" / "b.csv").write_text("id\n98\n")
     (landing / "c.csv.tmp").write_text("id\n99\n")
     lake.declare(
-        "t", {"id": "int", "price": "decimal(5,2)", "day": "date"}, key=["id"], source={"files": "landing/*.csv*"}
+        "t", {"id": "int", "price": "decimal(5,2)", "day": "date"}, key=["id"], source={"files": "landing/**/*.csv*"}
     )
     lake.sync("t")
     reasons = lake.reasons("t")

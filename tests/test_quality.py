@@ -56,6 +56,10 @@ def test_each_rule_does_what_it_says_and_outside_writers_meet_the_constraints(la
     lake.sync("t", [postgres("d", {"id": 4}, 50)])
     assert checks(lake, "t")["constraints"].passed
     assert any("tiny" in key for key in lake.delta("t").metadata().configuration)
+    # Without its delete the old row would be back, and break the constraint.
+    lake.run("skip", "t", "--offsets", "9")
+    lake.sync("t")
+    assert lake.reasons("t")[4] == "rule tiny"
 
 
 def test_replay_puts_each_record_in_its_original_place(lake):
@@ -67,6 +71,8 @@ def test_replay_puts_each_record_in_its_original_place(lake):
     assert [(group["reason"], group["records"]) for group in groups] == [("rule positive", 3), ("not valid JSON", 1)]
     assert groups[1]["examples"][0]["value"] == "garbage"
 
+    lake.redeclare("t", rules=[{"name": "positive", "sql": "n > 0", "on_fail": "block"}])
+    assert "3 rows fail the blocking rule" in lake.run("quarantine", "replay", "t", expect=1).stderr
     lake.redeclare("t", rules=[])
     assert "3 records released, 1 still held" in lake.run("quarantine", "replay", "t").stdout
     assert lake.rows("t", "id", "n") == [(1, 3), (3, -3)]
@@ -90,6 +96,8 @@ def test_a_partial_update_that_breaks_a_rule_once_filled_in_is_held_until_its_pa
     lake.sync("t", [{"id": 1, "at": 2, "high": 9}])
     assert lake.rows("t", "low", "high") == [(5, 9)]
     assert lake.reasons("t") == {2: "a tombstone has no position under order_by"}
+    lake.redeclare("t", rules=[{"name": "close", "sql": "high - low < 2"}])
+    lake.assert_sound("t")
 
 
 def test_a_blocked_range_is_frozen_until_someone_decides(lake):

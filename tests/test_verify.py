@@ -40,11 +40,13 @@ def test_damage_to_bronze_and_to_an_append_only_table_is_named_by_offset(lake):
     damage_rows(lake, "t")
     lake.delta("t", "bronze").delete('"offset" = 5')
     lake.delta("t", "quarantine").delete()
+    lake.engine.spark.sql(f"INSERT INTO {lake.store('t')['silver'].sql_name} (id) VALUES (9)")
     assert damage_found(lake, "t") == {
         "Kafka has records that bronze lacks": [5],
         "records that were applied or held are no longer in bronze": [5],
         "records in silver differ from what bronze says": [1],
         "bronze records are missing from silver": [2],
         "records are in silver more than once": [3],
+        "rows in silver come from no record": [None],
         "held records are missing from the quarantine": [6],
     }

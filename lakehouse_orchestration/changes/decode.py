@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from lakehouse_orchestration.changes import avro, debezium, debezium_flat, json_text, plain, schema
+from lakehouse_orchestration.changes import avro, debezium, debezium_flat, inherit, json_text, plain, schema
 from lakehouse_orchestration.changes.envelope import Body, Envelope
 from lakehouse_orchestration.changes.fields import FieldReader, field_names, readable_columns
 from lakehouse_orchestration.changes.nested import NO_FIELDS
@@ -238,9 +238,15 @@ def _output(
         for name in table.columns
         if name not in table.identity and readers[name].is_missing != "false"
     ]
+    if table.key and table.is_debezium:
+        missing += [
+            f"if({readers[name].misfit} IS NULL, NULL, {sql.literal(inherit.unreadable(name))})"
+            for name in inherit.inheritable(table)
+            if table.columns[name].type != "string"
+        ]
     if missing:
-        any_missing = sql.any_of(readers[name].is_missing for name in table.columns if name not in table.identity)
-        given["_missing"] = f"if({is_upsert} AND {any_missing}, array_compact(array({', '.join(missing)})), NULL)"
+        listed = f"array_compact(array({', '.join(missing)}))"
+        given["_missing"] = f"if({is_upsert} AND coalesce({', '.join(missing)}) IS NOT NULL, {listed}, NULL)"
     has_key = [
         f"{readers[name].misfit} IS NULL" if table.is_nullable(name) else f"{readers[name].value} IS NOT NULL"
         for name in table.identity

@@ -14,7 +14,9 @@ class Body:
     schema: str
 
     def pick(self, path: str, kind: str = "string") -> str:
-        return pick(self.variant, f"{self.root}{path}", kind)
+        """Integers are read through their text, since VARIANT's own cast makes 1 of 1.5."""
+        picked = pick(self.variant, f"{self.root}{path}", kind.replace("bigint", "string"))
+        return f"try_cast({picked} AS {kind})" if "bigint" in kind else picked
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,17 @@ if TYPE_CHECKING:
 IS_MOVE = "(_old_key IS NOT NULL AND _missing IS NOT NULL)"
 
 
-def _inheritable(table: Table) -> list[str]:
+def inheritable(table: Table) -> list[str]:
     return [
         name
         for name, column in table.columns.items()
         if name not in table.identity and (table.updates == "partial" or toast.placeholders("x", column.data_type))
     ]
+
+
+def unreadable(name: str) -> str:
+    """In a held change's `_missing`: the column did change, but to a value that does not fit."""
+    return f"!{name}"
 
 
 def _lacks(name: str, prefix: str = "") -> str:
@@ -28,11 +33,16 @@ def _lacks(name: str, prefix: str = "") -> str:
 
 def inherit(changes: DataFrame, table: Table) -> DataFrame:
     """Each missing value becomes the key's last known one. A delete forgets them, and so does a change of key."""
-    names = _inheritable(table)
+    names = inheritable(table)
     told = []
     for index, name in enumerate(names):
         is_silent = f"{_lacks(name)} AND _old_key IS NULL"
-        entry = sql.struct({"known": f"NOT ({schema.IS_DELETE} OR {_lacks(name)})", "value": sql.name(name)})
+        entry = sql.struct(
+            {
+                "known": f"NOT ({schema.IS_DELETE} OR {_lacks(name)} OR {_lacks(unreadable(name))})",
+                "value": sql.name(name),
+            }
+        )
         told.append(f"last(if({is_silent}, NULL, {entry}), true) {keyed.so_far(table)} AS _told{index}")
     unknown = ", ".join(f"if(_told{index}.known, NULL, {sql.literal(name)})" for index, name in enumerate(names))
     filled = {name: f"_told{index}.value" for index, name in enumerate(names)}
@@ -42,7 +52,7 @@ def inherit(changes: DataFrame, table: Table) -> DataFrame:
 
 def follow_moves(changes: DataFrame, table: Table) -> DataFrame:
     """Give a row whose key changed the values that its old key had. Each round follows one link of a chain."""
-    names, columns = _inheritable(table), list(schema.change_columns(table))
+    names, columns = inheritable(table), list(schema.change_columns(table))
     changes = changes.localCheckpoint()
     others, moves = changes.where(f"NOT {IS_MOVE}"), changes.where(IS_MOVE)
     unknown = moves.selectExpr("sum(size(_missing))").collect()[0][0]

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -40,29 +41,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    demo.demo,
-    init.init,
-    add.add,
-    check.check,
-    servers.up,
-    servers.down,
-    sync.sync,
-    stream.stream,
-    sql.sql,
-    status.status,
-    verify.verify,
-):
-    app.command()(command)
-for command in (
-    decisions.accept,
-    decisions.skip,
-    decisions.pause,
-    decisions.resume,
-    decisions.drop,
-    backfill.backfill,
-    data_docs.data_docs,
-):
+_COMMANDS: list[Callable[..., None]] = [
+    *(demo.demo, init.init, add.add, check.check, servers.up, servers.down),
+    *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, backfill.backfill),
+    *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
+]
+for command in _COMMANDS:
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
 app.add_typer(quarantine.app, name="quarantine")
@@ -83,7 +67,7 @@ def _options(
 
 def _hoisted(arguments: list[str]) -> list[str]:
     """The common options may also follow the command."""
-    common, rest, remaining = [], [], iter(arguments)
+    common, rest, remaining = list[str](), list[str](), iter(arguments)
     for argument in remaining:
         if argument == "--" or (argument == "dbt" and not rest):
             rest += [argument, *remaining]

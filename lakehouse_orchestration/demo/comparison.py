@@ -13,6 +13,6 @@ if TYPE_CHECKING:
 def differences(shop: Shop, table: str, silver: DeltaTable) -> list[object]:
     """The keys whose rows are missing, extra, doubled or different."""
     expected = dict(shop.tables[table])
-    rows = silver.to_pyarrow_table(columns=list(next(iter(expected.values())))).to_pylist()
+    rows = silver.to_pyarrow_dataset().to_table(columns=list(next(iter(expected.values())))).to_pylist()
     wrong = [row[KEYS[table]] for row in rows if expected.pop(row[KEYS[table]], None) != row]
     return wrong + list(expected)

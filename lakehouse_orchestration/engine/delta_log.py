@@ -75,7 +75,7 @@ class DeltaLog:
 
     def commits(self, limit: int | None = None) -> list[dict[str, Any]]:
         """What the log says of its commits, newest first."""
-        return self.table.history(limit)
+        return list(self.table.history(limit))
 
 
 def create_table(

@@ -34,6 +34,7 @@ class Gold:
         self.project = project
         self.folder: Path = staged(project)
         self._record = project.storage / "_lakehouse" / "gold.json"
+        self._lineages: dict[str, set[str]] = {}
         self._stores: dict[str, TableStore] = {}
 
     @cached_property
@@ -54,11 +55,16 @@ class Gold:
             if node["resource_type"] in ("model", "seed", "snapshot") and node["config"]["materialized"] != "ephemeral"
         ]
 
+    def _lineage(self, key: str) -> set[str]:
+        """A node and all that it rests on."""
+        if key not in self._lineages:
+            self._lineages[key] = {key}.union(*map(self._lineage, self.manifest["parent_map"].get(key, ())))
+        return self._lineages[key]
+
     def _tables_under(self, key: str) -> set[str]:
-        if source := self.manifest["sources"].get(key):
-            names = (source["identifier"], source["identifier"].removesuffix("_history"))
-            return set([name for name in names if name in self.project.tables][:1])
-        return {table for parent in self.manifest["parent_map"].get(key, ()) for table in self._tables_under(parent)}
+        sources, tables = self.manifest["sources"], self.project.tables
+        names = (sources[each]["identifier"] for each in self._lineage(key) if each in sources)
+        return {name if name in tables else name.removesuffix("_history") for name in names} & tables.keys()
 
     def store(self, name: str) -> TableStore:
         """As it stood when it was first asked for, so that what is recorded is never newer than what dbt read."""
@@ -97,7 +103,14 @@ class Gold:
     def due(self, tables: Iterable[str] | None = None) -> list[Model]:
         """The models that are behind, or held. With `tables`, only those that rest on one of them."""
         built, named = self._built(), None if tables is None else set(tables)
-        wanted = [model for model in self.models if named is None or named & model.rests_on]
+        # A model that is built on a stale parent would be recorded as up to date.
+        needed = {
+            key
+            for model in self.models
+            if named is None or named & model.rests_on
+            for key in self._lineage(model.unique_id)
+        }
+        wanted = [model for model in self.models if model.unique_id in needed]
         held = self.holds(wanted)
         return [
             model

@@ -64,7 +64,7 @@ def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent
 
 def offsets_of(parts: Sequence[Extent]) -> dict[str, str]:
     """First and last offset by `topic[partition]`."""
-    firsts, lasts = {}, {}
+    firsts, lasts = dict[str, int](), dict[str, int]()
     for part in parts:
         firsts.setdefault(f"{part.topic}[{part.partition}]", part.first_offset)
         lasts[f"{part.topic}[{part.partition}]"] = part.last_offset

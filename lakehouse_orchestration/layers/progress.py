@@ -35,6 +35,8 @@ class BronzeProgress(BaseModel):
     gaps: list[Gap] = []
     skips: list[Decision] = []
     releases: list[Decision] = []
+    # Each decimal's first scale, which records with no schema go on using.
+    source_scales: dict[str, int] = {}
 
 
 class SideVersion(BaseModel):
@@ -83,9 +85,8 @@ class SilverProgress(BaseModel):
     # Declared after records had brought them, so older rows lack their values until a backfill.
     unfilled: list[str] = []
     rule_failures: dict[str, int] = {}
-    # What the declaration has gained: columns by `new_columns: add`, and each decimal's first scale.
+    # What the declaration has gained: columns by `new_columns: add`, and the defaults of Avro schemas.
     added_columns: dict[str, dict[str, Any]] = {}
-    source_scales: dict[str, int] = {}
     registry_defaults: dict[str, Any] = {}
     declaration: str | None = None
     shape: dict[str, Any] = {}

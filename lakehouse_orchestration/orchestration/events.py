@@ -59,7 +59,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
         if (synced.errors and not has_changed) or not store.has(layer):
             continue
         log = store[layer].log
-        metadata = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
+        metadata: dict[str, Any] = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
         if layer == "bronze":
             parts = bronze.extents(store, landed.batches[0], landed.batches[-1]) if landed.batches else []
             metadata |= {"rows_inserted": landed.records, "offsets": offsets(parts)}
@@ -69,7 +69,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
         elif layer == "quarantine":
             metadata["rows_inserted"] = applied.outcomes["held"]
         revision = store.landed.batch if layer == "bronze" else store.progress.revision
-        yield asset_key(table.name, layer), metadata, f"{log.table.metadata().id[:8]}-{revision}"
+        yield asset_key(table.name, layer), metadata, f"{str(log.table.metadata().id)[:8]}-{revision}"
 
 
 def _markdown_table(rows: list[dict[str, Any]]) -> str:

@@ -44,9 +44,13 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
             gold = Gold(loaded.project)
             keys = context.selected_asset_keys or {key.asset_key for key in context.selected_asset_check_keys}
             wanted = [model for model in gold.models if model_key(model) in keys]
+            holds = {}
             for name in {name for model in wanted for name in model.rests_on}:
-                check_before_gold(engine, loaded.project.tables[name])
-            holds = gold.holds(wanted)
+                try:
+                    check_before_gold(engine, loaded.project.tables[name])
+                except LakehouseError as error:
+                    holds[name] = str(error)
+            holds |= gold.holds(wanted)
             held = [model for model in wanted if model.rests_on & holds.keys()]
             if len(held) < len(wanted):
                 yield from _build(context, engine, gold, [model for model in wanted if model not in held], held)

@@ -77,7 +77,7 @@ def job(project: Project, name: str) -> dg.JobDefinition:
             table = project.table(vars(config)["table"])
             summary = operation(engine, table, config, applied)
             with opened(engine, table) as work:
-                keep_results(work.store, results := after_writing(work))
+                keep_results(work.store, results := after_writing(work, was_redone=True))
         for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
             if key.path[0] != "bronze":
                 context.log_event(

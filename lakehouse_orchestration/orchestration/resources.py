@@ -32,6 +32,7 @@ class LakehouseSpark(LazyPySparkResource):
     environment: str | None = None
     spark_config: dict[str, Any] = {}
     _engine: Engine | None = PrivateAttr(default=None)
+    _spark_session: Any = PrivateAttr(default=None)
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         if context.instance and context.run and context.instance.has_run(context.run.run_id):

@@ -46,7 +46,7 @@ class Applied:
         """A later batch that passes does not hide an earlier one that failed."""
         for result in results:
             earlier = self.checks.get(result.name)
-            if earlier is None or earlier.passed:
+            if was_redone or earlier is None or earlier.passed:
                 self.checks[result.name] = result
             elif not result.passed:
                 total = earlier.numbers.get("rows_failed", 0) + result.numbers.get("rows_failed", 0)  # type: ignore[operator]
@@ -140,7 +140,7 @@ def _finish(work: Work, applied: Applied, *, is_drained: bool) -> None:
     keep_results(store, applied.checks.values())
 
 
-def after_writing(work: Work) -> list[CheckResult]:
+def after_writing(work: Work, *, was_redone: bool = False) -> list[CheckResult]:
     """The checks that follow any change to silver. One that has seen these very rows is not run again."""
     store, table = work.store, work.table
     earlier = latest_results(store).get(constraints.CHECK)

@@ -9,14 +9,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
-from lakehouse_orchestration.changes import keyed, schema
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.layers.silver import Written
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline import judging, redo
+from lakehouse_orchestration.pipeline import redo
 from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import LakehouseError
@@ -83,21 +82,7 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
 
 def _redo_days(work: Work, first: Day, last: Day) -> Written:
     """Every record of the keys that these days touch is judged again, so that a stricter rule takes effect too."""
-    store, table = work.store, work.table
-    everything = bronze.read(store, 1, work.progress.batch)
-    start, end = (
-        sql.literal(datetime.datetime.combine(*edge, datetime.UTC))
-        for edge in ((first, datetime.time.min), (last, datetime.time.max))
-    )
-    in_days = everything.where(f"timestamp BETWEEN {start} AND {end}")
-    if table.identity:
-        entries = store.read("journal").where("_has_key")
-        had = keyed.join(entries, in_days, bronze.same_record("_r", "_l._position"), "left_semi")
-        have = judging.judge_batch(work, in_days).entries.where("_has_key")
-        keys = keyed.keys_of(had, table).union(keyed.keys_of(have, table))
-        ids = keyed.having_keys(entries, keys, table).select(*(f"_position.{name}" for name in schema.RECORD_ID))
-        # A record whose key could not be read is in no key's past, though today it may be readable.
-        for more in (in_days, store.read("quarantine")):
-            ids = ids.union(more.select(*schema.RECORD_ID))
-        in_days = keyed.join(everything, ids, bronze.same_record("_l", "_r"), "left_semi")
-    return redo.redo(work, in_days)[1]
+    start = sql.literal(datetime.datetime.combine(first, datetime.time.min, datetime.UTC))
+    end = sql.literal(datetime.datetime.combine(last, datetime.time.max, datetime.UTC))
+    in_days = bronze.read(work.store, 1, work.progress.batch).where(f"timestamp BETWEEN {start} AND {end}")
+    return redo.redo(work, redo.with_their_keys(work, in_days))[1]

@@ -16,8 +16,8 @@ _READING = ("format", "encoding", "decimals", "order", "unavailable_value", "csv
 _MEANING = ("key", "unique_by", "order_by", "delete_when", "updates", "history", "untracked", "delta_features")
 
 
-def in_force(declared: Table, progress: SilverProgress) -> Table:
-    """Pins, in `progress`, the scale of each decimal that is new."""
+def in_force(declared: Table, progress: SilverProgress, scales: dict[str, int]) -> Table:
+    """Pins, in `scales`, the scale of each decimal that is new."""
     columns = dict(declared.columns)
     known = {name.lower() for name in columns} | {column.renamed_from for column in columns.values()}
     fields = {declared.field_of(name) for name in columns}
@@ -33,7 +33,7 @@ def in_force(declared: Table, progress: SilverProgress) -> Table:
         if column.default is None and default is not None:
             columns[name] = column.model_copy(update={"default": default})
         if declared.is_debezium and declared.source.decimals == "precise":
-            columns[name] = _with_scales(name, columns[name], progress.source_scales)
+            columns[name] = _with_scales(name, columns[name], scales)
     return declared.model_copy(update={"columns": columns})
 
 

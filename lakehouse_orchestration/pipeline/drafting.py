@@ -88,11 +88,8 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
     registry = Registry(project) if project.settings.schema_registry else None
     messages = _messages(kafka, topic)
     values = [(value, _headers(message)) for message in messages if (value := message.value())]
-    readable = [
-        names
-        for value, headers in values
-        if (names := _field_names(*opened(value, headers.get("__value_schema_id"), registry)))
-    ]
+    readable = [_field_names(*opened(value, headers.get("__value_schema_id"), registry)) for value, headers in values]
+    readable = list(filter(None, readable))
     if not readable:
         advice = (
             "Produce some, and try again."
@@ -132,7 +129,7 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
 def _key(
     messages: list[Message], record_format: str, fields: list[str], registry: Registry | None
 ) -> tuple[list[str], str | None]:
-    keyed = [(key, message) for message in messages if (key := message.key())]
+    keyed = [(raw, message) for message in messages if (raw := message.key())]
     shapes = Counter(
         tuple(_field_names(*opened(key, _headers(message).get("__key_schema_id"), registry))) for key, message in keyed
     )

@@ -55,7 +55,7 @@ def _traits(work: Work) -> dict[str, str]:
     return {
         "schemas": "_has_schema",
         "vacates": "_vacates",
-        "incomplete": "_missing IS NOT NULL",
+        "incomplete": f"{schema.IS_UPSERT} AND _missing IS NOT NULL",
         "moves": inherit.IS_MOVE,
         "snapshot": schema.IN_SNAPSHOT,
         "by_source_position": f"{is_applied} AND {by_source}",
@@ -163,7 +163,7 @@ def remember(work: Work, batch: Batch) -> None:
     seen.last_floating = extreme(max, seen.last_floating, "max_floating")
     seen.deletes |= bool(batch.outcomes[schema.DELETE]) or "vacates" in traits
     seen.truncates |= bool(batch.outcomes[schema.TRUNCATE])
-    seen.incomplete |= "incomplete" in traits and bool(work.table.key)
+    seen.incomplete |= not traits.isdisjoint(("incomplete", "moves")) and bool(work.table.key)
     seen.moves |= "moves" in traits
     if "snapshot" in traits and work.table.key:
         seen.snapshots = order.with_new_snapshots(seen.snapshots, batch.judged)

@@ -41,6 +41,7 @@ def opened(engine: Engine, declared: Table, *, for_rebuild: bool = False) -> Ite
             expressions.analyse(engine.spark, work.table)
         store.create_missing(work.table, rebuilding=for_rebuild)
         store.recover(rebuilding=for_rebuild)
+        work.pin_scales()
         if is_changed and not for_rebuild:
             _adopt(work)
         yield work

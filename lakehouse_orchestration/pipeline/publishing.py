@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lakehouse_orchestration.changes import fold, keyed, order, schema
 from lakehouse_orchestration.changes.intervals import intervals
 from lakehouse_orchestration.changes.keyed import Keys
+from lakehouse_orchestration.changes.order import Snapshot
 from lakehouse_orchestration.layers import history, journal, quarantine, silver
 from lakehouse_orchestration.layers.progress import Seen
 from lakehouse_orchestration.layers.silver import Written
@@ -117,16 +118,15 @@ def sweep(work: Work) -> Written | None:
     return recompute(work, None) if mark_sweeps(work) else None
 
 
-def mark_sweeps(work: Work) -> bool:
+def due_sweeps(work: Work) -> list[Snapshot]:
     seen = work.progress.seen
-    due = [
-        snapshot
-        for snapshot in seen.snapshots or ()
-        if snapshot.swept != snapshot.complete and (seen.first_emitted or 0) < snapshot.started
-    ]
-    if work.table.source.resnapshot != "sweep" or not due:
-        return False
+    snapshots = (seen.snapshots or []) if work.table.source.resnapshot == "sweep" else []
+    return [each for each in snapshots if each.swept != each.complete and (seen.first_emitted or 0) < each.started]
+
+
+def mark_sweeps(work: Work) -> bool:
+    due = due_sweeps(work)
     for snapshot in due:
         snapshot.swept = list(snapshot.complete)
-    work.progress.revision += 1
-    return True
+    work.progress.revision += bool(due)
+    return bool(due)

@@ -9,7 +9,7 @@ from lakehouse_orchestration.changes.intervals import intervals
 from lakehouse_orchestration.layers import bronze, journal, quarantine, silver
 from lakehouse_orchestration.layers.progress import Seen
 from lakehouse_orchestration.layers.silver import Written
-from lakehouse_orchestration.pipeline import evolution, judging, learning, publishing, versions
+from lakehouse_orchestration.pipeline import evolution, gate, judging, learning, publishing, versions
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.quality import constraints
 
@@ -27,7 +27,7 @@ def rebuild(work: Work) -> Written:
     if table.identity:
         found = publishing.hold_withheld(work, versions.from_journal(work).localCheckpoint(eager=False))
         if table.history:
-            store["history"].write(intervals(found, table), **_REPLACE)
+            store["history"].write(intervals(found, table), None, **_REPLACE)
         rows = keyed.winners(found, table)
     else:
         rows = work.transform(judging.judge_batch(work, bronze.read(store, 1, progress.batch)).judged)
@@ -52,6 +52,7 @@ def _rewrite_journal(work: Work) -> bool:
         batch = judging.judge_batch(work, bronze.read(store, first, last))
         if learning.learn(work, batch):
             return False
+        gate.refuse_blocked_rows(work, batch)
         judging.remember(work, batch)
         options = {} if index else _REPLACE
         journal.write(store, batch.entries, work.table, **options)

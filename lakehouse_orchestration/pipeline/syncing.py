@@ -10,10 +10,11 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.applying import Applied, apply_pending
 from lakehouse_orchestration.pipeline.file_landing import land_files
 from lakehouse_orchestration.pipeline.landing import Landed, land_topics
+from lakehouse_orchestration.pipeline.publishing import due_sweeps
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.quality.results import latest_results
+from lakehouse_orchestration.quality.expectations import due_on_table
 from lakehouse_orchestration.quality.standing import block_message
 from lakehouse_orchestration.sources.kafka import Kafka
 
@@ -85,8 +86,6 @@ def silver_is_due(work: Work) -> bool:
     progress, landed = work.progress, work.store.landed
     if work.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
         return True
-    results = latest_results(work.store)
-    has_unchecked = progress.records and any(
-        each.scope == "table" and each.name not in results for each in work.table.expectations
-    )
-    return bool(has_unchecked) or (progress.batch < landed.batch and not work.is_blocked)
+    if progress.batch < landed.batch:
+        return not work.is_blocked
+    return bool(due_on_table(work.store, work.table) or due_sweeps(work))

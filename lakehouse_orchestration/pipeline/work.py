@@ -19,14 +19,20 @@ class Work:
         self.store = store
         self.declared = declared
         self.project = store.engine.project
+        self.scales = dict(store.landed.source_scales)
         self.reload()
 
     def reload(self) -> None:
         """Take in what `progress` has learnt."""
-        self.table = in_force(self.declared, self.progress)
+        self.table = in_force(self.declared, self.progress, self.scales)
         self.transform = Transformer(self.table, self.project.root)
         self.shape = shape_of(self.table, self.transform)
         self.declaration = fingerprint(self.shape)
+
+    def pin_scales(self) -> None:
+        if self.scales != self.store.landed.source_scales:
+            self.store.landed.source_scales = dict(self.scales)
+            self.store.save_landed()
 
     @property
     def progress(self) -> SilverProgress:

@@ -171,9 +171,7 @@ class Table(Declared):
         return column not in self.identity if declared is None else declared
 
     def inputs_of(self, sql: str) -> list[str]:
-        """The source columns that an expression over the transformed row rests on."""
-        if self.transform.python:
-            return list(self.columns)
+        """The source columns that an expression over the transformed row rests on, as far as SQL tells."""
         return [
             source
             for name in mentioned(sql, self.columns)

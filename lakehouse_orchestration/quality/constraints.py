@@ -10,7 +10,7 @@ from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.session import brief, is_spark_error
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.quality import mentioned
+from lakehouse_orchestration.project.quality import Rule, mentioned
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import CheckResult, count_and_samples
 from lakehouse_orchestration.quality.rules import fails
@@ -35,9 +35,13 @@ class Constraint:
         return f"{_OWN}{re.sub(r'[^a-z0-9]+', '_', self.label.lower())}_{digest}"
 
 
+def reads_clock(rule: Rule) -> bool:
+    return bool(mentioned(rule.sql, _CLOCKS))
+
+
 def declared_constraints(table: Table) -> list[Constraint]:
     required = [name for name in table.columns if not table.is_nullable(name)]
-    rules = [rule for rule in table.rules if rule.on_fail == "quarantine" and not mentioned(rule.sql, _CLOCKS)]
+    rules = [rule for rule in table.rules if rule.on_fail == "quarantine" and not reads_clock(rule)]
     return [
         *(Constraint(f"{name} not null", f"{sql.name(name)} IS NOT NULL", name) for name in required),
         *(Constraint(rule.name, rule.sql) for rule in rules),

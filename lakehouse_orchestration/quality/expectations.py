@@ -33,7 +33,7 @@ def on_batch(store: TableStore, table: Table, rows: DataFrame, *, is_incomplete:
     for expectation in table.expectations:
         if expectation.scope == "batch":
             groups.setdefault(_columns_of(expectation) if is_incomplete else (), []).append(expectation)
-    results = []
+    results: list[CheckResult] = []
     for columns, group in groups.items():
         told = (
             rows.where(f"_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(columns)})") if columns else rows
@@ -43,19 +43,20 @@ def on_batch(store: TableStore, table: Table, rows: DataFrame, *, is_incomplete:
     return results
 
 
+def due_on_table(store: TableStore, table: Table) -> list[Expectation]:
+    """Those that have not yet seen these rows, as they are written now."""
+    wanted = [each for each in table.expectations if each.scope == "table" and store.progress.records]
+    seen = (
+        {name: (last.revision, last.numbers.get("expectation")) for name, last in latest_results(store).items()}
+        if wanted
+        else {}
+    )
+    return [each for each in wanted if seen.get(each.name or "") != (store.progress.revision, _spelled(each))]
+
+
 def on_table(store: TableStore, table: Table) -> list[CheckResult]:
-    """Those that have not yet seen these rows."""
-    earlier = latest_results(store)
-
-    def is_due(expectation: Expectation) -> bool:
-        last = earlier.get(expectation.name or "")
-        return last is None or (last.revision, last.numbers.get("expectation")) != (
-            store.progress.revision,
-            _spelled(expectation),
-        )
-
-    due = [each for each in table.expectations if each.scope == "table" and is_due(each)]
-    return _validate(store, table, store.read("silver"), due, "table") if due and store.progress.records else []
+    due = due_on_table(store, table)
+    return _validate(store, table, store.read("silver"), due, "table") if due else []
 
 
 def _spelled(expectation: Expectation) -> str:

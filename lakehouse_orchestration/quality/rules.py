@@ -48,8 +48,9 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
         rows = keyed.replaced(rows, {"_op": "_decoded_op"})
         kept |= {name: f"_original.{sql.name(name)}" for name in table.columns}
 
-    def is_broken(condition: str) -> str:
-        inputs = table.inputs_of(condition)
+    def is_broken(condition: str, *, is_constraint: bool) -> str:
+        # A function may read any column. Only a constraint gets a second look, once the row is filled in.
+        inputs = list(table.columns) if table.transform.python and is_constraint else table.inputs_of(condition)
         can_tell = f"(_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(inputs)}))" if inputs else "true"
         return (
             f"if({schema.IS_UPSERT} AND _problem IS NULL AND NOT {is_skipped} "
@@ -58,9 +59,15 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
 
     broke = {rule.name: f"_broke{index}" for index, rule in enumerate(table.rules)}
     if broke:
-        rows = rows.selectExpr("*", *(f"{is_broken(rule.sql)} AS {broke[rule.name]}" for rule in table.rules))
+        rows = rows.selectExpr(
+            "*",
+            *(
+                f"{is_broken(rule.sql, is_constraint=rule.on_fail == 'quarantine')} AS {broke[rule.name]}"
+                for rule in table.rules
+            ),
+        )
     nulls = [
-        (is_broken(f"{sql.name(name)} IS NOT NULL"), sql.literal(f"{name} is missing or null"))
+        (is_broken(f"{sql.name(name)} IS NOT NULL", is_constraint=True), sql.literal(f"{name} is missing or null"))
         for name in table.columns
         if not table.is_nullable(name) and name not in table.identity
     ]
@@ -93,6 +100,10 @@ def judge(decoded: DataFrame, table: Table, transform: Transformer, skips: Seque
     )
 
 
+def has_failed(rule: Rule) -> str:
+    return f"array_contains(split(_failed, ' '), '{rule.name}')"
+
+
 def check_name(rule: Rule) -> str:
     return f"rule_{rule.name}"
 
@@ -114,7 +125,7 @@ def rule_result(rule: Rule, table: Table, failures: int, judged: DataFrame) -> C
     shown = [
         name for name in shown if name in table.identity or not (table.transform.python or name in table.transform.sql)
     ]
-    rows = judged.where(f"array_contains(split(_failed, ' '), '{rule.name}')")
+    rows = judged.where(has_failed(rule))
     return CheckResult(
         name=check_name(rule),
         passed=False,

@@ -56,10 +56,14 @@ def references(store: TableStore, table: Table, column: str, parent_current_at: 
     """A child counts only once its parent's table has caught up to some time after it."""
     parent, parent_column = table.references[column]
     parent_store = TableStore(store.engine, parent)
-    settled = sql.literal(parent_current_at - datetime.timedelta(seconds=table.checks.reference_grace))
-    orphans = store.read("silver").where(
-        f"{sql.name(column)} IS NOT NULL AND coalesce(_position.time <= {settled}, true)"
+    settled = parent_current_at - datetime.timedelta(seconds=table.checks.reference_grace)
+    # A file's rows have no time of their own.
+    recent = [name for name, file in store.landed.files.items() if file.modified / 1e9 > settled.timestamp()]
+    is_settled = (
+        f"coalesce(_position.time <= {sql.literal(settled)}, "
+        f"_position.topic NOT IN ({sql.literals(['', *recent])}), true)"
     )
+    orphans = store.read("silver").where(f"{sql.name(column)} IS NOT NULL AND {is_settled}")
     if parent_store.has("silver"):
         same = f"_l.{sql.name(column)} = _r.{sql.name(parent_column)}"
         orphans = keyed.join(orphans, parent_store.read("silver"), same, "left_anti")

@@ -44,7 +44,9 @@ def list_files(project: Project, pattern: str) -> list[LandingFile]:
     found = []
     for name in sorted(glob.glob(pattern, root_dir=project.root, recursive=True)):  # noqa: PTH207
         path = project.root / name
-        if path.is_file() and not path.name.startswith(("_", "~$")) and not name.lower().endswith(_UNFINISHED):
+        # Such as Spark's `_temporary`, whose files come again under their final names.
+        is_internal = any(part.startswith(("_", "~$")) and part not in Path(pattern).parts for part in Path(name).parts)
+        if path.is_file() and not is_internal and not name.lower().endswith(_UNFINISHED):
             status = path.stat()
             # A name need not be UTF-8, but bronze's column must.
             printable = os.fsencode(os.path.normpath(name)).decode(errors="backslashreplace")

@@ -11,13 +11,15 @@ from lakehouse_orchestration.changes.schema import DELETE, DROPPED, HELD, MARKER
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.pipeline import judging
-from lakehouse_orchestration.pipeline.verify.findings import Finding, Report, findings
+from lakehouse_orchestration.pipeline.verify.findings import LOST_FROM_BRONZE, Finding, Report, findings
 from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.quality.constraints import reads_clock
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _IDS = [f"_position.{sql.name(name)}" for name in schema.RECORD_ID]
+_BY_THE_CLOCK = "records would fare otherwise today under a rule that reads the clock"
 _EARLIER = "records were judged under an earlier declaration, and would fare otherwise today"
 
 
@@ -25,6 +27,18 @@ def _digests(work: Work) -> str:
     """One for each column, so that a difference can be traced to a column whose declaration changed."""
     values = (comparable(name, column.data_type) for name, column in work.table.columns.items())
     return f"array({', '.join(f'xxhash64({value}, {value} IS NULL)' for value in values)})"
+
+
+def as_judged(work: Work, versions: DataFrame) -> DataFrame:
+    """A fold applies today's rules to filled-in rows. For older ones, the quarantine says what their own rules found."""
+    earlier = [each for each in work.progress.earlier_declarations if each != work.declaration]
+    if earlier and work.progress.seen.incomplete:
+        held = work.store.read("quarantine").select(*schema.RECORD_ID).distinct()
+        paired = keyed.join(versions, held, bronze.same_record("_r", "_l._position"), "left")
+        is_older = f"_declaration IN ({sql.literals(earlier)}) AND _op IN ('{UPSERT}', '{fold.WITHHELD}')"
+        verdict = f"if({is_older}, if(_is_held, '{fold.WITHHELD}', '{UPSERT}'), _op)"
+        versions = keyed.replaced(paired.selectExpr("_l.*", "_r.batch IS NOT NULL AS _is_held"), {"_op": verdict})
+    return versions.localCheckpoint(eager=False)
 
 
 def _ledger(work: Work, versions: DataFrame | None) -> DataFrame:
@@ -105,13 +119,16 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
     )
     kept_in = "the journal" if table.identity else "silver"
     differs = "struct(_entry._op, _entry.digests, _entry.place) <> struct(_fresh._op, _fresh.digests, _fresh.place)"
+    verdict_differs = "_entry._op <> _fresh._op AND _entry.digests = _fresh.digests AND _entry.place = _fresh.place"
     finding = sql.case(
-        ("_bronzes = 0", "'records that were applied or held are no longer in bronze'"),
+        ("batch IS NULL", f"'rows in {kept_in} come from no record'"),
+        ("_bronzes = 0", f"'{LOST_FROM_BRONZE}'"),
         ("_class IS NULL", f"'bronze records are missing from {kept_in}'"),
         ("_entrys > 1 OR (_class = 'waiting' AND _entrys > 0)", f"'records are in {kept_in} more than once'"),
         ("_class = 'quarantined' AND _quarantines = 0", "'held records are missing from the quarantine'"),
         ("_quarantines > int(_class = 'quarantined')", "'records are in the quarantine twice, or without cause'"),
         (f"{differs} AND {_is_excused(work)}", f"'{_EARLIER}'"),
+        (verdict_differs if any(map(reads_clock, table.rules)) else "false", f"'{_BY_THE_CLOCK}'"),
         (differs, f"'records in {kept_in} differ from what bronze says'"),
     )
     ledger = _ledger(work, versions).selectExpr("*", f"{kind} AS _class")
@@ -123,7 +140,7 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
         if group["_class"]:
             report.books[group["_class"]] += group["count"]
     for found in findings(ledger.drop("_class")) if any(group["_finding"] for group in groups) else ():
-        (report.notes if found.what == _EARLIER else report.damage).append(found)
+        (report.notes if found.what in (_EARLIER, _BY_THE_CLOCK) else report.damage).append(found)
     report.records = work.store["bronze"].log.rows
     met = sum(report.books.values()) - report.books["waiting"]
     if met < progress.records and not report.damage:

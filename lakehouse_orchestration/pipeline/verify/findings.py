@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 CLASSES = ("applied", "superseded", "duplicate", "marker", "waiting", "dropped", "quarantined", "skipped")
+LOST_FROM_BRONZE = "records that were applied or held are no longer in bronze"
+NOT_LANDED = "Kafka has records that bronze lacks"
+LANDED_TWICE = "records are in bronze more than once"
+NOT_AS_SENT = "records differ between Kafka and bronze"
+# No rebuild mends these.
+IN_BRONZE = (LOST_FROM_BRONZE, NOT_LANDED, LANDED_TWICE, NOT_AS_SENT)
 
 
 class Finding(BaseModel):

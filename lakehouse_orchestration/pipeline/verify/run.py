@@ -7,7 +7,7 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import redo, versions
 from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.pipeline.verify import books, rows, source
-from lakehouse_orchestration.pipeline.verify.findings import Finding, Report
+from lakehouse_orchestration.pipeline.verify.findings import IN_BRONZE, Finding, Report
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
 
@@ -24,7 +24,7 @@ def verify(engine: Engine, declared: Table) -> Report:
         work.store.pin()
     with engine.explaining(declared.name):
         source.compare(work.store, work.table, report)
-        found = versions.from_journal(work).localCheckpoint(eager=False) if work.table.identity else None
+        found = books.as_judged(work, versions.from_journal(work)) if work.table.identity else None
         books.balance(work, found, report)
         if found is not None:
             rows.compare(work, found, report)
@@ -34,9 +34,7 @@ def verify(engine: Engine, declared: Table) -> Report:
 
 
 def advice(report: Report) -> str:
-    if any(
-        "bronze" in each.what and "missing from" not in each.what and "says" not in each.what for each in report.damage
-    ):
+    if any(each.what in IN_BRONZE for each in report.damage):
         return (
             "Bronze was changed from outside. Put it back from a backup, or read the source again with "
             f"`lakehouse drop {report.table}` and `lakehouse sync`."

@@ -5,7 +5,14 @@ from __future__ import annotations
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.verify.findings import Finding, Report, findings
+from lakehouse_orchestration.pipeline.verify.findings import (
+    LANDED_TWICE,
+    NOT_AS_SENT,
+    NOT_LANDED,
+    Finding,
+    Report,
+    findings,
+)
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.sources.topic_reader import read_ranges
@@ -53,9 +60,9 @@ def compare(store: TableStore, table: Table, report: Report) -> None:
         if gap.kind == "truncated"
     )
     finding = sql.case(
-        ("_copies = 0", "'Kafka has records that bronze lacks'"),
-        (f"_copies > 1 AND NOT {used_again}", "'records are in bronze more than once'"),
-        ("_digest <> _source", "'records differ between Kafka and bronze'"),
+        ("_copies = 0", sql.literal(NOT_LANDED)),
+        (f"_copies > 1 AND NOT {used_again}", sql.literal(LANDED_TWICE)),
+        ("_digest <> _source", sql.literal(NOT_AS_SENT)),
     )
     grouped = rows.groupBy(*_PLACE, "topic_id").agg(*map(F.expr, measures))
     report.damage += findings(grouped.selectExpr("`offset`", "topic", "`partition`", f"{finding} AS _finding"))
