@@ -41,7 +41,8 @@ def test_widening_a_rename_and_new_history_keep_the_rows(lake, features):
     # Silver is lost, and the first scale must not be lost with it.
     shutil.rmtree(lake.store("t").paths["silver"])
     lake.sync("t")
-    assert lake.rows("t", "price", "extra") == [(Decimal("12.34"), 5), (Decimal("12.34"), 6)]
+    rows = lake.store("t").read("silver").orderBy("id").select("price", "extra").collect()
+    assert list(map(tuple, rows)) == [(Decimal("12.34"), 5), (Decimal("12.34"), 6)]
 
 
 def test_a_change_that_needs_a_rebuild_is_refused_with_the_command(lake):

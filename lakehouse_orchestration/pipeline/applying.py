@@ -46,7 +46,7 @@ class Applied:
         """A later batch that passes does not hide an earlier one that failed."""
         for result in results:
             earlier = self.checks.get(result.name)
-            if was_redone or earlier is None or earlier.passed:
+            if earlier is None or earlier.passed:
                 self.checks[result.name] = result
             elif not result.passed:
                 total = earlier.numbers.get("rows_failed", 0) + result.numbers.get("rows_failed", 0)  # type: ignore[operator]
@@ -146,6 +146,6 @@ def after_writing(work: Work, *, was_redone: bool = False) -> list[CheckResult]:
     earlier = latest_results(store).get(constraints.CHECK)
     results = standing.results(store, table)
     # A pending constraint reads the whole table, so it waits for the scheduled checks once it has failed.
-    if earlier is None or earlier.passed or earlier.declaration != work.declaration:
+    if was_redone or earlier is None or earlier.passed or earlier.declaration != work.declaration:
         results.append(constraints.add_pending(store, table))
     return results + expectations.on_table(store, table)

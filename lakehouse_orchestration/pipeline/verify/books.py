@@ -30,7 +30,7 @@ def _digests(work: Work) -> str:
 
 
 def as_judged(work: Work, versions: DataFrame) -> DataFrame:
-    """A fold applies today's rules to filled-in rows. For older ones, the quarantine says what their own rules found."""
+    """A fold applies today's rules to filled-in rows. For older ones, the quarantine has their verdict."""
     earlier = [each for each in work.progress.earlier_declarations if each != work.declaration]
     if earlier and work.progress.seen.incomplete:
         held = work.store.read("quarantine").select(*schema.RECORD_ID).distinct()
