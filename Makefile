@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Without cached bytecode, each process spends seconds compiling Dagster and dbt.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo up down test test-services lint bench lock
 
