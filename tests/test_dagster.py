@@ -2,10 +2,12 @@
 
 import dagster as dg
 import pytest
-
 from lake import Lake
+
 from lakehouse_orchestration import build_definitions
+from lakehouse_orchestration.orchestration.events import check_fields
 from lakehouse_orchestration.orchestration.resources import PROCESS_TAG, LakehouseSpark, this_process
+from lakehouse_orchestration.quality.results import CheckResult
 
 
 def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(tmp_path):
@@ -24,13 +26,18 @@ def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(t
         "bronze/t": ("bronze", ["kafka/db_t"]),
         "silver/t": ("silver", ["bronze/t"]),
         "silver/t_history": ("silver", ["bronze/t"]),
-        "quarantine/t": ("silver", ["bronze/t"]),
+        "quarantine/t": ("quarantine", ["bronze/t"]),
     }
     assert {"rule_r", "key_unique", "freshness", "verify", "not_blocked"} <= {
         key.name for key in graph.asset_check_keys
     }
     assert definitions.resolve_sensor_def("t_sensor").default_status == dg.DefaultSensorStatus.RUNNING
     assert not project.project.runtime.exists()
+
+
+def test_a_failed_check_shows_each_sample_as_text():
+    result = CheckResult(name="r", passed=False, message="", samples=[{"id": 1}, {"id": "[a](b)|"}])
+    assert check_fields("t", result)["metadata"]["rows"].value.splitlines()[2:] == ["| 1 |", r"| \[a\]\(b\)\| |"]
 
 
 @pytest.fixture

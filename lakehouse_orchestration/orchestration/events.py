@@ -78,7 +78,7 @@ def _markdown_table(rows: list[dict[str, Any]]) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str("NULL" if value is None else value).split()))
 
     names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [map(cell, names), ["---"] * len(names), *((cell(row.get(name, "")) for name in names) for row in rows)]
+    lines = [map(cell, names), ["---"] * len(names), *([cell(row.get(name, "")) for name in names] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -92,5 +92,5 @@ def check_fields(name: str, result: CheckResult) -> dict[str, Any]:
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.is_error else dg.AssetCheckSeverity.WARN,
         "description": result.message,
-        "metadata": {"message": result.message, **samples, **numbers},
+        "metadata": {**samples, **numbers},
     }

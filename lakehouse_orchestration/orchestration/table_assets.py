@@ -13,6 +13,7 @@ from lakehouse_orchestration.pipeline.syncing import sync
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue
+from lakehouse_orchestration.quality.results import latest_results
 
 SENSOR_TAG = "dagster/sensor_name"
 
@@ -49,7 +50,7 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
     return dg.AssetSpec(
         key,
         deps=[source.key for source in source_specs(table)] if layer == "bronze" else [asset_key(table.name, "bronze")],
-        group_name="bronze" if layer == "bronze" else "silver",
+        group_name=key.path[0],
         description=descriptions[layer],
         kinds={"deltalake", "spark"},
         owners=[owner if "@" in owner or owner.startswith("team:") else f"team:{owner}" for owner in table.owners],
@@ -87,7 +88,9 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
             for key, metadata, version in materializations(engine, table, synced):
                 if key in selected:
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))
-        for result in synced.applied.checks.values():
+        # A check that had no batch to look at keeps its last result; Dagster would show it as skipped.
+        standing = latest_results(TableStore(engine, table.name)) if not synced.errors else {}
+        for result in (standing | synced.applied.checks).values():
             if dg.AssetCheckKey(silver, result.name) in context.selected_asset_check_keys:
                 yield dg.AssetCheckResult(**check_fields(table.name, result))
         if synced.errors:
