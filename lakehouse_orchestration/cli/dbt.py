@@ -9,7 +9,7 @@ from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
 
 
 def dbt(context: typer.Context) -> None:
-    """Run dbt on the project's engine, with its sources and macros.
+    """Run dbt on the project's engine, with its sources.
 
     Example: lakehouse dbt build --select daily_revenue --full-refresh
     """

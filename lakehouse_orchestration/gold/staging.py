@@ -1,4 +1,4 @@
-"""A copy of the user's dbt project that dbt can run: with sources, macros, defaults and a profile added.
+"""A copy of the user's dbt project that dbt can run: with sources, defaults and a profile added.
 
 The user's own folder is never written to. A copy is named by its content, so it is parsed only once.
 """
@@ -23,7 +23,6 @@ from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.yaml_files import YamlFile
 
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_USE_COLORS": "false"}
-_MACROS = Path(__file__).parent / "macros"
 _NOT_SOURCE = ("target", "logs", "profiles.yml", ".*")
 _KEEP_SECONDS = 86400
 
@@ -54,7 +53,7 @@ def staged(project: Project) -> Path:
     folder = project.dbt_folder
     assert folder is not None
     digest = hashlib.sha256(json.dumps([_sources(project), str(project.storage)]).encode())
-    for path in [*_source_files(folder), *_source_files(_MACROS), Path(__file__)]:
+    for path in [*_source_files(folder), Path(__file__)]:
         digest.update(f"{path}\0".encode() + path.read_bytes())
     copy = project.runtime / "dbt" / digest.hexdigest()[:12]
     if not (copy / "parsed").exists():
@@ -81,9 +80,7 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
                 stored_as | ({"+materialized": "table"} if kind == "models" else {}) | (config.get(kind) or {})
             )
     config["model-paths"] = [*config.get("model-paths", ["models"]), "lakehouse_sources"]
-    config["macro-paths"] = [*config.get("macro-paths", ["macros"]), "lakehouse_macros"]
     config["profile"] = "lakehouse"
-    shutil.copytree(_MACROS, copy / "lakehouse_macros")
     # dbt-spark turns ANSI mode off, which would let gold turn into NULL what silver refuses.
     session = {"spark.sql.ansi.enabled": "true", "spark.sql.session.timeZone": "UTC"}
     output = {

@@ -1,1 +1,0 @@
-{# Macros that every model of a lakehouse project can call. #}
