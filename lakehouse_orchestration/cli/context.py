@@ -27,7 +27,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 class Options:
     project: Path | None
     environment: str | None
-    debug: bool
 
 
 def project_of(context: typer.Context, *, with_tables: bool = True) -> Project:

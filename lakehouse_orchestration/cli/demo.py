@@ -33,7 +33,7 @@ def demo(
 
     It runs in this project if that is the shop, and else in ./lakehouse-demo. Example: lakehouse demo
     """
-    context.obj = Options(_shop_folder(context.obj.project), None, context.obj.debug)
+    context.obj = Options(_shop_folder(context.obj.project), None)
     project = project_of(context)
     if project.settings.kafka:
         raise UsageError(

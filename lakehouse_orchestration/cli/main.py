@@ -39,7 +39,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, init.init, add.add, check.check, servers.up, servers.down),
@@ -62,7 +62,7 @@ def _options(
     debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
 ) -> None:
     """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
-    context.obj = Options(project, env, debug)
+    context.obj = Options(project, env)
 
 
 def _hoisted(arguments: list[str]) -> list[str]:

@@ -56,7 +56,6 @@ class Seen(BaseModel):
     """What the journal holds. The rarer of these each call for a slower way to apply a batch."""
 
     published: int = 0
-    by_source_position: bool = False
     by_kafka_order: bool = False
     first_emitted: int | None = None
     last_emitted: int | None = None

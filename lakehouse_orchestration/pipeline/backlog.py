@@ -56,9 +56,7 @@ def backlog_of(store: TableStore, table: Table, kafka: Kafka, states: Mapping[st
 
 
 def backlog_now(store: TableStore, table: Table, kafka: Kafka) -> Backlog:
-    # Bronze is read first: offsets that are asked for after it can only be further on.
-    _ = store.landed
-    return backlog_of(store, table, kafka, kafka.describe(table.source.topic) if table.source.topic else None)
+    return backlog_of(store, table, kafka, landing.topic_states(store, table, kafka) if table.source.topic else None)
 
 
 def freshness(table: Table, backlog: Backlog) -> CheckResult:

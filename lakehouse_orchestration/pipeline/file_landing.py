@@ -103,7 +103,6 @@ class _Lander:
 def land_files(engine: Engine, table: Table, landed: Landed, settle_seconds: int = 0) -> None:
     """A file that cannot be read fails the run, once the others are in."""
     with locked(engine, table.name) as store:
-        landed.is_new |= not store.has("bronze")
         store.create_bronze(table)
         store["bronze"].keep_note()
         lander, problems = _Lander(store, table, landed), []

@@ -58,7 +58,6 @@ def _traits(work: Work) -> dict[str, str]:
         "incomplete": f"{schema.IS_UPSERT} AND _missing IS NOT NULL",
         "moves": inherit.IS_MOVE,
         "snapshot": schema.IN_SNAPSHOT,
-        "by_source_position": f"{is_applied} AND {by_source}",
         "by_kafka_order": f"{is_applied} AND NOT {by_source} AND _snapshot IS NULL",
         "new_fields": is_new if len(known) < MAX_UNDECLARED else "false",
     }
@@ -156,7 +155,6 @@ def remember(work: Work, batch: Batch) -> None:
         return choose((each for each in (known, batch.extremes.get(name)) if each is not None), default=None)  # type: ignore[no-any-return]
 
     seen.published += batch.outcomes[schema.UPSERT] + batch.outcomes[schema.DELETE]
-    seen.by_source_position |= "by_source_position" in traits
     seen.by_kafka_order |= "by_kafka_order" in traits
     seen.first_emitted = extreme(min, seen.first_emitted, "min_emitted")
     seen.last_emitted = extreme(max, seen.last_emitted, "max_emitted")

@@ -30,7 +30,6 @@ class Landed:
 
     records: int = 0
     batches: list[int] = field(default_factory=list)
-    is_new: bool = False
 
 
 def land_topics(engine: Engine, table: Table, kafka: Kafka, landed: Landed, stop: Callable[[], bool] = bool) -> None:
@@ -40,7 +39,6 @@ def land_topics(engine: Engine, table: Table, kafka: Kafka, landed: Landed, stop
         with locked(engine, table.name) as store:
             states = kafka.describe(table.source.topic)
             goal = goal or states
-            landed.is_new |= not store.has("bronze")
             store.create_bronze(table)
             store["bronze"].keep_note()
             is_unsaved = _start_new_topics(store, table, kafka, states)
@@ -80,6 +78,12 @@ def _start_new_topics(store: TableStore, table: Table, kafka: Kafka, states: Map
             topics[topic] = TopicProgress(id=state.id, offsets=dict(first), first_offsets=dict(first))
             changed = True
     return changed
+
+
+def topic_states(store: TableStore, table: Table, kafka: Kafka) -> Mapping[str, TopicState]:
+    """For a reader with no lock. Bronze is read first, or a batch that lands meanwhile would look like a gap."""
+    _ = store.landed
+    return kafka.describe(table.source.topic)
 
 
 def gaps_of(store: TableStore, states: Mapping[str, TopicState]) -> list[Gap]:

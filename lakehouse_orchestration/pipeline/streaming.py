@@ -16,7 +16,6 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import file_landing, landing
 from lakehouse_orchestration.pipeline.syncing import Synced, silver_is_due, sync
 from lakehouse_orchestration.pipeline.work import Work
-from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.watching import ProjectWatcher
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -42,52 +41,53 @@ class _Follower:
     stopping: threading.Event
     slots: threading.Semaphore
     report: Report
+    _failures: int = 0
+    _syncs: int = 0
+    _last_problem: str = ""
 
     def run(self) -> None:
-        engine = Engine(self.watcher.current())
-        kafka, failures, syncs, idle, said = Kafka(engine.project), 0, 0, 0.0, ""
-        with contextlib.closing(engine):
+        with contextlib.closing(Engine(self.watcher.current())) as engine:
+            kafka, idle_since = Kafka(engine.project), time.monotonic()
             while not self.stopping.is_set():
-                try:
-                    synced = self._turn(engine, kafka)
-                    problem = "\n".join(map(str, synced.errors)) if synced else ""
-                except (LakehouseError, OSError) as error:
-                    synced, problem = None, str(error)
-                if problem and problem != said:
-                    log.error("%s", problem)
-                # A blocked table goes on landing at full pace.
-                has_failed = problem and not (synced and synced.applied.blocked and len(synced.errors) == 1)
-                said, failures, syncs = (
-                    problem or (said if not synced else ""),
-                    failures + 1 if has_failed else 0,
-                    syncs + bool(synced),
-                )
-                if failures or syncs >= _SYNCS_A_SESSION:
+                has_worked = self._attempt(engine, kafka)
+                if self._failures or self._syncs >= _SYNCS_A_SESSION:
                     engine.close()
-                    kafka, syncs = Kafka(engine.project), 0
-                idle = 0 if synced else min(1.0, idle + _POLL_SECONDS / 20)
-                self.stopping.wait(
-                    min(_MAX_WAIT_SECONDS, 2 ** (failures - 2))
-                    if failures
-                    else 0
-                    if synced
-                    else max(_POLL_SECONDS, idle / 2)
-                )
+                    kafka, self._syncs = Kafka(engine.project), 0
+                if self._failures:
+                    self.stopping.wait(min(_MAX_WAIT_SECONDS, 2 ** (self._failures - 2)))
+                elif has_worked:
+                    idle_since = time.monotonic()
+                else:
+                    # The longer a topic has been quiet, the less often it is asked.
+                    self.stopping.wait(min(1.0, _POLL_SECONDS + (time.monotonic() - idle_since) / 60))
+
+    def _attempt(self, engine: Engine, kafka: Kafka) -> bool:
+        try:
+            synced = self._turn(engine, kafka)
+            errors: list[Exception] = [*synced.errors] if synced else []
+        except Exception as error:  # One table's failure leaves the others running.
+            synced, errors = None, [error]
+        problem = engine.project.redact("\n".join(map(str, errors)))
+        if problem and problem != self._last_problem:
+            log.error("%s", problem)
+        if synced or problem:
+            self._last_problem = problem
+        # A blocked table goes on landing at full pace.
+        has_failed = len(errors) > bool(synced and synced.applied.blocked)
+        self._failures = self._failures + 1 if has_failed else 0
+        self._syncs += synced is not None
+        return synced is not None
 
     def _turn(self, engine: Engine, kafka: Kafka) -> Synced | None:
         project = engine.project = self.watcher.current()
-        table, store, settle = (
-            project.table(self.name),
-            TableStore(engine, self.name),
-            project.settings.sensors.file_settle,
-        )
+        table, store = project.table(self.name), TableStore(engine, self.name)
+        settle = project.settings.sensors.file_settle
         if store.pause_marker.exists():
             return None
         if table.source.files:
             has_news = bool(file_landing.waiting_files(store, table, settle))
         else:
-            _ = store.landed
-            states = kafka.describe(table.source.topic)
+            states = landing.topic_states(store, table, kafka)
             landing.refuse_gaps(store, table, states)
             has_news = bool(landing.unread_ranges(store, states))
         if not has_news and not silver_is_due(Work(store, table)):
