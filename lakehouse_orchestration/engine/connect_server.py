@@ -27,8 +27,6 @@ _JAVA_OPTIONS = [
     "-XX:+UseParallelGC",
     "-XX:+ExitOnOutOfMemoryError",
     "-Xss16m",
-    # A decoder's generated method is larger than the JVM compiles by default.
-    "-XX:-DontCompileHugeMethods",
     "-XX:ReservedCodeCacheSize=512m",
     # By default the optimising compiler takes half of a small machine for minutes, mostly on Spark's planner.
     "-XX:Tier4InvocationThreshold=50000",
@@ -41,6 +39,14 @@ _JAVA_OPTIONS = [
     f"-Dorg.apache.avro.limits.string.maxLength={16 << 20}",
     f"-Dorg.apache.avro.limits.collectionItems.maxLength={4 << 20}",
 ]
+# Spark's own main class for the server forces a class loader for each session. So the server runs as a plug-in of this.
+_APPLICATION = """\
+import os, time, pyspark
+jvm, context = os.getppid(), pyspark.SparkContext()
+while os.getppid() == jvm:
+    time.sleep(1)
+os._exit(0)
+"""
 _LOGGING = """\
 rootLogger.level = warn
 rootLogger.appenderRef.console.ref = console
@@ -91,6 +97,7 @@ def _settings(project: Project) -> dict[str, str]:
         "spark.driver.bindAddress": LOOPBACK,
         "spark.driver.host": LOOPBACK,
         "spark.connect.grpc.binding.address": LOOPBACK,
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.session.timeZone": "UTC",
@@ -102,6 +109,8 @@ def _settings(project: Project) -> dict[str, str]:
         "spark.sql.artifact.isolation.enabled": "false",
         # Read for each value of each row, and its default is slow to work out.
         "spark.sql.types.framework.enabled": "false",
+        # The JVM only interprets a larger method, so Spark had better split it.
+        "spark.sql.codegen.hugeMethodLimit": "8000",
         "spark.sql.codegen.cache.maxEntries": "2000",
         # The UI keeps every plan as text.
         "spark.sql.ui.explainMode": "simple",
@@ -137,16 +146,18 @@ def _start(project: Project, server: Server, settings: str) -> None:
     properties = "".join(f"{key}={_property(value)}\n" for key, value in conf.items())
     write_atomically(server.folder / "spark.properties", properties, private=True)
     write_atomically(server.folder / "log4j2.properties", _LOGGING)
+    write_atomically(server.folder / "application.py", _APPLICATION)
     command = ["env", "-u", "SPARK_REMOTE", "-u", "SPARK_DAEMON_MEMORY", "-u", "SPARK_CONNECT_MODE"]
     command += ["-u", "SPARK_CONNECT_MODE_ENABLED"]
     command += ["bash", str(spark_home() / "bin" / "spark-submit"), "--properties-file", "spark.properties"]
-    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    command += ["application.py"]
     environment = {
         "JAVA_HOME": os.environ.get("JAVA_HOME") or str(java_home),
         "SPARK_HOME": str(spark_home()),
         "SPARK_LOCAL_IP": LOOPBACK,
         "SPARK_CONNECT_AUTHENTICATE_TOKEN": token,
         "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
         "TZ": "UTC",
     }
     server.start(command, environment, port=port, ui=ui, token=token, settings=settings)
