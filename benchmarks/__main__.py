@@ -15,7 +15,8 @@ from benchmarks.workload import COLUMNS, Bench
 from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.project.loading import load_project
 
-WARM_UP = 200_000
+WARM_UP = 100_000
+WARM_ROUNDS = 3
 TEN_RULES = [
     *(
         "amount >= 0",
@@ -33,16 +34,16 @@ def rows_of(path):
     return DeltaTable(path).to_pyarrow_dataset().to_table(columns=list(COLUMNS)).sort_by("id")
 
 
-def alternating(bench, batches, rounds=5):
-    """Median seconds of a sync for each table. They take turns, after a round that is not counted."""
+def alternating(bench, batches, rounds=6):
+    """Median seconds of a sync for each table. They take turns, after rounds that warm the engine."""
     seconds = {name: [] for name in batches}
-    for number in range(rounds + 1):
+    for number in range(WARM_ROUNDS + rounds):
         for name in list(batches)[:: 1 if number % 2 else -1]:
             bench.produce(name, batches[name](number), "u")
             seconds[name].append(bench.sync(name))
     for name, taken in seconds.items():
-        print(f"  {name:10} {' '.join(f'{each:5.1f}' for each in taken[1:])} s")
-    return [statistics.median(taken[1:]) for taken in seconds.values()]
+        print(f"  {name:10} {' '.join(f'{each:5.1f}' for each in taken[WARM_ROUNDS:])} s")
+    return [statistics.median(taken[WARM_ROUNDS:]) for taken in seconds.values()]
 
 
 def rules(bench):
@@ -53,15 +54,6 @@ def rules(bench):
         bench, dict.fromkeys(("no_rules", "ten_rules"), lambda n: range(n * 100_000, (n + 1) * 100_000))
     )
     print(f"  ten rules add {with_ten / without - 1:+.1%}")
-
-
-def hot_keys(bench):
-    print("100,000 changes, spread evenly and with half on one key")
-    batches = {"even": lambda _: range(100_000), "hot": lambda _: (key * (key % 2) for key in range(100_000))}
-    for name in batches:
-        bench.declare(name)
-    even, hot = alternating(bench, batches, rounds=3)
-    print(f"  a hot key takes {hot / even:.2f} times the time")
 
 
 def streamed(bench, name, keys):
@@ -121,7 +113,7 @@ def peers(bench):
 
 
 def main(names):
-    scenarios = {scenario.__name__: scenario for scenario in (peers, rules, hot_keys)}
+    scenarios = {scenario.__name__: scenario for scenario in (rules, peers)}
     if unknown := set(names) - scenarios.keys():
         sys.exit(f"No benchmark {', '.join(unknown)}; choose from {', '.join(scenarios)}")
     with tempfile.TemporaryDirectory() as folder:

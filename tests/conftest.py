@@ -7,10 +7,11 @@ import tempfile
 
 import pytest
 
-from lake import Lake
 from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
 from lakehouse_orchestration.project.loading import load_project
+
+from lake import Lake
 
 os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "GX_ANALYTICS_ENABLED": "false"}
 for name in ("LAKEHOUSE_PROJECT", "LAKEHOUSE_ENV", "DAGSTER_HOME", "SPARK_REMOTE"):
@@ -19,7 +20,7 @@ for name in ("LAKEHOUSE_PROJECT", "LAKEHOUSE_ENV", "DAGSTER_HOME", "SPARK_REMOTE
 
 def pytest_configure(config):
     """With LAKEHOUSE_TEST_SERVERS=DIR the servers stay warm in that folder from one run to the next."""
-    if "LAKEHOUSE_TEST_SERVERS" in os.environ:
+    if os.environ.get("LAKEHOUSE_TEST_SERVERS"):
         return
     folder = os.environ["LAKEHOUSE_TEST_SERVERS"] = tempfile.mkdtemp(prefix="lakehouse-servers-")
 

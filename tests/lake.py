@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+import urllib.request
 import uuid
 from dataclasses import dataclass, field
 
@@ -45,6 +46,10 @@ def as_bytes(content):
 def write_yaml(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     YAML().dump(json.loads(json.dumps(content)), path)
+
+
+def page(url):
+    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
 
 
 def wait_for(condition, seconds=120):

@@ -9,9 +9,10 @@ import subprocess
 import tarfile
 import tempfile
 
-from lake import wait_for
 from lakehouse_orchestration.engine.jars import cache_folder
 from lakehouse_orchestration.engine.servers import free_port, listens
+
+from lake import wait_for
 
 JAVA = ["java", "-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 CONNECT = [

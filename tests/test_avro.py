@@ -14,12 +14,13 @@ import uuid
 from decimal import Decimal
 
 import fastavro
-import outside_servers
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
-from lake import Record
 from lakehouse_orchestration.project.errors import Unavailable
+
+import outside_servers
+from lake import Record
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("registry")]
 LOGIN = {"username": "reader", "password": "registry-secret"}

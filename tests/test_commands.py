@@ -4,10 +4,10 @@ import io
 import json
 
 import pytest
-from debezium_records import postgres
-from test_captures import captured
 
+from debezium_records import postgres
 from lake import Record
+from test_captures import captured
 
 # The engine has one catalog, so the tests that name tables in it take turns.
 pytestmark = pytest.mark.xdist_group("catalog")

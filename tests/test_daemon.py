@@ -2,8 +2,9 @@
 
 import time
 
-from lake import wait_for
 from lakehouse_orchestration.orchestration.ui_server import ask
+
+from lake import wait_for
 
 RUNS = "{runsOrError {... on Runs {results {jobName status}}}}"
 TICK = """{sensorOrError(sensorSelector: {repositoryName: "__repository__", repositoryLocationName: "lakehouse",

@@ -2,12 +2,13 @@
 
 import dagster as dg
 import pytest
-from lake import Lake
 
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.orchestration.events import check_fields
 from lakehouse_orchestration.orchestration.resources import PROCESS_TAG, LakehouseSpark, this_process
 from lakehouse_orchestration.quality.results import CheckResult
+
+from lake import Lake
 
 
 def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(tmp_path):

@@ -1,11 +1,11 @@
 """The order of a key's changes, for each connector."""
 
-from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
-
-from lake import Record
 from lakehouse_orchestration.pipeline.syncing import silver_is_due
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.quality import table_checks
+
+from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
+from lake import Record
 
 COLUMNS = {"id": "int", "v": "string"}
 DEBEZIUM = {"format": "debezium"}

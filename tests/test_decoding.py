@@ -7,13 +7,14 @@ import random
 from decimal import Decimal
 
 import pytest
-from debezium_records import PLACEHOLDER, postgres
 
-from lake import Record, as_bytes
 from lakehouse_orchestration.changes import quick, schema
 from lakehouse_orchestration.changes.decode import decode
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.pipeline.work import Work
+
+from debezium_records import PLACEHOLDER, postgres
+from lake import Record, as_bytes
 
 UTC = datetime.UTC
 HELD = object()

@@ -4,9 +4,10 @@ import shutil
 from decimal import Decimal
 
 import pytest
-from debezium_records import postgres
 
 from lakehouse_orchestration.project.errors import UsageError
+
+from debezium_records import postgres
 
 
 @pytest.mark.parametrize("features", [[], pytest.param(["type_widening", "column_mapping"], marks=pytest.mark.slow)])

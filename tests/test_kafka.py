@@ -7,11 +7,12 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from lake import Record, wait_for
 from lakehouse_orchestration.engine.servers import free_port
 from lakehouse_orchestration.pipeline.backlog import backlog_now
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.sources.kafka import Kafka
+
+from lake import Record, wait_for
 
 COLUMNS = {"id": "int", "v": "string"}
 

@@ -6,10 +6,10 @@ import random
 import threading
 import time
 
-import outside_servers
 import psycopg
 import pytest
 
+import outside_servers
 from lake import wait_for
 
 pytestmark = pytest.mark.services

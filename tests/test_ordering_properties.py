@@ -7,8 +7,8 @@ import itertools
 import random
 
 import pytest
-from debezium_records import PLACEHOLDER, START, postgres
 
+from debezium_records import PLACEHOLDER, START, postgres
 from lake import Record
 
 KEYS = 150

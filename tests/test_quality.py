@@ -4,11 +4,12 @@ import json
 import pathlib
 
 import pytest
-from debezium_records import postgres
 
-from lake import Record
 from lakehouse_orchestration.pipeline.checking import check_table
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+
+from debezium_records import postgres
+from lake import Record, page
 
 DEBEZIUM = {"format": "debezium"}
 COLUMNS = {"id": "int", "n": "int"}
@@ -139,6 +140,23 @@ def test_expectations_from_a_suite_file_with_samples_and_data_docs(lake):
     assert (found["size"].passed, found["size"].numbers["observed_value"], lake.rows("t", "id")) == (False, 2, [1, 2])
     index = pathlib.Path(lake.run("data-docs").stdout.strip())
     assert any("less than or equal to" in page.read_text() for page in index.parent.glob("validations/**/*.html"))
+
+
+def test_twenty_expectations_read_only_the_batch_in_a_few_jobs(lake, servers):
+    def jobs():
+        (application,) = json.loads(page(f"{servers[1]}/api/v1/applications"))
+        listed = json.loads(page(f"{servers[1]}/api/v1/applications/{application['id']}/jobs"))
+        return {job["jobId"] for job in listed if lake.engine.session_id in str(job["jobTags"])}
+
+    lake.declare("t", COLUMNS)
+    lake.sync("t", [{"id": key, "n": 1} for key in range(5000)])
+    bounded = {"type": "expect_column_values_to_be_between", "column": "n"}
+    lake.redeclare("t", expectations=[bounded | {"max_value": bound} for bound in range(1, 21)])
+    before = jobs()
+    found = lake.sync("t", [{"id": key, "n": 1} for key in range(100)]).checks
+    assert [each.numbers["rows"] for name, each in found.items() if name.startswith("expect")] == [100] * 20
+    # One for each expectation, and those of the sync itself.
+    assert 0 < len(jobs() - before) <= 20 + 12
 
 
 def test_a_check_that_crashes_is_an_error_and_holds_nothing_against_the_data(lake):

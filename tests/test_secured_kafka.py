@@ -1,21 +1,21 @@
 """SASL over TLS reaches both Kafka clients, and the password reaches nothing else."""
 
 import json
+import shutil
 import subprocess
-import urllib.request
 
-from lake import wait_for
+import pytest
+
 from lakehouse_orchestration.engine.broker import start_broker
 from lakehouse_orchestration.engine.servers import Server, free_port, listens
+
+from lake import page, wait_for
 
 SECRET = "correct-horse"
 PASSWORD = f'{SECRET}"; \\ battery'
 
 
-def page(url):
-    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
-
-
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the broker's certificate")
 def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, tmp_path, monkeypatch):
     broker, port, controller = Server("broker", tmp_path / "broker"), free_port(), f"127.0.0.1:{free_port()}"
     broker.folder.mkdir()

@@ -2,8 +2,9 @@
 
 import dagster as dg
 
-from lake import wait_for
 from lakehouse_orchestration.orchestration.launching import instance_of
+
+from lake import wait_for
 
 
 def test_a_stream_follows_its_topic_reports_to_dagster_and_finishes_its_batch_on_sigterm(lake):
