@@ -79,6 +79,7 @@ BROKEN = {
     b'{"id":2,"id":3}': "not valid JSON",
     b'{"id":2,"text":"\\ud83d"}': "not valid JSON",
     b"{'id':2}": "not valid JSON",
+    b'{"id":2,"text":"\\u0e9","qty":1}': "not valid JSON",
     b'{"id":2,"ratio":NaN}': "not valid JSON",
     b'{"id":2,"x":' + b"[" * 5000 + b"]" * 5000 + b"}": "not valid JSON",
     b'{"id":2,"text":"\xff"}': "not valid UTF-8",

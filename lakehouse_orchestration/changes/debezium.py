@@ -10,9 +10,9 @@ from lakehouse_orchestration.project.table import Table
 NEEDS_KEY = sql.literal("an update, delete or truncate needs 'key' in the table file")
 _POSTGRES, _BINLOG, _SQL_SERVER = ("postgresql",), ("mysql", "mariadb"), ("sqlserver",)
 _SOURCE_FIELDS = ("connector", "snapshot", "sequence", "file", "commit_lsn", "change_lsn")
-SOURCE_NUMBERS = ("lsn", "pos", "row", "event_serial_no", "ts_ms", "ts_us")
+_SOURCE_NUMBERS = ("lsn", "pos", "row", "event_serial_no", "ts_ms", "ts_us")
 SOURCE_TYPE = "struct<{}>".format(
-    ",".join([*(f"{name}:string" for name in _SOURCE_FIELDS), *(f"`{name}`:bigint" for name in SOURCE_NUMBERS)])
+    ",".join([*(f"{name}:string" for name in _SOURCE_FIELDS), *(f"`{name}`:bigint" for name in _SOURCE_NUMBERS)])
 )
 _OPERATIONS = {
     "r": schema.UPSERT,

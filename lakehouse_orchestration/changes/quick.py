@@ -33,7 +33,6 @@ _NO_STRING, _STRING = r'[^"n]', '"'
 _MAY_BE_ROUNDED = r"-?(?:[\d.]{16}|[\d.]*+[eE])"
 _OUT_OF_RANGE = r"-?(?:[\d.]{39}|[\d.]*+[eE][+-]?\d{3}|[\d.]{19,}+[eE])"
 _ODD_ESCAPE = r"\\u(?:[dD][89a-fA-F]|00[2-7])"
-_ODD_POSITION = "(?:" + "|".join(debezium.SOURCE_NUMBERS) + r')"\s*+:\s*+(?!null|-?\d{1,18}+\s*+[,}])'
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?"
 
@@ -143,8 +142,6 @@ def decode(records: DataFrame, table: Table, *, declaration: str) -> DataFrame:
         for name, (_, ways) in converted.items()
         if ways
     )
-    if is_envelope:
-        unusual = "|".join(filter(None, [unusual, _ODD_POSITION]))
     # The parser turns a lone surrogate into a question mark, and would not find a name that is written in escapes.
     is_spelled_oddly = f"contains(_text, '\\\\u') AND _text RLIKE {sql.literal(_ODD_ESCAPE)}"
     is_usual = f"NOT ({is_spelled_oddly})" + (

@@ -32,6 +32,8 @@ _SESSION = {
     "spark.sql.analyzer.maxIterations": "2000",
     # Spark fails with "key not found" when it carries a pinned frame's constraints through a union.
     "spark.sql.constraintPropagation.enabled": "false",
+    # Else `from_json` reads on past a syntax error inside a nested value, and the quick decoder takes the record.
+    "spark.sql.json.enablePartialResults": "false",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
