@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 from deltalake import DeltaTable
 
@@ -56,15 +55,6 @@ def rules(bench):
     print(f"  ten rules add {with_ten / without - 1:+.1%}")
 
 
-def streamed(bench, name, keys):
-    """Seconds from the last record produced until silver's commit has it."""
-    target = bench.produce(name, keys, "u")
-    start = time.perf_counter()
-    while max(DeltaTable(bench.silver(name)).get_add_actions(flatten=True).column("max.revision").to_pylist()) < target:
-        time.sleep(0.05)
-    return time.perf_counter() - start
-
-
 def peers(bench):
     rng, folder = random.Random(1), bench.root / "peers"
     folder.mkdir()
@@ -83,33 +73,23 @@ def peers(bench):
                     f"  {title:32} sync {ours:5.1f} s, textbook {theirs:5.1f} s, native {script:4.1f} s; "
                     f"sync is {theirs / ours:.2f} times as fast as textbook"
                 )
-            return theirs
 
         print("Beside the textbook pipeline and the native script")
         for name, count in (("warm_up", WARM_UP), ("orders", 1_000_000)):
             bench.declare(name)
             native, is_timed = Native(bench.broker, name, folder / f"{name}_native"), count > WARM_UP
             race(is_timed and f"{count:,} into an empty table", name, native, range(count), "c")
-            updates = [
+            for _ in range(2):
                 race(is_timed and "10,000 random updates", name, native, rng.sample(range(count), 10_000), "u")
-                for _ in range(2)
-            ]
     assert rows_of(bench.silver(name)).equals(rows_of(native.path).cast(rows_of(bench.silver(name)).schema))
     assert rows_of(folder / name).equals(rows_of(native.path).cast(rows_of(folder / name).schema))
     print("  all three tables are equal")
     for label, path in (("sync", bench.silver(name)), ("textbook", folder / name)):
-        merged = DeltaTable(path).history(1)[0]["operationMetrics"]
+        merged = next(iter(DeltaTable(path).history(1)))["operationMetrics"]
         print(
             f"  the last MERGE of {label} rewrote {merged['numTargetFilesRemoved']} files, "
             f"{int(merged['numTargetBytesRemoved']) / 1e6:.0f} MB"
         )
-    with subprocess.Popen(bench.command("stream", name), stderr=subprocess.DEVNULL) as stream:
-        delay = statistics.median([streamed(bench, name, rng.sample(range(count), 10_000)) for _ in range(4)][1:])
-        stream.terminate()
-    print(
-        f"  10,000 random updates by stream, produced to readable: {delay:.1f} s; "
-        f"{statistics.mean(updates) / delay:.2f} times as fast as textbook"
-    )
 
 
 def main(names):

@@ -29,7 +29,9 @@ class Bench:
         (root / "tables").mkdir(parents=True, exist_ok=True)
         (root / "lakehouse.yaml").touch()
         self.broker = ensure_broker(load_project(root))
-        self._producer = Producer({"bootstrap.servers": self.broker, "linger.ms": 20, "compression.type": "lz4"})
+        self._producer = Producer(
+            {"bootstrap.servers": self.broker, "linger.ms": 20, "log_level": 0, "compression.type": "lz4"}
+        )
 
     def declare(self, name, rules=ONE_RULE):
         """With its topic and its empty tables."""
@@ -40,7 +42,6 @@ class Bench:
         self.sync(name)
 
     def produce(self, topic, keys, operation):
-        """Returns the last change's LSN, which is also its row's `revision`."""
         now = int(time.time() * 1000)
         for count, key in enumerate(keys):
             lsn = self._lsn = self._lsn + 8
@@ -62,7 +63,6 @@ class Bench:
             if count % 50_000 == 0:
                 self._producer.flush()
         self._producer.flush()
-        return self._lsn
 
     def command(self, *arguments):
         return [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
