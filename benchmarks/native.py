@@ -1,5 +1,7 @@
 """The native script: confluent-kafka, DuckDB and delta-rs, with no bronze, exactly-once, deletes or checks."""
 
+import pathlib
+import sys
 import time
 
 import duckdb
@@ -15,35 +17,34 @@ _NEWEST = """
     QUALIFY row_number() OVER (PARTITION BY id ORDER BY lsn DESC) = 1"""
 
 
-class Native:
-    def __init__(self, broker, topic, path):
-        self.path = path
-        self._settings = {
-            "bootstrap.servers": broker,
-            "group.id": "native",
-            "enable.auto.commit": False,
-            "fetch.queue.backoff.ms": 10,
-        }
-        self._next = [TopicPartition(topic, number, 0) for number in range(2)]
+def merge(folder, topic, rows):
+    if (folder / topic).exists():
+        merger = DeltaTable(folder / topic).merge(rows, "t.id = s.id", "s", "t")
+        merger.when_matched_update_all().when_not_matched_insert_all().execute()
+    else:
+        write_deltalake(folder / topic, rows)
 
-    def catch_up(self, count):
-        start, values, consumer = time.perf_counter(), [], Consumer(self._settings)
-        consumer.assign(self._next)
-        while len(values) < count:
-            values += [message.value() for message in consumer.consume(min(10_000, count - len(values)), 5)]
-        self._next = consumer.position(self._next)
-        rows = (
-            duckdb.connect()
-            .register("records", pyarrow.table({"value": pyarrow.array(values, pyarrow.string())}))
-            .sql(_NEWEST)
-            .to_arrow_table()
+
+def serve(write):
+    """For each `topic count` on standard input, hand the newest rows to `write`, and print the seconds."""
+    settings = {"bootstrap.servers": sys.argv[1], "group.id": "native", "enable.auto.commit": False}
+    positions = {}
+    for topic, count in map(str.split, sys.stdin):
+        start, values, consumer = time.perf_counter(), [], Consumer(settings | {"fetch.queue.backoff.ms": 10})
+        lanes = positions.get(topic) or [TopicPartition(topic, number, 0) for number in range(2)]
+        consumer.assign(lanes)
+        while len(values) < int(count):
+            values += [message.value() for message in consumer.consume(min(10_000, int(count) - len(values)), 5)]
+        positions[topic] = consumer.position(lanes)
+        records = pyarrow.table({"value": pyarrow.array(values, pyarrow.string())})
+        write(
+            pathlib.Path(sys.argv[2]),
+            topic,
+            duckdb.connect().register("records", records).sql(_NEWEST).to_arrow_table(),
         )
-        if self.path.exists():
-            DeltaTable(self.path).merge(
-                rows, "t.id = s.id", "s", "t"
-            ).when_matched_update_all().when_not_matched_insert_all().execute()
-        else:
-            write_deltalake(self.path, rows)
-        seconds = time.perf_counter() - start
+        print(time.perf_counter() - start, flush=True)
         consumer.close()
-        return seconds
+
+
+if __name__ == "__main__":
+    serve(merge)

@@ -63,4 +63,4 @@ if __name__ == "__main__":
     }
     session = SparkSession.builder.config(map=settings).getOrCreate()
     for line in sys.stdin:
-        print(catch_up(session, sys.argv[1], line.strip(), sys.argv[2]), flush=True)
+        print(catch_up(session, sys.argv[1], line.split()[0], sys.argv[2]), flush=True)

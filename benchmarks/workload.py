@@ -1,17 +1,25 @@
 """Debezium changes to an orders table, about 450 bytes each, and a project that reads them."""
 
 import base64
+import contextlib
 import json
+import re
 import subprocess
 import sys
 import time
 
+import psutil
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
+from deltalake import DeltaTable
 
 from lakehouse_orchestration.engine.broker import ensure_broker
+from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.engine.servers import Server
+from lakehouse_orchestration.layers.progress import SilverProgress
 from lakehouse_orchestration.project.loading import load_project
 
+WARM_UP = 500_000
 COLUMNS = {"id": "bigint", "customer_id": "bigint", "amount": "decimal(12,2)", "status": "string", "revision": "bigint"}
 ONE_RULE = [{"name": "amount_not_negative", "sql": "amount >= 0"}]
 _VALUE = (
@@ -25,54 +33,100 @@ _AMOUNTS = [base64.b64encode(cents.to_bytes(2)).decode() for cents in range(1000
 
 class Bench:
     def __init__(self, root):
-        self.root, self._lsn = root, 10**9
+        self.root, self.is_warm, self._lsn, self._commands = root, False, 10**9, []
         (root / "tables").mkdir(parents=True, exist_ok=True)
         (root / "lakehouse.yaml").touch()
-        self.broker = ensure_broker(load_project(root))
-        self._producer = Producer(
-            {"bootstrap.servers": self.broker, "linger.ms": 20, "log_level": 0, "compression.type": "lz4"}
-        )
+        self.project = load_project(root)
+        self.broker = ensure_broker(self.project)
+        settings = {"linger.ms": 20, "log_level": 0, "compression.type": "lz4", "enable.idempotence": True}
+        self._producer = Producer({"bootstrap.servers": self.broker} | settings)
 
-    def declare(self, name, rules=ONE_RULE):
-        """With its topic and its empty tables."""
-        admin = AdminClient({"bootstrap.servers": self.broker})
-        admin.create_topics([NewTopic(name, 2)])[name].result()
-        table = {"source": {"topic": name, "format": "debezium"}, "key": ["id"], "columns": COLUMNS, "rules": rules}
+    def declare(self, name, rules=ONE_RULE, topic=None, **keys):
+        """With its empty tables, and a topic of its own unless one is given."""
+        if topic is None:
+            admin = AdminClient({"bootstrap.servers": self.broker})
+            admin.create_topics([NewTopic(name, 2)])[name].result()
+        source = {"topic": topic or name, "format": "debezium"}
+        table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys
         (self.root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
         self.sync(name)
 
-    def produce(self, topic, keys, operation):
+    def forget_tables(self):
+        for file in self.root.glob("tables/*"):
+            file.unlink()
+
+    def warm_up(self):
+        if not self.is_warm:
+            name, self.is_warm = f"warm_{self._lsn}", True
+            self.declare(name)
+            for keys in (range(WARM_UP), *[range(0, WARM_UP, 50)] * 2):
+                self.produce(name, keys, "u")
+                self.sync(name)
+
+    def produce(self, topic, keys, operation, wait=True):
         now = int(time.time() * 1000)
-        for count, key in enumerate(keys):
+        for count, key in enumerate(keys, 1):
             lsn = self._lsn = self._lsn + 8
-            value = _VALUE % (
-                key,
-                key % 9973,
-                _AMOUNTS[lsn // 8 % 1000],
-                lsn,
-                now,
-                lsn - 1,
-                lsn,
-                lsn // 8,
-                lsn,
-                operation,
-                now,
-                now,
-            )
+            row = (key, key % 9973, _AMOUNTS[lsn // 8 % 1000], lsn)
+            value = _VALUE % (*row, now, lsn - 1, lsn, lsn // 8, lsn, operation, now, now)
             self._producer.produce(topic, value, f'{{"id":{key}}}', partition=key % 2)
             if count % 50_000 == 0:
                 self._producer.flush()
-        self._producer.flush()
+        self._producer.flush() if wait else self._producer.poll(0)
 
-    def command(self, *arguments):
-        return [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
+        self._commands.append(psutil.Popen(command, text=True, **options))
+        return self._commands[-1]
 
-    def sync(self, name):
+    def run(self, *arguments):
         """The seconds that the whole command takes."""
         start = time.perf_counter()
-        ended = subprocess.run(self.command("sync", name), capture_output=True, text=True, check=False)
-        assert ended.returncode == 0, ended.stderr
+        command = self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output = command.communicate()[0]
+        assert command.returncode == 0, output
         return time.perf_counter() - start
 
+    def sync(self, name):
+        return self.run("sync", name, "--no-gold")
+
+    @contextlib.contextmanager
+    def streaming(self, *names):
+        with self.start("stream", *names, stderr=subprocess.DEVNULL) as stream:
+            try:
+                # Its start is no part of any batch.
+                time.sleep(5)
+                yield stream
+            finally:
+                stream.terminate()
+
+    @contextlib.contextmanager
+    def daemon(self):
+        self.run("up")
+        try:
+            time.sleep(15)
+            yield
+        finally:
+            Server("Dagster", self.project.runtime / "ui").stop()
+
+    def processes(self):
+        """The engine, and the commands that are running."""
+        return [engine_server(self.project).process(), *(each for each in self._commands if each.is_running())]
+
+    def live_heap(self):
+        """The engine's, in bytes, after a full collection. It needs a JDK."""
+        command = ["jcmd", str(self.processes()[0].pid), "GC.class_histogram"]
+        return int(re.search(r"Total +\d+ +(\d+)", subprocess.check_output(command, text=True))[1])
+
     def silver(self, name):
-        return self.root / "lake" / "silver" / name
+        return self.project.storage / "silver" / name
+
+    def delta(self, name, layer="silver"):
+        return DeltaTable(self.project.storage / layer / name)
+
+    def progress(self, name):
+        """From the copy beside the log, which is cheap to ask often."""
+        return SilverProgress(**json.loads((self.silver(name) / "_progress" / "latest.json").read_text())["note"])
+
+    def pause_marker(self, name):
+        return self.project.storage / "_lakehouse" / "tables" / name / "paused"

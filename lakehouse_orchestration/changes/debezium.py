@@ -31,7 +31,8 @@ def instant(micros: str) -> str:
 
 def _sequence_item(index: int) -> str:
     """`sequence` is the text `["last commit's LSN","this change's LSN"]`; either may be null."""
-    return f"try_cast(btrim(split_part(_source.sequence, ',', {index}), '[]\" ') AS bigint)"
+    item = "substring_index(_source.sequence, ',', 1)" if index == 1 else f"split_part(_source.sequence, ',', {index})"
+    return f"try_cast(btrim({item}, '[]\" ') AS bigint)"
 
 
 def _sql_server_lsn(field: str) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -105,6 +106,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # Importing Dagster and PySpark makes a million objects that never die, and the collector would scan them often.
+    gc.set_threshold(100_000)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # For the processes that libraries start.

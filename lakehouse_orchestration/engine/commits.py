@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.delta_log import APP_ID, DeltaLog
 from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.project.errors import Unavailable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
-
-_CONF = "spark.databricks.delta."
 
 
 class GuardedTable:
@@ -34,6 +33,8 @@ class GuardedTable:
         # Delta drops commit notes after 30 days, so the newest is also kept beside the log.
         self._copy = path / "_progress" / "latest.json"
         self.pinned_version: int | None = None
+        # Session settings that hold for its writes.
+        self.settings: dict[str, str] = {}
 
     def refresh(self) -> None:
         self.log = DeltaLog(self.path)
@@ -73,22 +74,18 @@ class GuardedTable:
         before = self.log
         stored = {"sequence": before.sequence + 1, "writer": uuid.uuid4().hex, "note": note or {}}
         text = json.dumps(stored, separators=(",", ":"))
-        settings = {
-            "write.txnAppId": APP_ID,
-            "write.txnVersion": str(before.sequence + 1),
-            "commitInfo.userMetadata": text,
+        guard = {
+            f"{DELTA}write.txnAppId": APP_ID,
+            f"{DELTA}write.txnVersion": str(before.sequence + 1),
+            f"{DELTA}commitInfo.userMetadata": text,
         }
         metrics: dict[str, int] = {}
-        try:
-            for key, value in settings.items():
-                spark.conf.set(_CONF + key, value)
+        with configured(spark, self.settings | guard):
             yield metrics
-        finally:
-            for key in settings:
-                spark.conf.unset(_CONF + key)
         self.refresh()
         for commit in self.log.commits(self.log.version - before.version or 1):
-            if _stored_note(commit) == stored:
+            # Auto-compaction follows a write with a commit of its own, under the same note.
+            if _stored_note(commit) == stored and commit.get("operation") != "OPTIMIZE":
                 metrics.update({key: int(value) for key, value in commit.get("operationMetrics", {}).items()})
                 if note is not None:
                     write_atomically(self._copy, text)
@@ -96,11 +93,17 @@ class GuardedTable:
         raise Unavailable(f"Another writer changed {self.path} during this run. Nothing is lost: run it again.")
 
     def write(
-        self, rows: DataFrame, note: dict[str, Any] | None = None, *, mode: str = "append", **options: str
+        self,
+        rows: DataFrame,
+        note: dict[str, Any] | None = None,
+        *,
+        mode: str = "append",
+        partition_by: Any = None,
+        **options: str,
     ) -> dict[str, int]:
         with self._guard(rows.sparkSession, note) as metrics:
             writer = rows.write.format("delta").mode(mode).options(**options)
-            writer.partitionBy(*self.log.table.metadata().partition_columns).save(str(self.path))
+            writer.partitionBy(*self.log.partitioned_by if partition_by is None else partition_by).save(str(self.path))
         return metrics
 
     def merge(self, source: DataFrame, clauses: str, note: dict[str, Any] | None = None) -> dict[str, int]:
@@ -120,6 +123,14 @@ class GuardedTable:
     def alter(self, spark: SparkSession, change: str) -> None:
         spark.sql(f"ALTER TABLE {self.sql_name} {change}")
         self.refresh()
+
+    def set_properties(self, engine: Engine, wanted: Mapping[str, str | None]) -> None:
+        """None removes one. With nothing to change, it needs no JVM."""
+        changed = {key: value for key, value in wanted.items() if self.log.properties.get(key) != value}
+        if given := [f"{sql.literal(key)} = {sql.literal(value)}" for key, value in changed.items() if value]:
+            self.alter(engine.spark, f"SET TBLPROPERTIES ({', '.join(given)})")
+        if removed := [key for key, value in changed.items() if not value]:
+            self.alter(engine.spark, f"UNSET TBLPROPERTIES IF EXISTS ({sql.literals(removed)})")
 
     def restore(self, spark: SparkSession, version: int) -> None:
         spark.sql(f"RESTORE TABLE {self.sql_name} TO VERSION AS OF {version}")

@@ -105,6 +105,9 @@ def _settings(project: Project) -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
         "spark.sql.adaptive.enabled": "false",
         "spark.databricks.delta.snapshotPartitions": "1",
+        # Hadoop's usual local file system starts a process for each checksum file, and several for each rename.
+        "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        "spark.delta.logStore.file.impl": "io.delta.storage.LocalLogStore",
         # With a class loader for each session, every run would compile its generated code again.
         "spark.sql.artifact.isolation.enabled": "false",
         # Read for each value of each row, and its default is slow to work out.

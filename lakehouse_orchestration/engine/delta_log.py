@@ -59,6 +59,15 @@ class DeltaLog:
     def properties(self) -> dict[str, str]:
         return dict(self.table.metadata().configuration)
 
+    @property
+    def partitioned_by(self) -> list[str]:
+        return list(self.table.metadata().partition_columns)
+
+    @property
+    def id(self) -> str:
+        """A table that is dropped and made again has another."""
+        return str(self.table.metadata().id)
+
     @cached_property
     def _files(self) -> Any:
         return self.table.get_add_actions(flatten=True)

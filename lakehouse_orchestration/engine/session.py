@@ -10,8 +10,8 @@ import re
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from lakehouse_orchestration.engine.connect_server import Endpoint, engine_server, ensure_engine
 from lakehouse_orchestration.engine.servers import LOOPBACK
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 log = logging.getLogger(__name__)
+
+DELTA = "spark.databricks.delta."
 
 # Results rest on these, so they are set in each session, on a remote engine too.
 _SESSION = {
@@ -40,6 +42,8 @@ _SESSION = {
     # Spark's default, INT96, has no statistics.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.compression.codec": "zstd",
+    # Each change is written three times, so speed counts for more than the last few per cent of size.
+    "parquet.compression.codec.zstd.level": "1",
     # Every source of a MERGE is pinned before it is used.
     "spark.databricks.delta.merge.materializeSource": "none",
     # An unfinished step is undone by RESTORE, however long ago it was killed.
@@ -141,6 +145,23 @@ class Engine:
             kind = Unavailable if re.search(r"(?i)concurrent|timeout", cause) else LakehouseError
             log.debug("%s", self.project.redact(str(error)))
             raise kind(f"{doing}: {cause}") from None
+
+
+@contextlib.contextmanager
+def configured(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Session settings for the length of a block. PySpark's own calls would make a round trip for each key."""
+    from pyspark.sql.connect.proto import ConfigRequest
+
+    client, conf, keys = cast("Any", spark).client, cast("Any", spark.conf), list(settings)
+    found = client.config(ConfigRequest.Operation(get_option=ConfigRequest.GetOption(keys=keys))).pairs
+    before = {key: value for key, value in found if value is not None}
+    conf._set_all(dict(settings), silent=False)
+    try:
+        yield
+    finally:
+        client.config(ConfigRequest.Operation(unset=ConfigRequest.Unset(keys=keys)))
+        if before:
+            conf._set_all(before, silent=False)
 
 
 def is_spark_error(error: BaseException) -> bool:

@@ -42,7 +42,9 @@ def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent
     if first_batch > last_batch or not store["bronze"].log.rows:
         return []
     batch, lane = pyarrow.dataset.field("batch"), ["batch", "topic", "partition"]
-    dataset = store["bronze"].log.table.to_pyarrow_dataset()
+    # Listing every file would take longer with each batch.
+    in_range = f"batch >= {first_batch} AND batch <= {last_batch}"
+    dataset = store["bronze"].log.table.to_pyarrow_dataset(file_pruning_predicate=in_range)
     found = []
     # In slices, so that memory does not grow with the backlog.
     for start in range(first_batch, last_batch + 1, 20):

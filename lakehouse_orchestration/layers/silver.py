@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lakehouse_orchestration.changes import keyed, schema
 from lakehouse_orchestration.changes.intervals import comparable
@@ -45,7 +45,7 @@ def stored_rows(store: TableStore, table: Table, keys: keyed.Keys) -> DataFrame:
     return rows.selectExpr(*schema.shaped(schema.change_columns(table), given), "_position AS _opened_by")
 
 
-def write(store: TableStore, table: Table, changes: DataFrame, **options: str) -> Written:
+def write(store: TableStore, table: Table, changes: DataFrame, **options: Any) -> Written:
     metrics = store["silver"].write(rows_of(changes, table), store.closing_note(), **options)
     return Written(inserted=metrics.get("numOutputRows", 0))
 

@@ -17,6 +17,7 @@ from lakehouse_orchestration.changes.intervals import history_columns
 from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.engine.delta_log import create_table, is_table
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers import arrangement
 from lakehouse_orchestration.layers.progress import FORMAT_VERSION, BronzeProgress, SideVersion, SilverProgress
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.table import Table
@@ -98,16 +99,13 @@ class TableStore:
         return SilverProgress.model_validate(self["silver"].note() if self.has("silver") else {})
 
     def create(self, layer: str, columns: dict[str, DataType], table: Table) -> None:
-        properties = {FORMAT_PROPERTY: str(FORMAT_VERSION)}
-        if layer in ("bronze", "quarantine"):
-            # Statistics of raw values would cost time, and copy personal data into the log.
-            properties["delta.dataSkippingStatsColumns"] = "topic,partition,offset,timestamp,batch,size"
+        properties = {key: value for key, value in arrangement.properties(table, layer).items() if value}
         create_table(
             self.paths[layer],
             columns,
             required=[name for name in table.columns if not table.is_nullable(name)] if layer == "silver" else [],
-            partition_by=["_lookup"] if layer == "journal" else [],
-            properties=properties,
+            partition_by={"journal": ["_lookup"], "silver": table.layout.partition_by}.get(layer, []),
+            properties=properties | {FORMAT_PROPERTY: str(FORMAT_VERSION)},
             description=table.description,
         )
 
@@ -128,6 +126,13 @@ class TableStore:
         for layer, columns in layer_columns(table).items():
             if not self.has(layer) and (rebuilding or layer not in self.progress.sides):
                 self.create(layer, columns, table)
+
+    def write_as_declared(self, table: Table) -> None:
+        for layer in layer_columns(table):
+            stored = self[layer]
+            stored.settings = arrangement.parquet_settings(table, layer)
+            if rows := arrangement.rows_a_file(table, layer, stored.log):
+                stored.settings["spark.sql.files.maxRecordsPerFile"] = str(rows)
 
     def remove(self, *layers: str) -> None:
         for layer in layers:

@@ -11,7 +11,7 @@ from lakehouse_orchestration.changes.intervals import intervals
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.layers.store import layer_columns
-from lakehouse_orchestration.pipeline import compatibility, versions
+from lakehouse_orchestration.pipeline import arranging, compatibility, versions
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.types import DataType
 from lakehouse_orchestration.quality import constraints
@@ -36,6 +36,8 @@ def evolve(work: Work) -> None:
     old, renamed = progress.shape, compatibility.renames(progress.shape, work.shape)
     wanted = layer_columns(table)
     constraints.drop_outdated(store, table, everything=_changes_columns(store["silver"], wanted["silver"]))
+    if _changes_columns(store["silver"], wanted["silver"]):
+        arranging.loosen(work)
     enable_features(work)
     _note_what_changed(work, renamed)
     for layer in wanted:
@@ -48,7 +50,9 @@ def evolve(work: Work) -> None:
         elif select:
             log.info("%s: rewriting %s for the changed columns", table.name, layer)
             note = store.closing_note() if layer == "silver" else None
-            store[layer].write(store.read(layer).selectExpr(*select), note, mode="overwrite", overwriteSchema="true")
+            folders = [renamed.get(name, name) for name in store[layer].log.partitioned_by]
+            rows = store.read(layer).selectExpr(*select)
+            store[layer].write(rows, note, mode="overwrite", partition_by=folders, overwriteSchema="true")
     store.save_progress()
     if old.get("history") and not table.history:
         log.warning(
@@ -78,14 +82,14 @@ def _note_what_changed(work: Work, renamed: dict[str, str]) -> None:
         if field in progress.undeclared
     }
     progress.undeclared = [
-        field for field in progress.undeclared if field not in now_declared and _root(field) not in changed
+        field for field in progress.undeclared if field not in now_declared and root_of(field) not in changed
     ]
     progress.unfilled = sorted({*progress.unfilled, *now_declared.values()})
     progress.shape, progress.declaration = work.shape, work.declaration
     progress.revision += 1
 
 
-def _root(path: str) -> str:
+def root_of(path: str) -> str:
     return path.split(".")[0].split("[")[0]
 
 

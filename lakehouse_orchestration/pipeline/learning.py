@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import re
 
 from lakehouse_orchestration.changes import keyed
 from lakehouse_orchestration.changes.avro_schemas import layout, row_fields
@@ -12,6 +11,7 @@ from lakehouse_orchestration.changes.inference import Sample, column_name, guess
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.layers.bronze import same_record
 from lakehouse_orchestration.pipeline.declaration import with_fields_of
+from lakehouse_orchestration.pipeline.evolution import root_of
 from lakehouse_orchestration.pipeline.judging import Batch
 from lakehouse_orchestration.pipeline.samples import sample_of
 from lakehouse_orchestration.pipeline.work import Work
@@ -23,6 +23,8 @@ _SAMPLES = 500
 
 def learn(work: Work, batch: Batch) -> bool:
     """Whether the declaration in force has changed, so that the batch must be judged again."""
+    if work.table.new_columns != "add" and work.registry is None:
+        return False
     before = work.declaration
     if work.table.new_columns == "add":
         _add_columns(work, batch)
@@ -60,7 +62,7 @@ def _add_columns(work: Work, batch: Batch) -> None:
             taken.add(field.lower())
             log.info("%s: adding the column %s %s", table.name, sql.name(name), guess.type)
     # Their earlier values were all null, so nothing is left to fill in.
-    work.progress.undeclared = [path for path in work.progress.undeclared if re.split(r"[.\[]", path)[0] not in added]
+    work.progress.undeclared = [path for path in work.progress.undeclared if root_of(path) not in added]
 
 
 def _add_defaults(work: Work) -> None:

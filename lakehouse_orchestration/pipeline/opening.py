@@ -11,7 +11,7 @@ from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline import compatibility, evolution, expressions, judging, learning
+from lakehouse_orchestration.pipeline import arranging, compatibility, evolution, expressions, judging, learning
 from lakehouse_orchestration.pipeline.judging import Batch
 from lakehouse_orchestration.pipeline.rebuild import rebuild
 from lakehouse_orchestration.pipeline.work import Work
@@ -42,8 +42,11 @@ def opened(engine: Engine, declared: Table, *, for_rebuild: bool = False) -> Ite
         store.create_missing(work.table, rebuilding=for_rebuild)
         store.recover(rebuilding=for_rebuild)
         work.pin_scales()
+        store.write_as_declared(work.table)
         if is_changed and not for_rebuild:
             _adopt(work)
+        if not for_rebuild:
+            arranging.arrange(work)
         yield work
 
 

@@ -9,7 +9,7 @@ from lakehouse_orchestration.changes.intervals import intervals
 from lakehouse_orchestration.layers import bronze, journal, quarantine, silver
 from lakehouse_orchestration.layers.progress import Seen
 from lakehouse_orchestration.layers.silver import Written
-from lakehouse_orchestration.pipeline import evolution, gate, judging, learning, publishing, versions
+from lakehouse_orchestration.pipeline import arranging, evolution, gate, judging, learning, publishing, versions
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.quality import constraints
 
@@ -35,7 +35,8 @@ def rebuild(work: Work) -> Written:
     progress.shape, progress.declaration, progress.earlier_declarations = work.shape, work.declaration, {}
     progress.skips_applied = len(store.landed.skips)
     progress.revision += 1
-    written = silver.write(store, table, rows, **_REPLACE)
+    arranging.loosen(work)
+    written = silver.write(store, table, rows, partition_by=table.layout.partition_by, **_REPLACE)
     evolution.enable_features(work)
     return written
 

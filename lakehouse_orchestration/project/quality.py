@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from lakehouse_orchestration.project.settings import Seconds
+from lakehouse_orchestration.project.units import Seconds
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
 CHECK_NAME = r"^[A-Za-z][A-Za-z0-9_]*$"

@@ -8,19 +8,10 @@ from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
+from lakehouse_orchestration.project.units import Seconds
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
 SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _seconds(value: Any) -> Any:
-    found = re.fullmatch(r"(\d+) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?)", str(value).strip())
-    if found:
-        return int(found[1]) * _SECONDS[found[2][0]]
-    if str(value).isdecimal():
-        return int(value)
-    raise ValueError("expected a duration such as 30s, 10m, 2h or 7d")
 
 
 def _text(value: Any) -> str:
@@ -31,7 +22,6 @@ def _comma_joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
-Seconds = Annotated[int, BeforeValidator(_seconds)]
 Secret = Annotated[SecretStr, BeforeValidator(_text)]
 Properties = dict[str, Annotated[str, BeforeValidator(_text)]]
 

@@ -6,16 +6,17 @@ import datetime
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lakehouse_orchestration.project.column import Column
+from lakehouse_orchestration.project.layout import Layout
 from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule, mentioned
+from lakehouse_orchestration.project.units import Names
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared, nearest
 
 MAX_COLUMNS = 1600
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
 COLUMN_NAME = re.compile(r"[^\W_][^\s,;{}()=.`]*")
-Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
 class CsvDialect(Declared):
@@ -103,6 +104,8 @@ class Table(Declared):
     rules: list[Rule] = []
     expectations: list[Expectation] = []
     checks: Bounds = Bounds()
+    layout: Layout = Layout()
+    change_feed: bool = True
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:
@@ -127,6 +130,7 @@ class Table(Declared):
                     raise Misdeclared(f"'{name}' is in {key}, so it cannot be transformed", "transform", "sql")
         for name in self.transform.sql:
             self._must_be_column(name, "transform", "sql", name)
+        self.layout.check_against(self.columns)
         rule_names = [rule.name.lower() for rule in self.rules]
         for index, name in enumerate(rule_names):
             if name in rule_names[:index]:

@@ -1,0 +1,96 @@
+"""Steady traffic, by `stream` and by sensor; and whether a stream wears out."""
+
+import json
+import os
+import random
+import statistics
+import time
+
+import numpy
+import psutil
+
+from benchmarks.memory import Peak, resident
+
+RATE = 10_000
+MINUTES = float(os.environ.get("BENCH_MINUTES", "10"))
+BATCHES = int(os.environ.get("BENCH_BATCHES", "1000"))
+
+
+def _trade(bench, name):
+    """Half the events are new rows, and half update one of the newest 50,000."""
+    rng, start, step = random.Random(1), time.monotonic(), RATE // 20
+    for tick in range(1, round(MINUTES * 600) + 1):
+        newest = tick * step
+        bench.produce(name, range(newest - step, newest), "c", wait=False)
+        bench.produce(name, rng.choices(range(max(0, newest - 50_000), newest), k=step), "u", wait=False)
+        time.sleep(max(0, start + tick / 10 - time.monotonic()))
+    bench.produce(name, [], "u")
+    print(f"  produced {2 * newest:,} events at {2 * newest / (time.monotonic() - start):,.0f} a second")
+    while bench.progress(name).records < 2 * newest:
+        time.sleep(2)
+    assert bench.delta(name).to_pyarrow_dataset().count_rows() == newest
+
+
+def _report(bench, name):
+    """A record is readable once the first silver commit that covers its batch is on disk."""
+    readable = {}
+    for commit in bench.delta(name).history():
+        if batch := json.loads(commit.get("userMetadata") or "{}").get("note", {}).get("batch"):
+            readable[batch] = (bench.silver(name) / "_delta_log" / f"{commit['version']:020}.json").stat().st_mtime
+    batches = sorted(readable)
+    records = bench.delta(name, "bronze").to_pyarrow_dataset().to_table(columns=["batch", "timestamp"])
+    sent = records["timestamp"].cast("int64").to_numpy() / 1e6
+    lag = numpy.array([readable[batch] for batch in batches])[numpy.searchsorted(batches, records["batch"])] - sent
+    minute = (sent - sent.min()) // 60
+    medians = " ".join(f"{numpy.median(lag[minute == each]):.0f}" for each in range(max(1, int(MINUTES))))
+    print(f"  95% readable within {numpy.percentile(lag, 95):.1f} s; median lag by minute: {medians}")
+
+
+def steady_stream(bench):
+    print(f"{RATE:,} events a second for {MINUTES:g} minutes, by stream")
+    bench.warm_up()
+    bench.declare("streamed")
+    with bench.streaming("streamed"), Peak(bench.processes) as peak:
+        _trade(bench, "streamed")
+    _report(bench, "streamed")
+    print(f"  peak {peak.gigabytes:.1f} GB")
+
+
+def steady_sensor(bench):
+    print(f"{RATE:,} events a second for {MINUTES:g} minutes, by sensor")
+    bench.warm_up()
+    bench.forget_tables()
+    bench.declare("sensed")
+    with bench.daemon():
+        _trade(bench, "sensed")
+    _report(bench, "sensed")
+
+
+def endurance(bench):
+    """The old stream takes turns with a new one, so that both meet an engine that is equally warm."""
+    print(f"Batch {BATCHES:,} of a stream against batch 10, each of 100 updates")
+    rng, sent = random.Random(1), {"old": 0, "young": 0}
+
+    def batch(name):
+        start, sent[name] = time.perf_counter(), sent[name] + 100
+        bench.produce(name, rng.sample(range(10_000), 100), "u")
+        while bench.progress(name).records < sent[name]:
+            time.sleep(0.05)
+        return time.perf_counter() - start
+
+    for name in sent:
+        bench.declare(name)
+    with bench.streaming("old") as old:
+        client, engine = psutil.Process(old.pid), bench.processes()[0]
+        for number in range(1, BATCHES - 9):
+            batch("old")
+            if number in (10, BATCHES // 2, BATCHES - 10):
+                print(
+                    f"  batch {number:5}: stream {resident(client) / 1e6:.0f} MB, {client.num_fds()} open files; "
+                    f"engine {bench.live_heap() / 1e6:.0f} MB of live heap, {engine.num_fds()} open files"
+                )
+        with bench.streaming("young"):
+            for _ in range(5):
+                batch("young")
+            late, early = map(statistics.median, zip(*((batch("old"), batch("young")) for _ in range(11)), strict=True))
+    print(f"  {late:.2f} s against {early:.2f} s: {late / early:.2f} times as long")

@@ -1,0 +1,59 @@
+"""The Delta properties and write settings that a declaration gives each layer."""
+
+from __future__ import annotations
+
+from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.project.column import leaf_types
+from lakehouse_orchestration.project.table import Table
+
+CHANGE_FEED = "delta.enableChangeDataFeed"
+_STATISTICS = "delta.dataSkippingStatsColumns"
+_FEWEST_ROWS, _MOST_ROWS, _FILES = 100_000, 5_000_000, 200
+
+
+def properties(table: Table, layer: str) -> dict[str, str | None]:
+    """None for a property that the layer must not have."""
+    if layer in ("bronze", "quarantine"):
+        # Statistics of raw values would cost time, and copy personal data into the log.
+        return {_STATISTICS: "topic,partition,offset,timestamp,batch,size"}
+    if layer == "journal":
+        # It is only ever searched by key.
+        names = list(table.columns)
+        wanted = names[: names.index(table.identity[0]) + 1] if table.identity else []
+        leaves = sum(len(leaf_types(table.columns[name].data_type)) for name in wanted)
+        return {"delta.dataSkippingNumIndexedCols": str(leaves)}
+    found: dict[str, str | None] = {CHANGE_FEED: "true" if table.change_feed else None}
+    if layer == "history":
+        return found
+    layout = table.layout
+    keys = [name for name in table.identity[:1] if name not in layout.partition_by]
+    return found | {
+        _STATISTICS: sql.names(dict.fromkeys([*layout.statistics, *keys])) if layout.statistics else None,
+        "delta.autoOptimize.optimizeWrite": "true" if layout.optimize_writes else None,
+        "delta.autoOptimize.autoCompact": "true" if layout.auto_compact else None,
+    }
+
+
+def rows_a_file(table: Table, layer: str, log: DeltaLog) -> int:
+    """Where a write starts a new file; 0 for nowhere.
+
+    A MERGE rewrites whole files, and its rows come sorted by key. Cut short, each file holds a range of keys, and a
+    change to recent keys leaves the others alone.
+    """
+    is_merged = layer in ("silver", "history") and bool(table.identity)
+    if not is_merged or table.layout.file_size or table.layout.auto_compact:
+        return 0
+    return min(_MOST_ROWS, max(_FEWEST_ROWS, log.rows // _FILES))
+
+
+def parquet_settings(table: Table, layer: str) -> dict[str, str]:
+    if layer not in ("silver", "history"):
+        return {}
+    layout = table.layout
+    filters = {f"parquet.bloom.filter.enabled#{name}": "true" for name in layout.bloom_filters}
+    return {
+        **({"spark.sql.parquet.compression.codec": layout.compression} if layout.compression != "zstd" else {}),
+        # Else each filter takes a megabyte, however few the rows.
+        **(filters | {"parquet.bloom.filter.adaptive.enabled": "true"} if filters else {}),
+    }

@@ -1,0 +1,48 @@
+"""Brings the stored layers to the layout that the table file declares."""
+
+from __future__ import annotations
+
+import logging
+
+from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.layers import arrangement
+from lakehouse_orchestration.layers.store import layer_columns
+from lakehouse_orchestration.pipeline.work import Work
+
+log = logging.getLogger(__name__)
+
+# Delta keeps clustering columns where delta-rs cannot read them.
+CLUSTERED_BY = "lakehouse.clusteredBy"
+
+
+def arrange(work: Work) -> None:
+    """With nothing to change, it needs no JVM."""
+    store, layout, silver = work.store, work.table.layout, work.store["silver"]
+    clustering = sql.names(layout.cluster_by)
+    if silver.log.properties.get(CLUSTERED_BY, clustering) != clustering:
+        _uncluster(work)
+    if silver.log.partitioned_by != layout.partition_by:
+        log.info("%s: rewriting silver for the changed partitions", store.name)
+        replace = {"mode": "overwrite", "overwriteSchema": "true"}
+        silver.write(store.read("silver"), store.closing_note(), partition_by=layout.partition_by, **replace)
+    for layer in layer_columns(work.table):
+        store[layer].set_properties(store.engine, arrangement.properties(work.table, layer))
+    if clustering and CLUSTERED_BY not in silver.log.properties:
+        silver.alter(store.engine.spark, f"CLUSTER BY ({clustering})")
+        silver.set_properties(store.engine, {CLUSTERED_BY: clustering})
+
+
+def loosen(work: Work) -> None:
+    """Take off what names silver's columns, before these change. `arrange` puts it back."""
+    store = work.store
+    if CLUSTERED_BY in store["silver"].log.properties:
+        _uncluster(work)
+    store["silver"].set_properties(store.engine, {"delta.dataSkippingStatsColumns": None})
+
+
+def _uncluster(work: Work) -> None:
+    store = work.store
+    store["silver"].set_properties(store.engine, {CLUSTERED_BY: None})
+    store["silver"].alter(store.engine.spark, "CLUSTER BY NONE")
+    if work.table.layout.partition_by:
+        store["silver"].alter(store.engine.spark, "DROP FEATURE clustering")
