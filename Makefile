@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, each process spends seconds compiling Dagster and dbt.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up down test test-services lint bench lock
+.PHONY: demo up down test test-services lint bench chaos lock
 
 demo: $(INSTALLED)
 	$(BIN)/lakehouse demo
@@ -29,6 +29,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m chaos $(ARGS)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock

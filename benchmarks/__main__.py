@@ -4,12 +4,12 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, many_tables, peers
+from benchmarks import always_on, batches, gold, many_tables, peers, zorder
 from benchmarks.workload import Bench
 
 SCENARIOS = [
     *(peers.peers, batches.hot_keys, batches.rules, batches.scale, many_tables.many_tables),
-    *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance),
+    *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, gold.gold, zorder.zorder),
 ]
 
 

@@ -100,19 +100,16 @@ def peers(bench):
         updates("warming", WARM_UP, warming)
         bench.is_warm = True
 
-        tables = {"": "orders", ", vectors": "vectors"}
         bench.declare("orders")
-        bench.declare("vectors", topic="orders", delta_features=["deletion_vectors"])
-        syncs = {f"sync{label}": lambda name=name: bench.sync(name) for label, name in tables.items()}
+        syncs = {"sync": lambda: bench.sync("orders")}
         _show("1,000,000 events into an empty table", [_race(bench, others, "orders", range(1_000_000), "c", syncs)])
         _show("10,000 random updates into it", updates("orders", 1_000_000, syncs))
         for label, table in [("sync", bench.delta("orders")), *((peer.name, peer.delta("orders")) for peer in others)]:
             print(f"  the last merge of {label} rewrote {_rewritten(table)}")
-        for name in tables.values():
-            bench.pause_marker(name).touch()
-        with bench.streaming(*tables.values()):
-            streams = {f"stream{label}": lambda name=name: _streamed(bench, name) for label, name in tables.items()}
+        bench.pause_marker("orders").touch()
+        with bench.streaming("orders"):
+            streams = {"stream": lambda: _streamed(bench, "orders")}
             _show("The same, from produced to readable", updates("orders", 1_000_000, streams))
     expected = _rows(bench.delta("orders"))
-    assert all(_rows(each).equals(expected) for each in (bench.delta("vectors"), *(p.delta("orders") for p in others)))
+    assert all(_rows(peer.delta("orders")).equals(expected) for peer in others)
     print("  all tables are equal")

@@ -22,11 +22,15 @@ _STAGES = {
 _CALLS = (grpc._channel._UnaryUnaryMultiCallable, grpc._channel._UnaryStreamMultiCallable)
 
 
-def _newest_job(engine):
+def from_ui(engine, kind):
+    """Spark's `jobs` or `stages`."""
     ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     application = json.load(ask(f"{engine.ui}/api/v1/applications"))[0]["id"]
-    jobs = json.load(ask(f"{engine.ui}/api/v1/applications/{application}/jobs"))
-    return max((job["jobId"] for job in jobs), default=0)
+    return json.load(ask(f"{engine.ui}/api/v1/applications/{application}/{kind}"))
+
+
+def _newest_job(engine):
+    return max((job["jobId"] for job in from_ui(engine, "jobs")), default=0)
 
 
 def profile(bench, name, title):

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -13,12 +14,17 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable
 
+from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.engine.broker import ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.servers import Server
+from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.progress import SilverProgress
+from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.project.loading import load_project
 
+# For each table file, such as {"change_feed": true}.
+MORE_KEYS = json.loads(os.environ.get("BENCH_TABLE", "{}"))
 WARM_UP = 500_000
 COLUMNS = {"id": "bigint", "customer_id": "bigint", "amount": "decimal(12,2)", "status": "string", "revision": "bigint"}
 ONE_RULE = [{"name": "amount_not_negative", "sql": "amount >= 0"}]
@@ -41,13 +47,17 @@ class Bench:
         settings = {"linger.ms": 20, "log_level": 0, "compression.type": "lz4", "enable.idempotence": True}
         self._producer = Producer({"bootstrap.servers": self.broker} | settings)
 
-    def declare(self, name, rules=ONE_RULE, topic=None, **keys):
-        """With its empty tables, and a topic of its own unless one is given."""
-        if topic is None:
-            admin = AdminClient({"bootstrap.servers": self.broker})
-            admin.create_topics([NewTopic(name, 2)])[name].result()
-        source = {"topic": topic or name, "format": "debezium"}
-        table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys
+    def send(self, topic, records):
+        for key, value in records:
+            self._producer.produce(topic, value, key)
+        self._producer.flush()
+
+    def declare(self, name, rules=ONE_RULE, **keys):
+        """With its topic and its empty tables."""
+        admin = AdminClient({"bootstrap.servers": self.broker})
+        admin.create_topics([NewTopic(name, 2)])[name].result()
+        source = {"topic": name, "format": "debezium"}
+        table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys | MORE_KEYS
         (self.root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
         self.sync(name)
 
@@ -73,6 +83,16 @@ class Bench:
             if count % 50_000 == 0:
                 self._producer.flush()
         self._producer.flush() if wait else self._producer.poll(0)
+
+    def fill_silver(self, name, count, columns, settings=None):
+        """Rows made by SQL from `id`, straight into silver, for a benchmark that is not about ingest."""
+        with contextlib.closing(Engine(load_project(self.root))) as engine:
+            with opened(engine, engine.project.table(name)) as work:
+                position = "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"
+                shaped = schema.shaped(schema.row_columns(work.table), {"id": "id", "_position": position} | columns)
+                work.progress.revision += 1
+                work.store["silver"].settings |= settings or {}
+                work.store["silver"].write(engine.spark.range(count).selectExpr(*shaped), work.store.closing_note())
 
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]

@@ -9,4 +9,8 @@ def __getattr__(name: str) -> Any:
         from lakehouse_orchestration.orchestration.build import build_definitions
 
         return build_definitions
+    if name == "connect":
+        from lakehouse_orchestration.gold.client import connect
+
+        return connect
     raise AttributeError(name)

@@ -1,6 +1,7 @@
 description: One row for each page view. A click that was sent twice is here once.
 source: {topic: shop.clicks, format: plain}
 unique_by: [event_id]
+subject: customer_id
 columns:
   event_id: string
   customer_id: bigint

@@ -1,6 +1,7 @@
 description: One row for each customer, as the shop's database has it now.
 source: {topic: shop.public.customers, format: debezium}
 key: [id]
+subject: id
 columns:
   id: bigint
   name: string

@@ -1,6 +1,7 @@
 description: One row for each order. An order that is abandoned before payment is deleted.
 source: {topic: shop.public.orders, format: debezium}
 key: [id]
+subject: customer_id
 columns:
   id: bigint
   customer_id: {type: bigint, references: customers.id}
@@ -9,6 +10,7 @@ columns:
   amount: {type: "decimal(12,2)", nullable: false}
   status: string
   placed_at: timestamp
+layout: {zorder_by: [placed_at]}
 rules:
   - {name: amount_not_negative, sql: amount >= 0}
 expectations:

@@ -1,6 +1,7 @@
-description: One row for each card payment.
+description: One row for each card payment. A payment is never changed, so the table is append-only.
 source: {topic: shop.public.payments, format: debezium}
-key: [id]
+unique_by: [id]
+subject: customer_id
 columns:
   id: bigint
   order_id: {type: bigint, references: orders.id}
@@ -10,3 +11,11 @@ columns:
   country: string
   device: string
   paid_at: timestamp
+windows:
+  payment_velocity:
+    description: Each card's payments in the last ten minutes, every five minutes.
+    time: paid_at
+    sliding: {size: 10m, every: 5m}
+    watermark: 2m
+    by: [customer_id, card]
+    aggregates: {payments: count(*), amount: sum(amount)}

@@ -144,6 +144,17 @@ class Lake:
         self.land(name, records)
         return apply_pending(self.engine, self.project.table(name))
 
+    def write_models(self, models):
+        (self.root / "dbt_project" / "models").mkdir(parents=True, exist_ok=True)
+        (self.root / "dbt_project" / "dbt_project.yml").write_text("name: test\n")
+        for name, text in models.items():
+            (self.root / "dbt_project" / "models" / (name if "." in name else f"{name}.sql")).write_text(text)
+
+    def build_gold(self):
+        from lakehouse_orchestration.cli.sync import build_gold
+
+        assert build_gold(self.project, None) == []
+
     def verify(self, name):
         return verify(self.engine, self.project.table(name))
 

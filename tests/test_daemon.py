@@ -12,7 +12,9 @@ TICK = """{sensorOrError(sensorSelector: {repositoryName: "__repository__", repo
 
 
 def test_the_sensor_turns_new_records_into_a_merge_and_goes_quiet(lake):
-    lake.configure(schedules={"table_checks": "0 0 29 2 *", "verify": "0 0 29 2 *"})
+    lake.configure(
+        schedules=dict.fromkeys(("table_checks", "verify", "optimize", "vacuum", "backup_logs"), "0 0 29 2 *")
+    )
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"])
     lake.sync("t", [{"id": 1, "n": 1}])
     try:

@@ -28,6 +28,7 @@ def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(t
         "silver/t": ("silver", ["bronze/t"]),
         "silver/t_history": ("silver", ["bronze/t"]),
         "quarantine/t": ("quarantine", ["bronze/t"]),
+        "days/t": ("days", ["silver/t"]),
     }
     assert {"rule_r", "key_unique", "freshness", "verify", "not_blocked"} <= {
         key.name for key in graph.asset_check_keys
@@ -101,6 +102,6 @@ def test_a_run_reports_its_work_and_users_assets_share_the_engine(lake, instance
     assert (silver["dagster/column_schema"].columns[0].name, silver["spark_ui"]) == ("id", "http://127.0.0.1:4040")
     assert made["own"]["rows"].value == 2
     checks = {check.check_name: check.passed for result in results for check in result.get_asset_check_evaluations()}
-    assert checks.keys() >= {"key_unique", "verify"} and [name for name, passed in checks.items() if not passed] == [
-        "rule_small"
-    ]
+    assert checks.keys() >= {"key_unique", "verify", "small_files", "deleted_rows", "delta_log"} and [
+        name for name, passed in checks.items() if not passed
+    ] == ["rule_small"]

@@ -12,18 +12,11 @@ MODELS = {
 }
 
 
-def write_models(lake, models):
-    (lake.root / "dbt_project" / "models").mkdir(parents=True, exist_ok=True)
-    (lake.root / "dbt_project" / "dbt_project.yml").write_text("name: test\n")
-    for name, text in models.items():
-        (lake.root / "dbt_project" / "models" / (name if "." in name else f"{name}.sql")).write_text(text)
-
-
 def test_gold_waits_for_a_blocked_table_builds_the_rest_and_survives_an_empty_catalog(lake):
     lake.configure(spark=lake.settings["spark"] | {"tables_at_once": 1})
     lake.declare("orders", {"n": "int"}, rules=[{"name": "positive", "sql": "n > 0", "on_fail": "block"}])
     lake.declare("stock", {"id": "int"})
-    write_models(lake, MODELS | {"tests.yml": "models: [{name: seen, columns: [{name: id, data_tests: [unique]}]}]"})
+    lake.write_models(MODELS | {"tests.yml": "models: [{name: seen, columns: [{name: id, data_tests: [unique]}]}]"})
     lake.produce("orders", [{"n": -1}])
     lake.produce("stock", [{"id": 1}])
     assert "Not built: gold.total" in lake.run("sync", expect=1).stderr

@@ -6,7 +6,7 @@ from lakehouse_orchestration.project.types import DataType, parse_type
 
 # Values of `_op`. A record has one of all but VACATE, which marks the key that an update moved a row away from.
 UPSERT, DELETE, VACATE, TRUNCATE, MARKER = "upsert", "delete", "vacate", "truncate", "marker"
-HELD, DROPPED, SKIPPED = "held", "dropped", "skipped"
+HELD, DROPPED, SKIPPED, ERASED = "held", "dropped", "skipped", "erased"
 # Never stored: a record that the quick decoder leaves to the full one.
 UNUSUAL = "unusual"
 IS_UPSERT = f"_op = '{UPSERT}'"

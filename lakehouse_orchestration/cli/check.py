@@ -27,6 +27,8 @@ def check(
     problems: list[str] = []
     for table in project.tables.values():
         problems += preflight.mistakes(project, table)
+        for warning in preflight.layout_warnings(project, table):
+            log.warning("%s", warning)
         for feature in table.delta_features:
             log.warning("%s: %s shuts out %s.", table.name, feature, preflight.SHUTS_OUT[feature])
     for table in project.tables.values() if live and not problems else ():

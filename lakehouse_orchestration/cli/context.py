@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.engine.session import Engine
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 OneTable = Annotated[str, typer.Argument(metavar="TABLE")]
 Tables = Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="Left out: all of them.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -41,6 +43,13 @@ def engine_of(project: Project) -> Iterator[Engine]:
 
     with contextlib.closing(Engine(project)) as engine:
         yield engine
+
+
+def confirm(question: str, *, yes: bool, otherwise: str) -> None:
+    if not yes:
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UsageError(f"{otherwise} To go ahead without a question, add --yes.")
 
 
 def exit_for(errors: Iterable[LakehouseError]) -> None:

@@ -21,9 +21,10 @@ def dbt(context: typer.Context) -> None:
     if project.dbt_folder is None or not context.args:
         raise UsageError("This needs dbt_project/dbt_project.yml, and a dbt command: lakehouse dbt build")
     gold = Gold(project)
-    if (holds := gold.holds(gold.models)) and {"build", "run", "snapshot"} & set(context.args):
+    builds = bool({"build", "run", "snapshot"} & set(context.args))
+    if builds and (holds := gold.holds(gold.models)):
         raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
-    with engine_of(project) as engine, dbt_session(engine, gold):
+    with engine_of(project) as engine, dbt_session(engine, gold, gold.models if builds else ()):
         ended = subprocess.run(
             [dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False
         )

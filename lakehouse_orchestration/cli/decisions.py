@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import OneTable, engine_of, project_of
+from lakehouse_orchestration.cli.context import OneTable, Yes, confirm, engine_of, project_of
 from lakehouse_orchestration.project.errors import UsageError
 
 
@@ -85,7 +84,7 @@ def resume(context: typer.Context, table: OneTable) -> None:
 def drop(
     context: typer.Context,
     table: OneTable,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Delete a table's bronze, silver, history, quarantine and progress. Its file may be gone already.
 
@@ -99,15 +98,8 @@ def drop(
     with engine_of(project) as engine:
         if not (TABLE_NAME.fullmatch(table) and (has_file or decisions.stored_layers(engine, table))):
             raise UsageError(f"No table '{table}' is declared, or stored in {project.storage}.")
-        if not yes:
-            print(
-                f"Delete all of {table} from {project.storage}, bronze included? [y/N] ",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise UsageError("Nothing was deleted. To go ahead without a question, add --yes.")
+        question = f"Delete all of {table} from {project.storage}, bronze included?"
+        confirm(question, yes=yes, otherwise="Nothing was deleted.")
         decisions.drop(engine, table)
     print(
         f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else "")

@@ -18,17 +18,23 @@ from lakehouse_orchestration.cli import (
     add,
     backfill,
     check,
+    convert,
     data_docs,
     dbt,
     decisions,
     demo,
+    erase,
     init,
+    maintain,
     quarantine,
+    repair,
+    rewind,
     servers,
     sql,
     status,
     stream,
     sync,
+    training_set,
     verify,
 )
 from lakehouse_orchestration.cli.context import Options
@@ -46,11 +52,13 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, init.init, add.add, check.check, servers.up, servers.down),
     *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, backfill.backfill),
     *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
+    *(maintain.maintain, rewind.versions, rewind.rewind, repair.repair, erase.erase, convert.convert),
 ]
 for command in _COMMANDS:
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
 app.add_typer(quarantine.app, name="quarantine")
+app.add_typer(training_set.app, name="training-set")
 
 
 @app.callback()

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import json
 import logging
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -9,17 +10,24 @@ from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, proje
 from lakehouse_orchestration.cli.printing import harmless, print_table
 from lakehouse_orchestration.project.errors import Unavailable
 
+if TYPE_CHECKING:
+    from lakehouse_orchestration.upkeep.health import Health
+
 log = logging.getLogger(__name__)
 
 
 def status(context: typer.Context, tables: Tables = None, as_json: AsJson = False) -> None:
-    """Show each table's rows, lag and failed checks. Starts no server.
+    """Show each table's rows, lag, failed checks and file health. Starts no server.
 
     Example: lakehouse status --json
     """
     from lakehouse_orchestration.engine.broker import broker_server
+    from lakehouse_orchestration.gold.windows import windows_of
     from lakehouse_orchestration.pipeline.status import status_of
     from lakehouse_orchestration.sources.kafka import Kafka
+    from lakehouse_orchestration.upkeep import targets
+    from lakehouse_orchestration.upkeep.erasure.request import Pending
+    from lakehouse_orchestration.upkeep.health import health_of
 
     project = project_of(context)
     kafka, chosen = Kafka(project), project.select(tables)
@@ -34,8 +42,20 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
         asks_kafka = False
     with engine_of(project) as engine:
         found = [status_of(engine, table, kafka, asks_kafka=asks_kafka) for table in chosen]
+    stored = {target.name: health_of(project, target) for target in targets.select(project, tables)}
+    windows = {f"gold.{each.name}": each.state for each in windows_of(engine, chosen)}
+    is_erasing = Pending.load(project) is not None
     if as_json:
-        print(json.dumps({"tables": {each.table: each.model_dump(mode="json") for each in found}}, indent=2))
+        described = {
+            "tables": {each.table: each.model_dump(mode="json") for each in found},
+            "health": {name: health.model_dump() for name, health in stored.items()},
+            "windows": {
+                name: state.model_dump(mode="json", include={"late_rows", "watermark"})
+                for name, state in windows.items()
+            },
+            "unfinished_erasure": is_erasing,
+        }
+        print(json.dumps(described, indent=2))
         return
     layers = ("bronze", "silver", "quarantine")
     print_table(
@@ -54,6 +74,13 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
             for each in found
         ),
     )
+    if stored:
+        _print_health(stored)
+    for name, state in windows.items():
+        if state.late_rows:
+            print(f"{name}: {state.late_rows:,} rows came after their window had closed.")
+    if is_erasing:
+        print("An erasure is unfinished. `lakehouse erase` goes on with it.")
     for each in found:
         failed = [
             f"{check.name}: {check.message}"
@@ -62,3 +89,17 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
         ]
         for line in filter(None, [each.problem, *failed]):
             print(f"{each.table}: {harmless(line)}")
+
+
+def _print_health(stored: dict[str, Health]) -> None:
+    from lakehouse_orchestration.project.units import size_text
+
+    def cells(each: Health) -> list[str]:
+        sizes = map(size_text, (each.bytes, each.median_file_bytes, each.log_bytes))
+        return [f"{each.files:,}", f"{each.small_files:,}", f"{each.deleted_share:.0%}", *sizes]
+
+    print()
+    names = ["stored table", "files", "small", "deleted", "size", "median file", "log"]
+    print_table(names, ([name, *cells(each)] for name, each in stored.items() if not each.problem))
+    for problem in filter(None, (each.problem for each in stored.values())):
+        print(problem)

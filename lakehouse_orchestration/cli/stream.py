@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def stream(context: typer.Context, tables: Tables = None) -> None:
-    """Keep bronze and silver up to date, until SIGTERM or Ctrl-C.
+    """Keep bronze, silver and windows up to date, until SIGTERM or Ctrl-C.
 
     Example: lakehouse stream orders payments
     """
@@ -30,13 +30,19 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    from lakehouse_orchestration.gold.following import follow_windows
     from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
     from lakehouse_orchestration.pipeline import streaming
+    from lakehouse_orchestration.upkeep.maintenance import compact
 
     reporter = StreamReporter()
+    windows = threading.Thread(target=follow_windows, args=(project, names, stopping, reporter.add_windows))
     reporter.start()
+    windows.start()
     log.info("Following %s", ", ".join(names))
     try:
-        streaming.stream(project, names, stopping, reporter.add)
+        streaming.stream(project, names, stopping, reporter.add, compact)
     finally:
+        stopping.set()
+        windows.join()
         reporter.close()

@@ -1,42 +1,77 @@
-"""Gives the tables under `storage` their SQL names. The folders are the truth; the catalog follows them."""
+"""Gives the project's tables their SQL names. The folders are the truth; the catalog follows them."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.delta_log import is_table
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.yaml_files import nearest
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-SCHEMAS = ("bronze", "silver", "quarantine", "gold")
+# The tables of this schema stay in the folders where they were found.
+CONVERTED = "converted"
+SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", CONVERTED)
 
 
-def stored_tables(project: Project, schema: str) -> list[Path]:
-    folders = sorted((project.storage / schema).glob("*"))
-    return [folder for folder in folders if re.fullmatch(r"\w+", folder.name) and is_table(folder)]
+def _converted_list(project: Project) -> Path:
+    return project.storage / "_lakehouse" / "converted.json"
+
+
+def converted_folders(project: Project) -> dict[str, str]:
+    with contextlib.suppress(FileNotFoundError):
+        return dict(json.loads(_converted_list(project).read_bytes()))
+    return {}
+
+
+def keep_converted(project: Project, folders: dict[str, str]) -> None:
+    write_atomically(_converted_list(project), json.dumps(folders, indent=1))
+
+
+def tables_of(project: Project, schema: str) -> dict[str, Path]:
+    if schema == CONVERTED:
+        folders = {name: project.path(folder) for name, folder in converted_folders(project).items()}
+    else:
+        folders = {folder.name: folder for folder in sorted((project.storage / schema).glob("*"))}
+    return {name: folder for name, folder in folders.items() if re.fullmatch(r"\w+", name) and is_table(folder)}
+
+
+def all_tables(project: Project) -> dict[str, Path]:
+    """By SQL name."""
+    return {f"{schema}.{name}": path for schema in SCHEMAS for name, path in tables_of(project, schema).items()}
+
+
+def path_of(project: Project, sql_name: str) -> Path:
+    tables = all_tables(project)
+    if sql_name not in tables:
+        raise UsageError(f"No stored table '{sql_name}'; {nearest(sql_name, list(tables))}")
+    return tables[sql_name]
 
 
 def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCHEMAS, *, used_in: str = "") -> None:
     """Register the tables of `schemas`; with `used_in`, only those whose name that text holds."""
     for schema in schemas:
-        location = sql.literal(project.storage / schema)
-        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} LOCATION {location}")
-        stored = {folder.name: folder for folder in stored_tables(project, schema)}
+        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} LOCATION {sql.literal(project.storage / schema)}")
         known = _locations(spark, schema)
-        for name, folder in stored.items():
+        for name, folder in tables_of(project, schema).items():
             if known.get(name) == str(folder) or (used_in and name not in used_in.lower()):
                 continue
+            table = f"{schema}.{sql.name(name)}"
             if name in known:
-                unregister(spark, folder)
-            spark.sql(
-                f"CREATE TABLE IF NOT EXISTS {schema}.{sql.name(name)} USING delta LOCATION {sql.literal(folder)}"
-            )
+                spark.sql(f"DROP TABLE IF EXISTS {table}")
+            spark.sql(f"CREATE TABLE IF NOT EXISTS {table} USING delta LOCATION {sql.literal(folder)}")
 
 
 def forget_strays(spark: SparkSession, project: Project, schema: str, names: Iterable[str]) -> None:
@@ -57,3 +92,9 @@ def _locations(spark: SparkSession, schema: str) -> dict[str, str]:
 
 def unregister(spark: SparkSession, folder: Path) -> None:
     spark.sql(f"DROP TABLE IF EXISTS {sql.name(folder.parent.name)}.{sql.name(folder.name)}")
+
+
+def forget(engine: Engine, folder: Path) -> None:
+    """Unregister a table, without starting an engine that knows none."""
+    if engine.project.settings.spark.remote or engine_server(engine.project).running():
+        unregister(engine.spark, folder)

@@ -54,7 +54,7 @@ class GuardedTable:
             for commit in self.log.commits(limit):
                 if (stored := _stored_note(commit)).get("sequence") == self.log.sequence:
                     if copied.get("sequence", 0) > DeltaLog(self.path).sequence:
-                        raise self.log.unreadable(f"commits after version {self.log.version} are missing")
+                        raise self.log.unreadable(f"the commit of version {self.log.version + 1} is missing")
                     return dict(stored["note"])
         raise self.log.unreadable(f"neither the log nor {self._copy} holds the table's progress")
 
@@ -143,3 +143,8 @@ def _stored_note(commit: dict[str, Any]) -> dict[str, Any]:
     except ValueError:
         return {}
     return stored if isinstance(stored, dict) and "writer" in stored else {}
+
+
+def note_of(commit: dict[str, Any]) -> dict[str, Any] | None:
+    """None for a commit that was not guarded, such as upkeep's."""
+    return _stored_note(commit).get("note")

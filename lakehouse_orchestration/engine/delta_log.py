@@ -11,6 +11,7 @@ from typing import Any
 from deltalake import DeltaTable, Schema, TableFeatures
 from deltalake.exceptions import DeltaError
 
+from lakehouse_orchestration.engine.log_files import LogFiles, summary
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.types import DataType, parse_type
 
@@ -23,23 +24,25 @@ def is_table(path: Path) -> bool:
     return any(path.glob("_delta_log/[0-9]*")) or any(path.glob("*.parquet")) or any(path.glob("*=*"))
 
 
+def unreadable(path: Path, cause: str) -> NeedsDecision:
+    mend = f"`lakehouse repair {path.parent.name}.{path.name}`"
+    return NeedsDecision(f"The Delta log of {path} cannot be read: {cause}. Nothing was written. {mend} mends it.")
+
+
 class DeltaLog:
     """A table as it stood when this object was made."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, version: int | None = None) -> None:
         self.path = path
         try:
-            self.table = DeltaTable(path)
+            self.table = DeltaTable(path, version)
             self.version = self.table.version()
             self.sequence = self.table.transaction_version(APP_ID) or 0
         except (DeltaError, OSError) as error:
-            raise self.unreadable(str(error).splitlines()[0]) from None
+            raise self.unreadable(summary(LogFiles(path).damage()) or str(error).splitlines()[0]) from None
 
     def unreadable(self, cause: str) -> NeedsDecision:
-        return NeedsDecision(
-            f"The Delta log of {self.path} cannot be read: {cause}. "
-            "Nothing was written. Put its _delta_log folder back from a backup."
-        )
+        return unreadable(self.path, cause)
 
     @cached_property
     def _fields(self) -> list[dict[str, Any]]:
@@ -49,6 +52,14 @@ class DeltaLog:
     @property
     def columns(self) -> dict[str, DataType]:
         return {field["name"]: _from_delta(field["type"]) for field in self._fields}
+
+    @property
+    def physical_names(self) -> dict[str, str]:
+        """What the files call each column."""
+        return {
+            each["name"]: each["metadata"].get("delta.columnMapping.physicalName", each["name"])
+            for each in self._fields
+        }
 
     @property
     def required(self) -> list[str]:
@@ -78,8 +89,10 @@ class DeltaLog:
             return []
         return list(self._files.column(name).to_pylist())
 
-    @property
+    @cached_property
     def rows(self) -> int:
+        if "deletionVectors" in (self.table.protocol().reader_features or ()):
+            return sum(file.rows - file.deleted_rows for file in LogFiles(self.path).files_at(self.version))
         return sum(count or 0 for count in self.file_statistic("num_records"))
 
     def commits(self, limit: int | None = None) -> list[dict[str, Any]]:

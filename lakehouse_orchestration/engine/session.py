@@ -59,6 +59,8 @@ class Engine:
         self.session_id = str(uuid.uuid4())
         self._spark: SparkSession | None = None
         self._endpoint: Endpoint | None = None
+        # The Dagster run that it works for.
+        self.run: str | None = None
 
     @property
     def endpoint(self) -> Endpoint:

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from lakehouse_orchestration.engine.delta_log import is_table
+from pydantic import BaseModel, ValidationError
+
+from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.staging import staged
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.pipeline.declaration import fingerprint
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.quality import standing
+
+
+class Increment(BaseModel):
+    """What a model's call of `incremental_by_day` or `incremental_by_key` says."""
+
+    by: Literal["day", "key"]
+    column: str
+    changes: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,34 @@ class Model:
     table_name: str
     is_stored: bool
     rests_on: frozenset[str]
+    increment: Increment | None = field(default=None, compare=False)
+
+
+def increment_of(node: Mapping[str, Any]) -> Increment | None:
+    config = node.get("config", {})
+    if config.get("materialized") != "lakehouse_incremental":
+        return None
+    try:
+        return Increment.model_validate(config["meta"].get("lakehouse"))
+    except ValidationError:
+        example = "incremental_by_day('day', orders='to_date(placed_at)')"
+        raise UsageError(f"gold.{node['name']}: give the column and each table's changes as text: {example}") from None
+
+
+def hold_of(store: TableStore, table: Table) -> str | None:
+    """Why gold must not build on a table, if it must not."""
+    name = table.name
+    try:
+        if not store.has("silver"):
+            return f"{name} has not been synced yet. Run `lakehouse sync {name}`."
+        if store.progress.blocked:
+            return standing.block_message(table, store.progress.blocked)
+        if store.progress.restoring:
+            return f"A rewind of {name} is unfinished. Run it again."
+    except LakehouseError as error:
+        return str(error)
+    failed = standing.failed_table_expectations(store, table)
+    return f"{name} fails {', '.join(failed)}. Mend it, or run `lakehouse accept {name}`." if failed else None
 
 
 class Gold:
@@ -43,17 +85,29 @@ class Gold:
 
     @cached_property
     def models(self) -> list[Model]:
-        return [
+        models = [
             Model(
                 node["name"],
                 key,
                 node["alias"],
                 node["config"]["materialized"] != "view",
                 frozenset(self._tables_under(key)),
+                increment_of(node),
             )
             for key, node in self.manifest["nodes"].items()
             if node["resource_type"] in ("model", "seed", "snapshot") and node["config"]["materialized"] != "ephemeral"
         ]
+        for model in models:
+            self._check(model)
+        return models
+
+    def _check(self, model: Model) -> None:
+        if any(model.table_name in table.windows for table in self.project.tables.values()):
+            raise UsageError(f"gold.{model.table_name} is both a dbt model and a table's windows. Rename one.")
+        read = [name.removeprefix("silver.") for name in self._source_names(model.unique_id)]
+        for name in model.increment.changes if model.increment else ():
+            if name not in read:
+                raise UsageError(f"gold.{model.name} reads no silver table '{name}'; {nearest(name, read)}")
 
     def _lineage(self, key: str) -> set[str]:
         """A node and all that it rests on."""
@@ -61,10 +115,35 @@ class Gold:
             self._lineages[key] = {key}.union(*map(self._lineage, self.manifest["parent_map"].get(key, ())))
         return self._lineages[key]
 
+    def _source_names(self, key: str) -> list[str]:
+        sources = (self.manifest["sources"].get(each) for each in self._lineage(key))
+        return sorted(f"{source['schema']}.{source['identifier']}" for source in sources if source)
+
     def _tables_under(self, key: str) -> set[str]:
-        sources, tables = self.manifest["sources"], self.project.tables
-        names = (sources[each]["identifier"] for each in self._lineage(key) if each in sources)
-        return {name if name in tables else name.removesuffix("_history") for name in names} & tables.keys()
+        owners = {f"silver.{name}_history": name for name in self.project.tables}
+        for name, table in self.project.tables.items():
+            owners |= {f"{layer}.{name}": name for layer in ("bronze", "silver", "quarantine")}
+            owners |= {f"gold.{window}": name for window in table.windows}
+        return {owners[name] for name in self._source_names(key) if name in owners}
+
+    def sources_of(self, model: Model) -> dict[str, Path]:
+        """The stored tables under a model that are no models, by SQL name."""
+        stored = catalog.all_tables(self.project)
+        return {name: stored[name] for name in self._source_names(model.unique_id) if name in stored}
+
+    def path_of(self, model: Model) -> Path:
+        return self.project.storage / "gold" / model.table_name
+
+    def logic_of(self, model: Model) -> str:
+        """Changes with any code that the model's rows follow from."""
+        nodes = [self.manifest["nodes"].get(key) for key in sorted(self._lineage(model.unique_id))]
+        macros = self.manifest["macros"].values()
+        own = sorted(each["macro_sql"] for each in macros if each["package_name"] not in ("dbt", "dbt_spark"))
+        settings = json.loads((self.folder / "dbt_project.yml").read_bytes()).get("vars")
+        return fingerprint([[(node["checksum"], node["config"]) for node in nodes if node], own, settings])
+
+    def parents_of(self, model: Model) -> list[Model]:
+        return [each for each in self.models if each != model and each.unique_id in self._lineage(model.unique_id)]
 
     def store(self, name: str) -> TableStore:
         """As it stood when it was first asked for, so that what is recorded is never newer than what dbt read."""
@@ -72,25 +151,21 @@ class Gold:
 
     def holds(self, models: Iterable[Model]) -> dict[str, str]:
         """For each table under `models` that gold must not build on, the reason."""
-        reasons = {name: self._hold(name) for name in sorted({name for model in models for name in model.rests_on})}
+        reasons = {
+            name: hold_of(self.store(name), self.project.tables[name])
+            for name in sorted({name for model in models for name in model.rests_on})
+        }
         return {name: reason for name, reason in reasons.items() if reason}
-
-    def _hold(self, name: str) -> str | None:
-        store, table = self.store(name), self.project.tables[name]
-        try:
-            if not store.has("silver"):
-                return f"{name} has not been synced yet. Run `lakehouse sync {name}`."
-            if store.progress.blocked:
-                return standing.block_message(table, store.progress.blocked)
-        except LakehouseError as error:
-            return str(error)
-        failed = standing.failed_table_expectations(store, table)
-        return f"{name} fails {', '.join(failed)}. Mend it, or run `lakehouse accept {name}`." if failed else None
 
     def inputs(self, model: Model) -> dict[str, Any]:
         """All that a model's rows follow from."""
         stores = [self.store(name) for name in sorted(model.rests_on)]
-        return {"code": self.folder.name} | {
+        others = {
+            name: DeltaLog(catalog.path_of(self.project, name)).version
+            for name in self._source_names(model.unique_id)
+            if name.startswith(("gold.", "converted.")) and name in catalog.all_tables(self.project)
+        }
+        return {"code": self.folder.name, **others} | {
             f"silver.{store.name}": [store["silver"].log.table.metadata().id, store.progress.revision]
             for store in stores
         }
@@ -119,6 +194,19 @@ class Gold:
             or built.get(model.name) != self.inputs(model)
             or (model.is_stored and not is_table(self.project.storage / "gold" / model.table_name))
         ]
+
+    def is_stale_below(self, model: Model, built_now: set[Model]) -> bool:
+        """Whether it was built on a stored model that is behind, and so is behind too."""
+        built = self._built()
+        parents = [each for each in self.parents_of(model) if each.is_stored and each not in built_now]
+        return any(built.get(each.name) != self.inputs(each) for each in parents)
+
+    def ask_for_refresh(self, models: Iterable[Model]) -> None:
+        """Their next build starts from nothing, be they incremental in dbt's own way. Call it with the lock held."""
+        self.record({model.name: {"refresh": True} for model in models})
+
+    def needs_refresh(self, model: Model) -> bool:
+        return "refresh" in self._built().get(model.name, {})
 
     def record(self, inputs: dict[str, dict[str, Any]]) -> None:
         """Call it with the gold lock held."""

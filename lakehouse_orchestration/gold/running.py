@@ -3,42 +3,60 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.engine.session import DELTA, Engine, configured
+from lakehouse_orchestration.gold import increments
+from lakehouse_orchestration.gold.increments import Day, Plan
+from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.staging import QUIET
 
 LOCK = "_gold"
+# dbt's `create or replace` resets a table's properties. Upkeep trims the log, since it knows who still reads it.
+NEW_TABLES = {f"{DELTA}properties.defaults.enableExpiredLogCleanup": "false"}
+_SETTINGS = NEW_TABLES | {
+    # So that a filter on one side of a join reaches the other.
+    "spark.sql.constraintPropagation.enabled": "true",
+    f"{DELTA}merge.materializeSource": "all",
+}
 
 
 @contextlib.contextmanager
-def dbt_session(engine: Engine, gold: Gold) -> Iterator[None]:
-    """Inside, a dbt that this process starts finds the engine, and every table under its name.
+def dbt_session(
+    engine: Engine, gold: Gold, models: Sequence[Model] = (), days: Sequence[Day] = ()
+) -> Iterator[dict[Model, Plan]]:
+    """Inside, a dbt that this process starts finds the engine, every table under its name, and the models' plans.
 
     dbt replaces a model that the catalog does not list, so the stored ones are registered first.
     """
     with exclusive(engine, LOCK):
         with engine.explaining("gold"):
-            used = " ".join(
-                key for key, children in gold.manifest["child_map"].items() if key.startswith("source.") and children
-            )
-            catalog.register(
-                engine.spark, gold.project, [layer for layer in catalog.SCHEMAS if f".{layer}." in used], used_in=used
-            )
+            children = gold.manifest["child_map"].items()
+            used = " ".join(key for key, below in children if key.startswith("source.") and below)
+            schemas = [layer for layer in catalog.SCHEMAS if f".{layer}." in used]
+            catalog.register(engine.spark, gold.project, schemas, used_in=used)
             catalog.register(engine.spark, gold.project, ["gold"])
             catalog.forget_strays(engine.spark, gold.project, "gold", [model.table_name for model in gold.models])
-        url = engine.endpoint.url
+            plans = increments.plans(engine, gold, models, days)
+        url, steps = engine.endpoint.url, {model.unique_id: plan.steps for model, plan in plans.items()}
         # In this run's session, so that whoever takes the lock after a kill can cancel what dbt left running.
-        added = QUIET | {"SPARK_REMOTE": f"{url}{'' if '/;' in url else '/'};session_id={engine.session_id}"}
-        before = dict(os.environ)
-        os.environ.update(added)
-        try:
-            yield
-        finally:
-            for name in added:
-                os.environ.pop(name)
-            os.environ.update({name: before[name] for name in added if name in before})
+        remote = f"{url}{'' if '/;' in url else '/'};session_id={engine.session_id}"
+        added = QUIET | {"SPARK_REMOTE": remote, "LAKEHOUSE_GOLD_PLANS": json.dumps(steps)}
+        with _environment(added), configured(engine.spark, _SETTINGS):
+            yield plans
+
+
+@contextlib.contextmanager
+def _environment(added: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in added if name in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name)
+        os.environ.update(before)

@@ -18,6 +18,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.yaml_files import YamlFile
@@ -25,6 +26,7 @@ from lakehouse_orchestration.project.yaml_files import YamlFile
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_USE_COLORS": "false"}
 _NOT_SOURCE = ("target", "logs", "profiles.yml", ".*")
 _KEEP_SECONDS = 86400
+MACROS = Path(__file__).parent / "macros" / "lakehouse.sql"
 
 
 def dbt_executable() -> str:
@@ -45,7 +47,15 @@ def _sources(project: Project) -> dict[str, list[dict[str, Any]]]:
     tables = project.tables.items()
     silver = [described(name, table) for name, table in tables]
     silver += [described(f"{name}_history", table) for name, table in tables if table.history]
-    return {"silver": silver, **{layer: [{"name": name} for name, _ in tables] for layer in ("bronze", "quarantine")}}
+    others = {
+        "converted": catalog.converted_folders(project),
+        "gold": [w for _, table in tables for w in table.windows],
+    }
+    return {
+        **{schema: [{"name": name} for name in names] for schema, names in others.items() if names},
+        "silver": silver,
+        **{layer: [{"name": name} for name, _ in tables] for layer in ("bronze", "quarantine")},
+    }
 
 
 def staged(project: Project) -> Path:
@@ -53,7 +63,7 @@ def staged(project: Project) -> Path:
     folder = project.dbt_folder
     assert folder is not None
     digest = hashlib.sha256(json.dumps([_sources(project), str(project.storage)]).encode())
-    for path in [*_source_files(folder), Path(__file__)]:
+    for path in [*_source_files(folder), Path(__file__), MACROS]:
         digest.update(f"{path}\0".encode() + path.read_bytes())
     copy = project.runtime / "dbt" / digest.hexdigest()[:12]
     if not (copy / "parsed").exists():
@@ -80,6 +90,8 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
                 stored_as | ({"+materialized": "table"} if kind == "models" else {}) | (config.get(kind) or {})
             )
     config["model-paths"] = [*config.get("model-paths", ["models"]), "lakehouse_sources"]
+    config["macro-paths"] = [*config.get("macro-paths", ["macros"]), "lakehouse_macros"]
+    shutil.copytree(MACROS.parent, copy / "lakehouse_macros")
     config["profile"] = "lakehouse"
     # dbt-spark turns ANSI mode off, which would let gold turn into NULL what silver refuses.
     session = {"spark.sql.ansi.enabled": "true", "spark.sql.session.timeZone": "UTC"}

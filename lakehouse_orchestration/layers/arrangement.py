@@ -14,6 +14,11 @@ _FEWEST_ROWS, _MOST_ROWS, _FILES = 100_000, 5_000_000, 200
 
 def properties(table: Table, layer: str) -> dict[str, str | None]:
     """None for a property that the layer must not have."""
+    # Upkeep trims the log, since it knows who still reads it.
+    return {"delta.enableExpiredLogCleanup": "false", **_own_properties(table, layer)}
+
+
+def _own_properties(table: Table, layer: str) -> dict[str, str | None]:
     if layer in ("bronze", "quarantine"):
         # Statistics of raw values would cost time, and copy personal data into the log.
         return {_STATISTICS: "topic,partition,offset,timestamp,batch,size"}
@@ -23,7 +28,9 @@ def properties(table: Table, layer: str) -> dict[str, str | None]:
         wanted = names[: names.index(table.identity[0]) + 1] if table.identity else []
         leaves = sum(len(leaf_types(table.columns[name].data_type)) for name in wanted)
         return {"delta.dataSkippingNumIndexedCols": str(leaves)}
-    found: dict[str, str | None] = {CHANGE_FEED: "true" if table.change_feed else None}
+    # It slows each MERGE. Left out, it stays as it is, and gold turns it on when a model needs it.
+    has_feed = bool(table.windows) or table.change_feed
+    found: dict[str, str | None] = {} if has_feed is None else {CHANGE_FEED: "true" if has_feed else None}
     if layer == "history":
         return found
     layout = table.layout

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import datetime
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.changes import keyed, schema
 from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.layers.store import BRONZE_COLUMNS, TableStore
 from lakehouse_orchestration.sources.offsets import TopicProgress
 
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 
 MAX_BATCH_BYTES = 512 << 20
 _READ_BUFFER_BYTES = 64 << 20
+_ROWS_AT_A_TIME = "spark.sql.parquet.columnarReaderBatchSize"
+# Parquet looks at its buffer after 100 rows at the earliest, which may be 16 MiB each.
+_WRITE = {"parquet.page.size.row.check.min": "4", "parquet.enable.dictionary#value": "false"}
+# What is left of an erased record. No producer can send a negative size.
+_STUB = {"key": "NULL", "value": "NULL", "headers": "NULL", "size": "-1"}
+IS_STUB = "(size <=> -1)"
 
 
 @dataclass(frozen=True)
@@ -93,21 +100,50 @@ def with_order(records: DataFrame, topics: Mapping[str, TopicProgress], lanes: S
     )
 
 
-def append(store: TableStore, records: DataFrame, columns: Sequence[str]) -> int:
+def append(
+    store: TableStore, records: DataFrame, columns: Sequence[str], screen: Callable[[DataFrame], DataFrame]
+) -> int:
     """Commit one batch with `store.landed`, which already counts it. Returns the number of records."""
     given = schema.kept(list(columns)) | {"batch": str(store.landed.batch), "size": "length(value)"}
-    rows = records.selectExpr(*schema.shaped(BRONZE_COLUMNS, given))
-    # Parquet looks at its buffer after 100 rows at the earliest, which may be 16 MiB each.
-    options = {"parquet.page.size.row.check.min": "4", "parquet.enable.dictionary#value": "false"}
-    return store["bronze"].write(rows, store.landed.model_dump(mode="json"), **options).get("numOutputRows", 0)
+    rows = screen(records.selectExpr(*schema.shaped(BRONZE_COLUMNS, given)))
+    return store["bronze"].write(rows, store.landed.model_dump(mode="json"), **_WRITE).get("numOutputRows", 0)
+
+
+def with_stubs(rows: DataFrame, ids: DataFrame) -> DataFrame:
+    """`rows`, with no payload in those that `ids` name."""
+    marked = keyed.join(rows, ids.hint("broadcast"), same_record("_l", "_r"), "left")
+    given = {name: f"_l.{sql.name(name)}" for name in BRONZE_COLUMNS}
+    given |= {name: f"if(_r.batch IS NULL, {given[name]}, {value})" for name, value in _STUB.items()}
+    return marked.selectExpr(*schema.shaped(BRONZE_COLUMNS, given))
+
+
+def has_stubs(store: TableStore) -> bool:
+    return any((size or 0) < 0 for size in store["bronze"].log.file_statistic("min.size"))
+
+
+def leave_stubs(store: TableStore, ids: DataFrame) -> None:
+    _merge(store, ids, f"UPDATE SET {', '.join(f'{name} = {value}' for name, value in _STUB.items())}")
+
+
+def remove(store: TableStore, ids: DataFrame) -> None:
+    _merge(store, ids, "DELETE")
+
+
+def _merge(store: TableStore, ids: DataFrame, action: str) -> None:
+    bronze = store["bronze"]
+    bronze.settings = read_settings(bronze.log)
+    bronze.merge(ids, f"ON {same_record('s', 't')} WHEN MATCHED THEN {action}", store.landed.model_dump(mode="json"))
+
+
+def read_settings(log: DeltaLog) -> dict[str, str]:
+    """Spark reads 4,096 rows at a time, however large they are."""
+    largest = max([1, *(size or 0 for size in log.file_statistic("max.size"))])
+    return _WRITE | {_ROWS_AT_A_TIME: str(max(1, min(4096, _READ_BUFFER_BYTES // largest)))}
 
 
 def read(store: TableStore, first_batch: int, last_batch: int) -> DataFrame:
-    log, spark = store["bronze"].log, store.engine.spark
-    # Spark reads 4,096 rows at a time, however large they are.
-    largest = max([1, *(size or 0 for size in log.file_statistic("max.size"))])
-    rows_at_a_time = max(1, min(4096, _READ_BUFFER_BYTES // largest))
-    spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", str(rows_at_a_time))
+    spark = store.engine.spark
+    spark.conf.set(_ROWS_AT_A_TIME, read_settings(store["bronze"].log)[_ROWS_AT_A_TIME])
     return store["bronze"].read(spark).where(f"batch BETWEEN {first_batch} AND {last_batch}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -26,6 +27,14 @@ class Decision(BaseModel):
     by: str
 
 
+class Expired(BaseModel):
+    """What retention took out of bronze: superseded records from before a time, in the batches up to one."""
+
+    records: int = 0
+    before: datetime.datetime | None = None
+    last_batch: int = 0
+
+
 class BronzeProgress(BaseModel):
     """Decisions are here because silver can be rebuilt, and they must outlive that."""
 
@@ -35,6 +44,7 @@ class BronzeProgress(BaseModel):
     gaps: list[Gap] = []
     skips: list[Decision] = []
     releases: list[Decision] = []
+    expired: Expired = Expired()
     # Each decimal's first scale, which records with no schema go on using.
     source_scales: dict[str, int] = {}
 
@@ -42,6 +52,7 @@ class BronzeProgress(BaseModel):
 class SideVersion(BaseModel):
     version: int = 0
     sequence: int = 0
+    id: str | None = None
 
 
 class Block(BaseModel):
@@ -73,7 +84,15 @@ class SilverProgress(BaseModel):
     records: int = 0
     # Rises whenever rows may have changed, which a Delta version also does for upkeep.
     revision: int = 0
+    # Rises when published rows were taken back or changed, which a stream of new rows cannot follow.
+    rewrites: int = 0
     run: str | None = None
+    # The last offset applied, by `topic[partition]`.
+    offsets: dict[str, int] = {}
+    # While a rewind is unfinished: the version of each layer that goes with this note.
+    restoring: dict[str, int] = {}
+    # How many of bronze's expired records the journal has let go of.
+    expired: int = 0
     # The versions of the journal, quarantine and history that go with this version of silver.
     sides: dict[str, SideVersion] = {}
     seen: Seen = Seen()

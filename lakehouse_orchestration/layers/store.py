@@ -159,8 +159,15 @@ class TableStore:
             self[layer].keep_note()
         if self.progress.batch > self.landed.batch:
             raise self["bronze"].log.unreadable("it ends before the records that silver has applied")
+        if self.progress.restoring:
+            self._finish_rewind(rebuilding=rebuilding)
+            return
         unfinished = self.unfinished_sides()
         if not unfinished:
+            # Upkeep makes newer versions with the same rows, and may remove the files of the one on record.
+            sides = [(layer, saved) for layer, saved in self.progress.sides.items() if self.has(layer)]
+            if not rebuilding and any(self[layer].log.version != saved.version for layer, saved in sides):
+                self.save_progress()
             return
         log.info("%s: undoing the part of a step that an earlier run did not finish", self.name)
         spark = self.engine.spark
@@ -171,15 +178,22 @@ class TableStore:
             if self[layer].log.sequence < saved.sequence:
                 if rebuilding:
                     return
-                raise NeedsDecision(f"{self.paths[layer]} has lost commits. {self.rebuild_advice}")
+                raise NeedsDecision(f"{self.paths[layer]} has lost commits. `lakehouse repair {self.name}` mends it.")
             self[layer].restore(spark, saved.version)
         self.save_progress()
+
+    def _finish_rewind(self, *, rebuilding: bool) -> None:
+        for layer, version in () if rebuilding else self.progress.restoring.items():
+            self[layer].restore(self.engine.spark, version)
+        self.progress.restoring = {}
+        if not rebuilding:
+            self.save_progress()
 
     def closing_note(self) -> dict[str, Any]:
         """The note for the silver commit that ends a step."""
         logs = {layer: self[layer].log for layer in self._sides()}
         self.progress.sides = {
-            layer: SideVersion(version=side.version, sequence=side.sequence) for layer, side in logs.items()
+            layer: SideVersion(version=side.version, sequence=side.sequence, id=side.id) for layer, side in logs.items()
         }
         return self.progress.model_dump(mode="json")
 

@@ -14,6 +14,8 @@ from lakehouse_orchestration.orchestration.checks import scheduled_checks
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
 from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
+from lakehouse_orchestration.orchestration.upkeep import upkeep_definitions
+from lakehouse_orchestration.orchestration.windows import window_definitions
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project, load_project
 from lakehouse_orchestration.project.table import Table
@@ -33,8 +35,11 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     tables = of_tables(project, project.tables.values())
     jobs = zip(project.tables.values(), tables.jobs or (), strict=True)
     sensors = [table_sensor(watcher, kafka, table, job) for table, job in jobs]
-    own = dg.Definitions(sensors=sensors, jobs=operations.jobs(project))
-    return dg.Definitions.merge(common(project), tables, own, scheduled_checks(project), _of_gold(project, watcher))
+    days = [operations.days_asset(project, table) for table in project.tables.values()]
+    own = dg.Definitions(assets=days, sensors=sensors, jobs=operations.jobs(project))
+    scheduled = scheduled_checks(project), upkeep_definitions(project)
+    gold = window_definitions(project, watcher), _of_gold(project, watcher)
+    return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold)
 
 
 @dg.definitions
@@ -59,11 +64,11 @@ def of_tables(project: Project, tables: Iterable[Table]) -> dg.Definitions:
 
 def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:
     try:
-        loaded = Gold(project) if project.dbt_folder else None
+        loaded = Gold(project) if project.dbt_folder and any(project.dbt_folder.rglob("*.sql")) else None
+        if loaded is None or not loaded.models:
+            return dg.Definitions()
     except UsageError as error:
         return _broken_gold(str(error))
-    if loaded is None or not loaded.models:
-        return dg.Definitions()
     # Importing dagster-dbt takes two seconds.
     from lakehouse_orchestration.orchestration import gold
 

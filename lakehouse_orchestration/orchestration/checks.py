@@ -15,10 +15,19 @@ from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.upkeep import health
+from lakehouse_orchestration.upkeep.targets import layers_of
 
 
 def _verified(engine: Engine, table: Table) -> list[CheckResult]:
     return [as_check(verify(engine, table))] if TableStore(engine, table.name).has("bronze") else []
+
+
+def _checked(engine: Engine, table: Table) -> list[CheckResult]:
+    """The logs first, since the other checks cannot read a damaged one."""
+    found = {each.name: health.health_of(engine.project, each) for each in layers_of(engine.project, table)}
+    results = health.checks_of(found, table.name) if found else []
+    return results if any(each.problem for each in found.values()) else [*results, *check_table(engine, table)]
 
 
 def _checks(
@@ -53,7 +62,7 @@ def scheduled_checks(project: Project) -> dg.Definitions:
     kinds: dict[str, tuple[str, list[Any]]] = {
         "table_checks": (
             times.table_checks,
-            [_checks(project, t, "check", catalogue.scheduled(t), check_table) for t in tables],
+            [_checks(project, t, "check", catalogue.scheduled(t) | health.CHECKS, _checked) for t in tables],
         ),
         "verify": (times.verify, [_checks(project, table, "verify", catalogue.VERIFY, _verified) for table in tables]),
     }

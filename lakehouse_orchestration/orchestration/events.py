@@ -43,6 +43,8 @@ def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/uri": str(log.path),
         "delta_version": log.version,
+        "files": len(sizes := log.file_statistic("size_bytes")),
+        "bytes": sum(sizes),
         **({"spark_ui": dg.MetadataValue.url(engine.ui)} if engine.ui else {}),
     }
 

@@ -9,20 +9,32 @@ from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.gold.increments import Plan
+from lakehouse_orchestration.gold.models import Gold, Model, increment_of
+from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.running import dbt_session
 from lakehouse_orchestration.gold.staging import dbt_executable
+from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import stored_metadata
 from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.pipeline.checking import check_before_gold
 from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.watching import ProjectWatcher
 
 JOB = "build_gold"
 
 
 class _Translator(DagsterDbtTranslator):
+    def __init__(self, project: Project) -> None:
+        super().__init__()
+        self._daily = days.daily(project)
+
+    def get_partitions_def(self, dbt_resource_props: Mapping[str, Any]) -> dg.PartitionsDefinition | None:
+        increment = increment_of(dbt_resource_props)
+        return self._daily if increment and increment.by == "day" else None
+
     def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
         if dbt_resource_props["resource_type"] == "source":
             return dg.AssetKey([dbt_resource_props["schema"], dbt_resource_props["identifier"]])
@@ -37,7 +49,12 @@ def model_key(model: Model) -> dg.AssetKey:
 
 
 def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
-    @dbt_assets(manifest=loaded.manifest, name="dbt_build", dagster_dbt_translator=_Translator())
+    @dbt_assets(
+        manifest=loaded.manifest,
+        name="dbt_build",
+        dagster_dbt_translator=_Translator(loaded.project),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+    )
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
         engine = lakehouse_spark.engine(loaded.project)
         with reporting(context.log):
@@ -65,41 +82,42 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
 def _build(
     context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted: list[Model], held: list[Model]
 ) -> Iterator[Any]:
-    inputs, models = (
-        {model.name: gold.inputs(model) for model in wanted},
-        {model.unique_id: model for model in wanted},
-    )
-    target = gold.folder / "runs" / context.run.run_id
-    with dbt_session(engine, gold):
-        dbt = DbtCliResource(
-            project_dir=str(gold.folder), profiles_dir=str(gold.folder), dbt_executable=dbt_executable()
-        )
-        arguments = ["build", *(["--exclude", " ".join(model.name for model in held)] if held else [])]
+    models, target = {model.unique_id: model for model in wanted}, gold.folder / "runs" / context.run.run_id
+    inputs, chosen = {model: gold.inputs(model) for model in wanted}, days.chosen_days(context)
+    with dbt_session(engine, gold, wanted, chosen) as plans:
+        folder = str(gold.folder)
+        dbt = DbtCliResource(project_dir=folder, profiles_dir=folder, dbt_executable=dbt_executable())
+        # Unit tests say nothing about today's rows.
+        arguments = ["build", "--exclude-resource-type", "unit_test"]
+        arguments += ["--exclude", " ".join(model.name for model in held)] if held else []
+        arguments += ["--full-refresh"] if any(map(gold.needs_refresh, wanted)) else []
         run = dbt.cli(arguments, context=context, target_path=target, raise_on_error=False)
         built, failed = set(), set()
         for event in run.stream():
             model = models.get(str(getattr(event.metadata.get("unique_id"), "value", "")))
             if isinstance(event, dg.Output) and model:
                 built.add(model)
-                path = gold.project.storage / "gold" / model.table_name
-                yield (
-                    event.with_metadata({**event.metadata, **stored_metadata(engine, DeltaLog(path))})
-                    if is_table(path)
-                    else event
-                )
-            else:
-                if (
-                    isinstance(event, dg.AssetCheckResult)
-                    and not event.passed
-                    and event.severity == dg.AssetCheckSeverity.ERROR
-                ):
-                    failed.add(event.asset_key)
-                yield event
+                if is_table(gold.path_of(model)):
+                    log = DeltaLog(gold.path_of(model))
+                    event = event.with_metadata({**event.metadata, **stored_metadata(engine, log)})
+                    for day in () if chosen else _days_built(gold.project, model, plans.get(model), log):
+                        context.log_event(day)
+            elif isinstance(event, dg.AssetCheckResult) and event.severity == dg.AssetCheckSeverity.ERROR:
+                failed |= set() if event.passed else {event.asset_key}
+            yield event
+        current = [model for model in built if not gold.is_stale_below(model, built)]
+        Readings(gold.project).record({model.name: plans[model].reading for model in current if model in plans})
         # A model whose test failed stays due, so that the next sync fails too.
-        gold.record({model.name: inputs[model.name] for model in built if model_key(model) not in failed})
+        gold.record({model.name: {} if model_key(model) in failed else inputs[model] for model in current})
     if not run.is_successful():
         raise LakehouseError(gold.project.redact(_explained(run, gold)))
     shutil.rmtree(target, ignore_errors=True)
+
+
+def _days_built(project: Project, model: Model, plan: Plan | None, log: DeltaLog) -> Iterator[dg.AssetMaterialization]:
+    if plan and model.increment and model.increment.by == "day":
+        stored = set(log.file_statistic(f"partition.{log.partitioned_by[0]}")) if log.partitioned_by else ()
+        yield from days.built(project, model_key(model), stored if plan.steps is None else plan.days)
 
 
 def _explained(run: Any, gold: Gold) -> str:

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.models import Gold, Model
-from lakehouse_orchestration.orchestration import build, events, operations
+from lakehouse_orchestration.orchestration import build, days, events, operations, upkeep, windows
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
 from lakehouse_orchestration.pipeline.syncing import Synced
@@ -21,6 +21,7 @@ from lakehouse_orchestration.project.dagster_home import dagster_home
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.project.watching import ProjectWatcher
 from lakehouse_orchestration.quality.results import CheckResult
 
 log = logging.getLogger(__name__)
@@ -55,9 +56,14 @@ def run_job(
     ran = Ran()
     for event in result.get_asset_materialization_events():
         made = event.step_materialization_data.materialization
+        if made.partition:
+            continue
         ran.built[".".join(made.asset_key.path)] = {
             key: value.value for key, value in made.metadata.items() if isinstance(value.value, int | str)
         }
+    for event in result.all_events:
+        if event.event_type == dg.DagsterEventType.ASSET_OBSERVATION:
+            ran.told += filter(None, [event.asset_observation_data.asset_observation.description])
     for check in result.get_asset_check_evaluations():
         if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
             ran.warnings.append(
@@ -104,6 +110,20 @@ def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]
     return ran
 
 
+def build_windows(project: Project, names: list[str]) -> Ran:
+    definitions = windows.window_definitions(project, ProjectWatcher(project))
+    with instance_of(project) as instance:
+        return run_job(
+            project, instance, definitions, windows.JOB, asset_selection=list(map(windows.window_key, names))
+        )
+
+
+def maintain(project: Project, tables: list[str]) -> Ran:
+    config = {"ops": {f"{upkeep.MAINTAIN}_step": {"config": {"tables": tables}}}}
+    with instance_of(project) as instance:
+        return run_job(project, instance, upkeep.upkeep_definitions(project), upkeep.MAINTAIN, config)
+
+
 def report_checks(instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
     for result in results:
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(name, result)))
@@ -115,6 +135,8 @@ def report_sync(instance: dg.DagsterInstance, engine: Engine, table: Table, sync
         instance.report_runless_asset_event(
             dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version})
         )
+    for day in days.built(engine.project, days.days_key(table), days.days_of(engine.project, synced.applied.extents)):
+        instance.report_runless_asset_event(day)
     report_checks(instance, table.name, synced.applied.checks.values())
 
 
@@ -128,4 +150,4 @@ def operate(project: Project, name: str, table: Table, **config: str) -> str:
     if ran.error:
         raise ran.error
     silver = ran.built[f"silver.{table.name}"]
-    return f"silver.{table.name}: {silver['summary']}; {counts(silver)}"
+    return f"silver.{table.name}: {silver['summary']}" + ("" if name == operations.REWIND else f"; {counts(silver)}")

@@ -1,5 +1,6 @@
-"""Replay, backfill and rebuild as jobs, for the UI's launchpad and the command line alike."""
+"""Replay, backfill, rebuild and rewind as jobs, for the UI's launchpad and the command line alike."""
 
+import contextlib
 import datetime
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.orchestration import events
+from lakehouse_orchestration.orchestration import days, events
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.pipeline import backfilling, redo
 from lakehouse_orchestration.pipeline.applying import Applied, after_writing, apply_pending
@@ -18,6 +19,7 @@ from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import keep_results
+from lakehouse_orchestration.upkeep import rewinding
 
 
 class OfTable(dg.Config):
@@ -29,6 +31,10 @@ class OfDays(OfTable):
     last_day: str
 
 
+class ToVersion(OfTable):
+    to: str
+
+
 def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
     with opened(engine, table) as work:
         before = work.store["quarantine"].log.rows
@@ -38,16 +44,26 @@ def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
     return f"{max(0, before - after):,} records released, {after:,} still held"
 
 
-def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) -> str:
+def _days(config: OfDays) -> tuple[datetime.date, datetime.date]:
     try:
-        first, last = (datetime.date.fromisoformat(config.first_day), datetime.date.fromisoformat(config.last_day))
+        return datetime.date.fromisoformat(config.first_day), datetime.date.fromisoformat(config.last_day)
     except ValueError as error:
         raise UsageError(f"A day is written as 2026-03-01: {error}") from None
-    days = records = 0
+
+
+def _rewind(engine: Engine, table: Table, config: ToVersion, applied: Applied) -> str:
+    version = rewinding.rewind(engine, table, config.to)
+    applied.changed = True
+    return f"back at version {version}, and paused until `lakehouse resume {table.name}`"
+
+
+def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) -> str:
+    first, last = _days(config)
+    count_of_days = records = 0
     for chunk, count, written in backfilling.backfill(engine, table, first, last):
-        days, records = days + len(chunk), records + count
+        count_of_days, records = count_of_days + len(chunk), records + count
         applied.wrote(written)
-    return f"{records:,} records of {days:,} days redone"
+    return f"{records:,} records of {count_of_days:,} days redone"
 
 
 def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
@@ -59,42 +75,72 @@ def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
     return "rebuilt from bronze"
 
 
-REPLAY, BACKFILL, REBUILD = "replay_quarantine", "backfill_days", "rebuild_table"
+REPLAY, BACKFILL, REBUILD, REWIND = "replay_quarantine", "backfill_days", "rebuild_table", "rewind_table"
 _OPERATIONS: dict[str, tuple[Callable[[Engine, Table, Any, Applied], str], type[OfTable], str]] = {
     REPLAY: (_replay, OfTable, "Tries a table's held records again under today's declaration."),
     BACKFILL: (_backfill, OfDays, "Redoes a table's days (Kafka time, UTC) from bronze."),
     REBUILD: (_rebuild, OfTable, "Makes a table again from bronze."),
+    REWIND: (_rewind, ToVersion, "Takes a table back to a version or a time of silver, and pauses it."),
 }
 
 
+def _perform(
+    context: dg.OpExecutionContext | dg.AssetExecutionContext, engine: Engine, name: str, config: OfTable
+) -> str:
+    applied = Applied()
+    with reporting(context.log):
+        table = engine.project.table(config.table)
+        summary = _OPERATIONS[name][0](engine, table, config, applied)
+        # A rewind may go back to rows that today's declaration cannot carry on from.
+        with contextlib.suppress(*([UsageError] if name == REWIND else [])), opened(engine, table) as work:
+            keep_results(work.store, results := after_writing(work, was_redone=True))
+            for result in results:
+                evaluation = dg.AssetCheckEvaluation(**events.check_fields(table.name, result))
+                context.instance.report_runless_asset_event(evaluation)
+    for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
+        if key.path[0] != "bronze":
+            tags = {"dagster/data_version": version}
+            context.log_event(dg.AssetMaterialization(key, summary, metadata | {"summary": summary}, tags=tags))
+    return summary
+
+
 def job(project: Project, name: str) -> dg.JobDefinition:
-    operation, config_type, description = _OPERATIONS[name]
+    _, config_type, description = _OPERATIONS[name]
 
     @dg.op(name=f"{name}_step", out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext, config: config_type, lakehouse_spark: LakehouseSpark) -> None:  # type: ignore[valid-type]
-        engine, applied = lakehouse_spark.engine(project), Applied()
-        with reporting(context.log):
-            table = project.table(vars(config)["table"])
-            summary = operation(engine, table, config, applied)
-            with opened(engine, table) as work:
-                keep_results(work.store, results := after_writing(work, was_redone=True))
-        for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
-            if key.path[0] != "bronze":
-                context.log_event(
-                    dg.AssetMaterialization(
-                        key, summary, metadata | {"summary": summary}, tags={"dagster/data_version": version}
-                    )
-                )
-        for result in results:
-            context.instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(**events.check_fields(table.name, result))
-            )
+        given: OfTable = config
+        _perform(context, lakehouse_spark.engine(project), name, given)
+        if isinstance(given, OfDays):
+            redone = days.between(*_days(given))
+            for day in days.built(project, days.days_key(project.table(given.table)), redone):
+                context.log_event(day)
 
     @dg.job(name=name, description=description)
     def made() -> None:
         step()
 
     return made
+
+
+def days_asset(project: Project, table: Table) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=days.days_key(table),
+        deps=[events.asset_key(table.name)],
+        partitions_def=days.daily(project),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        group_name="days",
+        description=f"The days (Kafka time, UTC) that silver.{table.name} has applied. Materialize some to redo them.",
+    )
+    def redone(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.MaterializeResult[None]:
+        chosen = days.chosen_days(context)
+        if not chosen:
+            return dg.MaterializeResult(metadata={"summary": "No day was chosen, so none was redone."})
+        config = OfDays(table=table.name, first_day=str(chosen[0]), last_day=str(chosen[-1]))
+        summary = _perform(context, lakehouse_spark.engine(project), BACKFILL, config)
+        return dg.MaterializeResult(metadata={"summary": summary})
+
+    return redone
 
 
 def jobs(project: Project) -> list[dg.JobDefinition]:

@@ -11,6 +11,7 @@ class Ran:
     """`built` has each materialized asset's numbers and texts, by its SQL name."""
 
     built: dict[str, dict[str, Any]] = field(default_factory=dict)
+    told: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: LakehouseError | None = None
 

@@ -32,9 +32,11 @@ class LakehouseSpark(LazyPySparkResource):
     environment: str | None = None
     spark_config: dict[str, Any] = {}
     _engine: Engine | None = PrivateAttr(default=None)
+    _run: str | None = PrivateAttr(default=None)
     _spark_session: Any = PrivateAttr(default=None)
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        self._run = context.run.run_id if context.run else None
         if context.instance and context.run and context.instance.has_run(context.run.run_id):
             context.instance.add_run_tags(context.run.run_id, this_process())
 
@@ -45,6 +47,7 @@ class LakehouseSpark(LazyPySparkResource):
 
     def engine(self, project: Project | None = None) -> Engine:
         self._engine = self._engine or Engine(project or load_project(self.project_dir, self.environment))
+        self._engine.run = self._run
         return self._engine
 
     def _init_session(self) -> None:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
+from collections.abc import Iterator
+
+import dagster as dg
 
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.windows import Windowed
 from lakehouse_orchestration.orchestration.launching import instance_of, report_sync
+from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
 from lakehouse_orchestration.pipeline.syncing import Synced
 
 log = logging.getLogger(__name__)
@@ -17,6 +23,7 @@ class StreamReporter(threading.Thread):
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self._unsent: dict[str, tuple[Engine, Synced]] = {}
+        self._windows: dict[str, Windowed] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
 
@@ -31,6 +38,10 @@ class StreamReporter(threading.Thread):
             total.applied.found(synced.applied.checks.values())
             total.errors = synced.errors
 
+    def add_windows(self, windowed: Windowed) -> None:
+        with self._lock:
+            self._windows[windowed.name] = windowed
+
     def run(self) -> None:
         while not self._closing.wait(_SECONDS):
             self._send()
@@ -42,11 +53,20 @@ class StreamReporter(threading.Thread):
 
     def _send(self) -> None:
         with self._lock:
-            unsent, self._unsent = self._unsent, {}
+            unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
         for name, (engine, synced) in unsent.items():
-            try:
-                # Opened each time, since Dagster's storage may have been wiped.
-                with instance_of(engine.project) as instance:
-                    report_sync(instance, engine, engine.project.table(name), synced)
-            except Exception as error:  # Whatever is wrong with Dagster, ingest goes on.
-                log.warning("%s: could not report to Dagster: %s", name, error)
+            with _tolerated(name), instance_of(engine.project) as instance:
+                report_sync(instance, engine, engine.project.table(name), synced)
+        for name, windowed in windows.items():
+            with _tolerated(name), instance_of(windowed.engine.project) as instance:
+                made = dg.AssetMaterialization(window_key(name), metadata=window_metadata(windowed))
+                instance.report_runless_asset_event(made)
+
+
+@contextlib.contextmanager
+def _tolerated(name: str) -> Iterator[None]:
+    """Whatever is wrong with Dagster, ingest goes on. Its storage is opened each time, since it may have been wiped."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s: could not report to Dagster: %s", name, error)

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.pipeline.syncing import sync
@@ -88,6 +89,8 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
             for key, metadata, version in materializations(engine, table, synced):
                 if key in selected:
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))
+            for day in days.built(project, days.days_key(table), days.days_of(project, synced.applied.extents)):
+                context.log_event(day)
         # A check that had no batch to look at keeps its last result; Dagster would show it as skipped.
         standing = latest_results(TableStore(engine, table.name)) if not synced.errors else {}
         for result in (standing | synced.applied.checks).values():

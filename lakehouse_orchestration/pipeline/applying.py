@@ -68,11 +68,13 @@ def apply_pending(
     while True:
         with opened(engine, declared) as work:
             goal = work.store.landed.batch if goal is None else goal
-            work.progress.run = run
+            work.progress.run = run or engine.run
             applied.wrote(redo.apply_skips(work))
-            if work.progress.batch < goal and not work.is_blocked:
+            # Looked at under the lock, or a run that was waiting for it would take a step past a rewind.
+            is_held = work.is_blocked or work.store.pause_marker.exists()
+            if work.progress.batch < goal and not is_held:
                 _step(work, goal, applied)
-            if work.progress.batch >= goal or work.is_blocked or stop():
+            if work.progress.batch >= goal or is_held or work.is_blocked or stop():
                 _finish(work, applied, is_drained=work.progress.batch >= goal)
                 return applied
 
@@ -114,6 +116,8 @@ def _step(work: Work, goal: int, applied: Applied) -> None:
     before, journal_before = progress.seen.model_copy(deep=True), store["journal"].log.version
     judging.remember(work, batch)
     judging.count(work, batch)
+    if work.table.source.topic:
+        progress.offsets |= {f"{part.topic}[{part.partition}]": part.last_offset for part in parts}
     progress.batch, progress.blocked, progress.revision = last, None, progress.revision + 1
     if work.table.identity or batch.outcomes[schema.UPSERT] < batch.size:
         journal.write(store, batch.entries, work.table)

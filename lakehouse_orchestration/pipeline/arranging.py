@@ -23,13 +23,20 @@ def arrange(work: Work) -> None:
         _uncluster(work)
     if silver.log.partitioned_by != layout.partition_by:
         log.info("%s: rewriting silver for the changed partitions", store.name)
+        work.progress.rewrites += 1
         replace = {"mode": "overwrite", "overwriteSchema": "true"}
         silver.write(store.read("silver"), store.closing_note(), partition_by=layout.partition_by, **replace)
-    for layer in layer_columns(work.table):
+    for layer in ("bronze", *layer_columns(work.table)):
         store[layer].set_properties(store.engine, arrangement.properties(work.table, layer))
     if clustering and CLUSTERED_BY not in silver.log.properties:
         silver.alter(store.engine.spark, f"CLUSTER BY ({clustering})")
         silver.set_properties(store.engine, {CLUSTERED_BY: clustering})
+
+
+def is_due(work: Work) -> bool:
+    log, layout = work.store["silver"].log, work.table.layout
+    wanted = arrangement.properties(work.table, "silver") | {CLUSTERED_BY: sql.names(layout.cluster_by) or None}
+    return log.partitioned_by != layout.partition_by or any(log.properties.get(key) != wanted[key] for key in wanted)
 
 
 def loosen(work: Work) -> None:

@@ -58,6 +58,10 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
     with opened(engine, declared) as work:
         days, marker = records_by_day(work.store, first, last), work.store.state_folder / "backfill.json"
         task = [str(first), str(last), work.declaration]
+        expired = work.store.landed.expired
+    if expired.records and expired.before and first <= expired.before.date():
+        covered = "bronze has only each key's newest change from before %s, so only those are redone"
+        log.warning(f"%s: {covered}", declared.name, expired.before.date())
     total, done = sum(days.values()), ""
     with contextlib.suppress(FileNotFoundError, ValueError):
         saved = json.loads(marker.read_bytes())

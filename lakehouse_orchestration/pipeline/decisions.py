@@ -8,7 +8,6 @@ import getpass
 import shutil
 
 from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.progress import Block, Decision
@@ -154,7 +153,8 @@ def drop(engine: Engine, name: str) -> None:
     project = engine.project
     with locked(engine, name) as store:
         for layer in stored_layers(engine, name):
-            if layer != "journal" and (project.settings.spark.remote or engine_server(project).running()):
-                catalog.unregister(engine.spark, store.paths[layer])
+            if layer != "journal":
+                catalog.forget(engine, store.paths[layer])
+            shutil.rmtree(project.log_backup / store.paths[layer].relative_to(project.storage), ignore_errors=True)
             store.remove(layer)
         shutil.rmtree(store.state_folder, ignore_errors=True)

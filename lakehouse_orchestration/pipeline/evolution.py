@@ -36,6 +36,8 @@ def evolve(work: Work) -> None:
     old, renamed = progress.shape, compatibility.renames(progress.shape, work.shape)
     wanted = layer_columns(table)
     constraints.drop_outdated(store, table, everything=_changes_columns(store["silver"], wanted["silver"]))
+    # A stream does not go on past a change of columns.
+    progress.rewrites += store["silver"].log.columns != wanted["silver"]
     if _changes_columns(store["silver"], wanted["silver"]):
         arranging.loosen(work)
     enable_features(work)

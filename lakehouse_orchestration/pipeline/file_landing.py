@@ -12,6 +12,7 @@ from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.landing import Landed, gap_error
 from lakehouse_orchestration.pipeline.opening import locked
+from lakehouse_orchestration.pipeline.screening import screened
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.sources.file_records import read_records
@@ -91,7 +92,10 @@ class _Lander:
             columns = pyarrow.table(list(map(list, zip(*self.rows, strict=True))), schema=pyarrow.schema(kinds))
             self.store.landed.batch += 1
             self.landed.records += bronze.append(
-                self.store, self.store.engine.spark.createDataFrame(columns), list(kinds)
+                self.store,
+                self.store.engine.spark.createDataFrame(columns),
+                list(kinds),
+                lambda rows: screened(self.store, self.table, rows),
             )
             self.landed.batches.append(self.store.landed.batch)
             log.info("%s: landed %s records in bronze", self.table.name, f"{len(self.rows):,}")

@@ -11,7 +11,7 @@ from lakehouse_orchestration.changes.decode import decode
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.session import brief
 from lakehouse_orchestration.layers import journal
-from lakehouse_orchestration.layers.bronze import same_record
+from lakehouse_orchestration.layers.bronze import IS_STUB, has_stubs, same_record
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.table import Table
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 MAX_UNDECLARED = 200
+_POSITION_ORDER = ["topic", "partition", "offset", "batch"]
 
 
 @dataclass
@@ -77,6 +78,19 @@ def _extremes(table: Table) -> dict[str, str]:
 
 
 def judge_batch(work: Work, records: DataFrame) -> Batch:
+    if not has_stubs(work.store):
+        return _judge_records(work, records)
+    batch = _judge_records(work, records.where(f"NOT {IS_STUB}"))
+    position = sql.struct({"epoch": "0L", "source": "NULL", "time": "order_time"} | schema.kept(_POSITION_ORDER))
+    given = {"_position": position, "_declaration": sql.literal(work.declaration), "_op": f"'{schema.ERASED}'"}
+    shaped = schema.shaped(schema.change_columns(work.table), given | {"_has_key": "false"})
+    stubs = records.where(IS_STUB).selectExpr(*shaped, "false AS _vacates").localCheckpoint(eager=False)
+    batch.outcomes[schema.ERASED] = stubs.count()
+    batch.records, batch.judged = records, batch.judged.unionByName(stubs, allowMissingColumns=True)
+    return batch
+
+
+def _judge_records(work: Work, records: DataFrame) -> Batch:
     """Ordinary records take the quick decoder, and only the rest the full one."""
     table, progress = work.table, work.progress
     batch, rest = Batch(records, records, table), records
@@ -98,7 +112,7 @@ def judge_batch(work: Work, records: DataFrame) -> Batch:
     judged = _judge(work, decoded, batch)
     if "schemas" in batch.traits and not progress.has_schemas:
         progress.has_schemas = True
-        return judge_batch(work, records)
+        return _judge_records(work, records)
     batch.judged = judged if ordinary is None else ordinary.unionByName(judged)
     return batch
 

@@ -11,6 +11,7 @@ from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.opening import locked
+from lakehouse_orchestration.pipeline.screening import screened
 from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.sources import offsets
@@ -49,7 +50,7 @@ def land_topics(engine: Engine, table: Table, kafka: Kafka, landed: Landed, stop
                     store.save_landed()
                 return
             part = offsets.first_part(ranges, _batch_limit(store, table, kafka, ranges))
-            landed.records += _land(store, part)
+            landed.records += _land(store, table, part)
             landed.batches.append(store.landed.batch)
         if part == ranges or stop():
             return
@@ -140,7 +141,7 @@ def carry_order_times(store: TableStore) -> None:
             saved.order_times[part.partition] = round(part.order_time.timestamp() * 1000)
 
 
-def _land(store: TableStore, ranges: Ranges) -> int:
+def _land(store: TableStore, table: Table, ranges: Ranges) -> int:
     landed = store.landed
     carry_order_times(store)
     records = bronze.with_order(
@@ -149,6 +150,6 @@ def _land(store: TableStore, ranges: Ranges) -> int:
     landed.batch += 1
     for (topic, partition), (_, end) in ranges.items():
         landed.topics[topic].offsets[partition] = end
-    count = bronze.append(store, records, _COLUMNS)
+    count = bronze.append(store, records, _COLUMNS, lambda rows: screened(store, table, rows))
     log.info("%s: landed %s records in bronze", store.name, f"{count:,}")
     return count

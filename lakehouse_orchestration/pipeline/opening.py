@@ -42,6 +42,7 @@ def opened(engine: Engine, declared: Table, *, for_rebuild: bool = False) -> Ite
         store.create_missing(work.table, rebuilding=for_rebuild)
         store.recover(rebuilding=for_rebuild)
         work.pin_scales()
+        work.progress.run = engine.run
         store.write_as_declared(work.table)
         if is_changed and not for_rebuild:
             _adopt(work)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
+
+from deltalake.exceptions import DeltaError
 
 from lakehouse_orchestration.changes.avro_schemas import layout, row_fields
 from lakehouse_orchestration.changes.fields import field_names
@@ -28,6 +32,7 @@ SHUTS_OUT = {
     "column_mapping": "delta-rs's to_pyarrow_table()",
     "deletion_vectors": "delta-rs's to_pyarrow_table()",
 }
+MAX_PARTITIONS = 2000
 _NILADIC = ("current_user", "session_user", "user")
 
 
@@ -47,6 +52,34 @@ def mistakes(project: Project, table: Table) -> Iterator[str]:
                 )
     except UsageError as error:
         yield str(error)
+
+
+def layout_warnings(project: Project, table: Table) -> Iterator[str]:
+    """By the declaration where that tells, and else by the stored rows."""
+    store = TableStore(Engine(project), table.name)
+    unique = [*(table.identity if len(table.identity) == 1 else ()), *table.references, *table.subject.values()]
+    for column in table.layout.partition_by:
+        is_many = column in unique or re.search(r"(?i)(^|_)(id|uuid|email)$", column)
+        count = None if is_many or not store.has("silver") else _distinct_values(store, column)
+        if is_many or (count or 0) > MAX_PARTITIONS:
+            how_many = f"{count:,}" if count else "too many"
+            yield (
+                f"{table.name}: layout.partition_by: {column} has {how_many} values, and each gets a folder of "
+                "small files. Use cluster_by or zorder_by for it."
+            )
+
+
+def _distinct_values(store: TableStore, column: str) -> int:
+    import pyarrow
+    from deltalake import QueryBuilder
+
+    log = store["silver"].log
+    if column not in log.columns:
+        return 0
+    query = 'SELECT approx_distinct(CAST("{}" AS varchar)) FROM t'.format(column.replace('"', '""'))
+    with contextlib.suppress(DeltaError):
+        return int(pyarrow.table(QueryBuilder().register("t", log.table).execute(query).read_all())[0][0].as_py())
+    return 0
 
 
 def against_stored(project: Project, table: Table) -> tuple[list[str], list[str]]:

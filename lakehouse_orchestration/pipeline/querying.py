@@ -44,11 +44,7 @@ def query(engine: Engine, text: str) -> DataFrame:
     except AnalysisException as error:
         message = brief(error).splitlines()[0]
         if "TABLE_OR_VIEW_NOT_FOUND" in message:
-            stored = [
-                f"{schema}.{path.name}"
-                for schema in catalog.SCHEMAS
-                for path in catalog.stored_tables(engine.project, schema)
-            ]
+            stored = list(catalog.all_tables(engine.project))
             message = (
                 f"{message.partition(' Verify')[0]} The tables are: "
                 f"{', '.join(stored) or 'none yet; run `lakehouse sync`'}."

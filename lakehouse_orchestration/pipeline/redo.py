@@ -32,6 +32,7 @@ def redo(work: Work, records: DataFrame, *, may_refuse: bool = True) -> tuple[Ba
     old = keyed.join(journal.read(store), ids, bronze.same_record("_r", "_l._position"), "left_semi").localCheckpoint()
     remember(work, batch)
     work.progress.revision += 1
+    work.progress.rewrites += 1
     journal.forget(store, ids)
     journal.write(store, batch.entries, table)
     if store["quarantine"].log.rows:

@@ -17,6 +17,7 @@ from lakehouse_orchestration.pipeline import file_landing, landing
 from lakehouse_orchestration.pipeline.syncing import Synced, silver_is_due, sync
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.watching import ProjectWatcher
 from lakehouse_orchestration.sources.kafka import Kafka
 
@@ -26,6 +27,8 @@ _MAX_WAIT_SECONDS = 30
 # The engine keeps what a session has pinned and planned until it ends.
 _SYNCS_A_SESSION = 50
 Report = Callable[[Engine, str, Synced], None]
+# A stream leaves files faster than an hourly schedule merges them, and may run with no daemon at all.
+Tidy = Callable[[Engine, Table], None]
 
 
 def stream_lock(name: str) -> str:
@@ -41,6 +44,7 @@ class _Follower:
     stopping: threading.Event
     slots: threading.Semaphore
     report: Report
+    tidy: Tidy
     _failures: int = 0
     _syncs: int = 0
     _last_problem: str = ""
@@ -95,10 +99,14 @@ class _Follower:
         with self.slots:
             synced = sync(engine, table, kafka=kafka, settle_seconds=settle, stop=self.stopping.is_set)
         self.report(engine, self.name, synced)
+        if self._syncs == _SYNCS_A_SESSION - 1 and not self.stopping.is_set():
+            self.tidy(engine, table)
         return synced
 
 
-def stream(project: Project, names: list[str], stopping: threading.Event, report: Report) -> None:
+def stream(
+    project: Project, names: list[str], stopping: threading.Event, report: Report, tidy: Tidy = lambda *_: None
+) -> None:
     """Returns when `stopping` is set and each table has finished its batch."""
     watcher, slots = ProjectWatcher(project), threading.Semaphore(project.settings.spark.tables_at_once)
     with contextlib.ExitStack() as held, ThreadPoolExecutor(len(names)) as pool:
@@ -106,7 +114,7 @@ def stream(project: Project, names: list[str], stopping: threading.Event, report
             held.enter_context(
                 claimed(project, stream_lock(name), f"Another `lakehouse stream` already follows {name}.")
             )
-        followers = [pool.submit(_Follower(watcher, name, stopping, slots, report).run) for name in names]
+        followers = [pool.submit(_Follower(watcher, name, stopping, slots, report, tidy).run) for name in names]
         while not stopping.is_set() and not any(follower.done() for follower in followers):
             time.sleep(0.2)
         stopping.set()

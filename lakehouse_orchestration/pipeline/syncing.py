@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline import arranging
 from lakehouse_orchestration.pipeline.applying import Applied, apply_pending
 from lakehouse_orchestration.pipeline.file_landing import land_files
 from lakehouse_orchestration.pipeline.landing import Landed, land_topics
@@ -85,6 +86,8 @@ def silver_is_due(work: Work) -> bool:
     """Whether applying would do something, though nothing more lands."""
     progress, landed = work.progress, work.store.landed
     if work.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
+        return True
+    if progress.restoring or arranging.is_due(work):
         return True
     if progress.batch < landed.batch:
         return not work.is_blocked

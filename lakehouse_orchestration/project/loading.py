@@ -35,6 +35,11 @@ class Project:
         return runtime_folder(self.root, self.environment)
 
     @property
+    def log_backup(self) -> Path:
+        given = self.settings.upkeep.log_backup
+        return self.path(given) if given else self.storage.with_name(f"{self.storage.name}-logs")
+
+    @property
     def dbt_folder(self) -> Path | None:
         folder = self.root / "dbt_project"
         return folder if (folder / "dbt_project.yml").exists() else None
@@ -149,6 +154,9 @@ def _problems_between(table: Table, tables: Mapping[str, Table]) -> list[Misdecl
     problems = []
     if table.history and f"{table.name}_history" in tables:
         problems.append(Misdeclared(f"silver.{table.name}_history is another table's name", "history"))
+    for other in tables.values():
+        for name in table.windows.keys() & other.windows.keys() if other.name < table.name else ():
+            problems.append(Misdeclared(f"tables/{other.name}.yaml has windows of this name too", "windows", name))
     for column, (parent, parent_column) in table.references.items():
         if parent not in tables:
             problem = f"no table '{parent}'; {nearest(parent, list(tables))}"

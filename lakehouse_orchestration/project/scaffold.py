@@ -36,9 +36,17 @@ rules:
 name: gold
 config-version: 2
 """,
-    "dbt_project/models/.gitkeep": "",
+    "dbt_project/models/daily_revenue.sql.sample": """\
+-- The macro makes a plain query incremental: only the days whose orders have changed are computed again.
+-- incremental_by_key('customer_id', orders='customer_id') does the same by key.
+{{ incremental_by_day('day', orders='to_date(placed_at)') }}
+
+select to_date(placed_at) as day, sum(amount) as revenue
+from {{ source('silver', 'orders') }}
+group by 1
+""",
     "workspace.yaml": WORKSPACE,
-    ".gitignore": "/lake/\n/.lakehouse/\n/.tmp_dagster*/\n",
+    ".gitignore": "/lake/\n/lake-logs/\n/.lakehouse/\n/.tmp_dagster*/\n",
 }
 
 

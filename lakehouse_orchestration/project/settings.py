@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
 import re
+import zoneinfo
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from lakehouse_orchestration.project.units import Seconds
+from lakehouse_orchestration.project.units import Bytes, Names, Seconds
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
 SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
@@ -86,6 +88,31 @@ class ScheduleSettings(Declared):
     timezone: str = "UTC"
     table_checks: str = "*/10 * * * *"
     verify: str = "30 3 * * *"
+    optimize: str = "15 * * * *"
+    vacuum: str = "45 2 * * *"
+    backup_logs: str = "5-55/10 * * * *"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in zoneinfo.available_timezones():
+            raise ValueError("expected a zone such as UTC or Europe/Paris")
+        return name
+
+    @field_validator("table_checks", "verify", "optimize", "vacuum", "backup_logs")
+    @classmethod
+    def _cron(cls, text: str) -> str:
+        if not re.fullmatch(r"@\w+|[\d*,/-]+ +[\d*,/-]+( +[\w*,/#-]+){3}", text.strip()):
+            raise ValueError('expected five cron fields, such as "15 3 * * *"')
+        return text.strip()
+
+
+class UpkeepSettings(Declared):
+    file_size: Bytes = Field(128 << 20, ge=1024)
+    retention: Seconds = 7 * 86400
+    log_retention: Seconds = 30 * 86400
+    log_backup: str | None = None
+    checkpoints: Names = []
 
 
 class GoldSettings(Declared):
@@ -100,6 +127,8 @@ class Settings(Declared):
     sensors: SensorSettings = SensorSettings()
     schedules: ScheduleSettings = ScheduleSettings()
     gold: GoldSettings = GoldSettings()
+    upkeep: UpkeepSettings = UpkeepSettings()
+    first_day: datetime.date | None = None
     environments: dict[str, Any] = Field({}, repr=False)
 
     @field_validator("storage")

@@ -6,12 +6,14 @@ import datetime
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lakehouse_orchestration.project.column import Column
 from lakehouse_orchestration.project.layout import Layout
 from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule, mentioned
-from lakehouse_orchestration.project.units import Names
+from lakehouse_orchestration.project.types import INTEGER_DIGITS
+from lakehouse_orchestration.project.units import Names, Seconds
+from lakehouse_orchestration.project.window import Window
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared, nearest
 
 MAX_COLUMNS = 1600
@@ -105,7 +107,12 @@ class Table(Declared):
     expectations: list[Expectation] = []
     checks: Bounds = Bounds()
     layout: Layout = Layout()
-    change_feed: bool = True
+    change_feed: bool | None = None
+    windows: dict[str, Window] = {}
+    bronze_retention: Seconds | None = None
+    subject: Annotated[
+        dict[str, str], BeforeValidator(lambda given: {"": given} if isinstance(given, str) else given)
+    ] = {}
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:
@@ -155,6 +162,32 @@ class Table(Declared):
             raise Misdeclared("needs history: true", "untracked")
         if self.source.resnapshot == "sweep" and not self.key:
             raise Misdeclared("needs 'key'", "source", "resnapshot")
+        return self
+
+    @model_validator(mode="after")
+    def _windows_suit_the_table(self) -> Self:
+        for name, window in self.windows.items():
+            if not TABLE_NAME.fullmatch(name):
+                raise Misdeclared("this names a gold table: use a-z, digits and _, a letter first", "windows", name)
+            if self.key or self.change_feed is False:
+                raise Misdeclared("needs an append-only table (no 'key') with its change feed on", "windows", name)
+            for column in (window.time, *window.by):
+                self._must_be_column(column, "windows", name)
+            if self.columns[window.time].type != "timestamp":
+                raise Misdeclared(f"'{window.time}' should be a timestamp", "windows", name, "time")
+            for column in window.aggregates:
+                if not COLUMN_NAME.fullmatch(column):
+                    raise Misdeclared("use letters, digits and _ in a name", "windows", name, "aggregates", column)
+        return self
+
+    @model_validator(mode="after")
+    def _removal_suits_the_table(self) -> Self:
+        if self.bronze_retention is not None and not self.key:
+            raise Misdeclared("needs 'key': a rebuild of an append-only table needs every record", "bronze_retention")
+        for column in self.subject.values():
+            self._must_be_column(column, "subject")
+            if column in self.transform.sql or self.columns[column].type not in ("string", *INTEGER_DIGITS):
+                raise Misdeclared(f"'{column}' should be a string or integer column with no transform", "subject")
         return self
 
     @property

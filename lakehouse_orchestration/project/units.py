@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _seconds(value: Any) -> int:
+def seconds(value: Any) -> int:
     found = re.fullmatch(r"(\d+) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|)", str(value).strip())
     if not found:
         raise ValueError("expected a duration such as 30s, 10m, 2h or 7d")
@@ -33,6 +33,6 @@ def size_text(size: float) -> str:
     return f"{size / 1024**unit:,.{1 if unit else 0}f} {('B', 'KB', 'MB', 'GB')[unit]}"
 
 
-Seconds = Annotated[int, BeforeValidator(_seconds, json_schema_input_type=int | str)]
+Seconds = Annotated[int, BeforeValidator(seconds, json_schema_input_type=int | str)]
 Bytes = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]

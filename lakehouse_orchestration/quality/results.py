@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 SAMPLE_ROWS = 10
+ERASED_MESSAGE = "An erasure has removed what this check observed."
 
 
 class CheckResult(BaseModel):
@@ -64,8 +65,19 @@ def keep_results(store: TableStore, results: Iterable[CheckResult]) -> None:
         "declaration": store.progress.declaration,
     }
     stamped = {result.name: result.model_copy(update=stamp) for result in results}
+    _update(store, lambda kept: kept | stamped)
+
+
+def drop_samples(store: TableStore) -> None:
+    def bare(result: CheckResult) -> CheckResult:
+        numbers = {name: value for name, value in result.numbers.items() if name != "observed_value"}
+        message = result.message if numbers == result.numbers else ERASED_MESSAGE
+        return result.model_copy(update={"samples": [], "numbers": numbers, "message": message})
+
+    _update(store, lambda kept: {name: bare(result) for name, result in kept.items()})
+
+
+def _update(store: TableStore, change: Callable[[dict[str, CheckResult]], dict[str, CheckResult]]) -> None:
     store.state_folder.mkdir(parents=True, exist_ok=True)
     with FileLock(store.state_folder / "checks.lock"):
-        write_atomically(
-            store.state_folder / "checks.json", _Results.dump_json(latest_results(store) | stamped).decode()
-        )
+        write_atomically(store.state_folder / "checks.json", _Results.dump_json(change(latest_results(store))).decode())

@@ -1,3 +1,5 @@
+{{ incremental_by_key('customer_id', customers='id', orders='customer_id') }}
+
 with
 
 customers as (

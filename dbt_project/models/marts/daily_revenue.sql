@@ -1,3 +1,5 @@
+{{ incremental_by_day('order_day', orders='to_date(placed_at)') }}
+
 select
     order_day,
     count(*) as orders,

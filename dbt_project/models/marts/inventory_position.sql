@@ -1,3 +1,5 @@
+{{ incremental_by_key('sku', inventory='sku', orders='sku') }}
+
 with
 
 stock as (

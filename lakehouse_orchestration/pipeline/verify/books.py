@@ -111,6 +111,7 @@ def _is_excused(work: Work) -> str:
 def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
     progress, table = work.progress, work.table
     by_operation = {MARKER: "marker", HELD: "quarantined", DROPPED: "dropped", SKIPPED: "skipped", TRUNCATE: "applied"}
+    by_operation[schema.ERASED] = "erased"
     kind = sql.case(
         ("_bronzes = 0", "NULL"),
         (f"batch > {progress.batch}", "'waiting'"),
@@ -120,8 +121,12 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
     kept_in = "the journal" if table.identity else "silver"
     differs = "struct(_entry._op, _entry.digests, _entry.place) <> struct(_fresh._op, _fresh.digests, _fresh.place)"
     verdict_differs = "_entry._op <> _fresh._op AND _entry.digests = _fresh.digests AND _entry.place = _fresh.place"
+    expired = work.store.landed.expired
+    was_spare = f"_bronzes = 0 AND _quarantines = 0 AND NOT _fate <=> 'applied' AND batch <= {expired.last_batch}"
+    has_expired = was_spare if expired.records else "false"
     finding = sql.case(
         ("batch IS NULL", f"'rows in {kept_in} come from no record'"),
+        (has_expired, "NULL"),
         ("_bronzes = 0", f"'{LOST_FROM_BRONZE}'"),
         ("_class IS NULL", f"'bronze records are missing from {kept_in}'"),
         ("_entrys > 1 OR (_class = 'waiting' AND _entrys > 0)", f"'records are in {kept_in} more than once'"),
@@ -142,7 +147,12 @@ def balance(work: Work, versions: DataFrame | None, report: Report) -> None:
     for found in findings(ledger.drop("_class")) if any(group["_finding"] for group in groups) else ():
         (report.notes if found.what in (_EARLIER, _BY_THE_CLOCK) else report.damage).append(found)
     report.records = work.store["bronze"].log.rows
-    met = sum(report.books.values()) - report.books["waiting"]
+    met = sum(report.books.values()) - report.books["waiting"] + expired.records
+    if expired.records:
+        covered = (
+            f"superseded records from before {expired.before:%Y-%m-%d %H:%M} UTC have expired, and are not covered"
+        )
+        report.notes.append(Finding(what=f"{expired.records:,} {covered}", count=expired.records))
     if met < progress.records and not report.damage:
         report.damage.append(
             Finding(what="records that silver has counted are in no layer", count=progress.records - met)

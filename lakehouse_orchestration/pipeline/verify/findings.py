@@ -11,7 +11,7 @@ from lakehouse_orchestration.quality.results import SAMPLE_ROWS, samples_of
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-CLASSES = ("applied", "superseded", "duplicate", "marker", "waiting", "dropped", "quarantined", "skipped")
+CLASSES = ("applied", "superseded", "duplicate", "marker", "waiting", "dropped", "quarantined", "skipped", "erased")
 LOST_FROM_BRONZE = "records that were applied or held are no longer in bronze"
 NOT_LANDED = "Kafka has records that bronze lacks"
 LANDED_TWICE = "records are in bronze more than once"

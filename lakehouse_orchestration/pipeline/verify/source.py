@@ -43,16 +43,23 @@ def compare(store: TableStore, table: Table, report: Report) -> None:
         for number, end in landed.topics[topic].offsets.items()
     }
     ranges = {lane: (start, end) for lane, (start, end) in ranges.items() if start < end}
-    rows = bronze.read(store, 0, landed.batch).selectExpr(*_PLACE, "topic_id", "batch", f"{_DIGEST} AS _digest")
+    rows = bronze.read(store, 0, landed.batch).selectExpr(
+        *_PLACE, "topic_id", "batch", f"if({bronze.IS_STUB}, NULL, {_DIGEST}) AS _digest"
+    )
     if ranges:
         ids = sql.case(*((f"topic = {sql.literal(topic)}", sql.literal(state.id)) for topic, state in same.items()))
         held = read_ranges(spark, store.engine.project, ranges).selectExpr(
-            *_PLACE, f"{ids} AS topic_id", f"{_DIGEST} AS _source"
+            *_PLACE, f"{ids} AS topic_id", f"{_DIGEST} AS _source", "timestamp AS _sent"
         )
         rows = rows.unionByName(held, allowMissingColumns=True)
     else:
-        rows = rows.selectExpr("*", "bigint(NULL) AS _source")
-    measures = ("count(batch) AS _copies", "max_by(_digest, batch) AS _digest", "max(_source) AS _source")
+        rows = rows.selectExpr("*", "bigint(NULL) AS _source", "timestamp(NULL) AS _sent")
+    measures = (
+        "count(batch) AS _copies",
+        "max_by(_digest, batch) AS _digest",
+        "max(_source) AS _source",
+        "max(_sent) AS _sent",
+    )
     used_again = sql.any_of(
         f"topic = {sql.literal(gap.source)} AND `partition` = {gap.partition} "
         f"AND `offset` BETWEEN {gap.first} AND {gap.last}"
@@ -60,6 +67,10 @@ def compare(store: TableStore, table: Table, report: Report) -> None:
         if gap.kind == "truncated"
     )
     finding = sql.case(
+        (
+            f"_copies = 0 AND _sent < {sql.literal(landed.expired.before)}" if landed.expired.records else "false",
+            "NULL",
+        ),
         ("_copies = 0", sql.literal(NOT_LANDED)),
         (f"_copies > 1 AND NOT {used_again}", sql.literal(LANDED_TWICE)),
         ("_digest <> _source", sql.literal(NOT_AS_SENT)),

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import engine_of, project_of
+
+
+def convert(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of Parquet files. They stay where they are.")],
+    name: Annotated[str | None, typer.Option(help="The table is converted.NAME. Left out: the folder's name.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="[KIND=]COLUMN", help="Whose data a row is, for `lakehouse erase`.")
+    ] = None,
+) -> None:
+    """Make a Parquet folder a Delta table that is queried and maintained with the rest.
+
+    Example: lakehouse convert exports/old_orders
+    """
+    from lakehouse_orchestration.upkeep import converting
+
+    with engine_of(project_of(context)) as engine:
+        table, log = converting.convert(engine, path, name, subject)
+    print(
+        f"{table}: {log.rows:,} rows in {len(log.file_statistic('path')):,} files. From now on, write to it as Delta."
+    )

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakehouse_orchestration.cli.context import Yes, confirm, engine_of, project_of
+from lakehouse_orchestration.cli.sync import build_gold
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.upkeep.erasure.run import Receipt
+
+log = logging.getLogger(__name__)
+
+
+def erase(
+    context: typer.Context,
+    subject: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[KIND=]VALUE", help="May be repeated. Left out: finish an erasure that was cut short."),
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Remove a person from every table and every old version, keep them out, and prove it.
+
+    Example: lakehouse erase --subject 1042
+    """
+    from lakehouse_orchestration.upkeep.erasure import request, run
+
+    project = project_of(context)
+    subjects = request.parsed(project, subject or [])
+    if not subjects and request.Pending.load(project) is None:
+        raise UsageError("Say whom to erase with --subject VALUE. No erasure is unfinished.")
+    losses = request.losses(project, {kind for kind, _ in subjects})
+    log.info("Wherever the person is found, time travel and rewind lose these:\n  %s", "\n  ".join(losses) or "nothing")
+    confirm("This cannot be undone. Erase?", yes=yes, otherwise="Nothing was erased.")
+
+    from lakehouse_orchestration.orchestration.samples import forget_samples
+
+    def rebuild(names: set[str]) -> None:
+        # Any model may rest on a converted table.
+        if build_gold(project, sorted(names) if names <= project.tables.keys() else None):
+            raise LakehouseError("Gold still holds the person. Mend the cause above, and run `lakehouse erase` again.")
+
+    with engine_of(project) as engine:
+        receipt = run.erase(
+            engine, subjects, build_gold=rebuild, forget_shown=lambda names: forget_samples(project, names)
+        )
+    _print(receipt)
+    if receipt.proof.rows:
+        raise LakehouseError("Rows of the person remain. If another writer adds them, stop it, and run this again.")
+
+
+def _print(receipt: Receipt) -> None:
+    proof = receipt.proof
+    print(f"\nErasure receipt, {receipt.at:%Y-%m-%d %H:%M:%S} UTC")
+    for name, count in receipt.records.items():
+        print(f"  {name}: {count:,} records erased")
+    if receipt.records:
+        print(f"  {receipt.files_removed:,} old files removed from {', '.join(receipt.tables)}")
+        print(f"  {proof.files:,} files scanned for the subject, and for {proof.texts:,} texts that only they had")
+        print(f"  {sum(proof.rows.values()):,} rows name the subject; {len(proof.traces):,} files have such a text")
+    else:
+        print("  No record names the subject, so no version was removed.")
+    for path in sorted({*proof.rows, *proof.traces}):
+        print(f"    {path}")
+    print("  Records of the subject that come later land as stubs.\nNot reached, or not readable:")
+    for line in receipt.out_of_reach:
+        print(f"  {line}")

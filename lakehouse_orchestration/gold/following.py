@@ -1,0 +1,45 @@
+"""Windows that are always on: the triggered run, from the same checkpoint, whenever silver has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.windows import Windowed, windows_of
+from lakehouse_orchestration.pipeline.checking import check_before_gold
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.watching import ProjectWatcher
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _RETRY_SECONDS = 0.5, 15.0
+
+
+def follow_windows(
+    project: Project, names: list[str], stopping: threading.Event, report: Callable[[Windowed], None]
+) -> None:
+    watcher, told = ProjectWatcher(project), set[str]()
+    with contextlib.closing(Engine(project)) as engine:
+        problems: set[str] = set()
+        while not stopping.wait(_RETRY_SECONDS if problems else _POLL_SECONDS):
+            problems = set()
+            # The followers of bronze and silver report a wrong file.
+            with contextlib.suppress(Exception):
+                engine.project = watcher.current()
+            for windowed in windows_of(
+                engine, [table for table in engine.project.tables.values() if table.name in names]
+            ):
+                try:
+                    if not stopping.is_set() and windowed.is_due() and not windowed.hold():
+                        check_before_gold(engine, windowed.table)
+                        windowed.catch_up()
+                        report(windowed)
+                except Exception as error:  # One window's failure leaves the others running.
+                    problems.add(engine.project.redact(str(error)))
+                    engine.close()
+            for problem in problems - told:
+                log.error("%s", problem)
+            told = problems

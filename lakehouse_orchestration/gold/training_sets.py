@@ -1,0 +1,202 @@
+"""Training sets: each labelled row with the features as they stood at its time, from a pinned Delta version."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.changes.intervals import comparable
+from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.locks import exclusive
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.labels import read_labels
+from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import COLUMN_NAME, TABLE_NAME
+from lakehouse_orchestration.project.yaml_files import nearest
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+LOCK = "_training"
+_REPLACE = {"overwriteSchema": "true"}
+# Spark's cast takes a bare year, or a time of day, for a timestamp.
+_ISO_TIME = r"^\d{4}-\d\d?-\d\d?([T ].*)?$"
+
+
+class TrainingSet(BaseModel):
+    """The recipe of `training.NAME`. Its labels are copied, so that only the features need a pin."""
+
+    name: str
+    labels: str
+    labels_version: int | None = None
+    features: str
+    features_id: str
+    features_version: int
+    keys: list[str]
+    label_time: str
+    feature_time: str
+    max_age: int | None = None
+
+
+def _folder(project: Project) -> Path:
+    return project.storage / "_lakehouse" / "training"
+
+
+def labels_path(project: Project, name: str) -> Path:
+    return _folder(project) / name / "labels"
+
+
+def training_sets(project: Project) -> dict[str, TrainingSet]:
+    found = (TrainingSet.model_validate_json(file.read_bytes()) for file in _folder(project).glob("*/recipe.json"))
+    return {each.name: each for each in sorted(found, key=lambda each: each.name)}
+
+
+def recipe_of(project: Project, name: str) -> TrainingSet:
+    known = training_sets(project)
+    if name not in known:
+        raise UsageError(f"No training set '{name}'; {nearest(name, list(known))}")
+    return known[name]
+
+
+def save(project: Project, recipe: TrainingSet) -> None:
+    write_atomically(_folder(project) / recipe.name / "recipe.json", recipe.model_dump_json(indent=1))
+
+
+def build(
+    engine: Engine,
+    name: str,
+    *,
+    labels: str | Path | DataFrame,
+    features: str,
+    keys: Sequence[str],
+    label_time: str,
+    feature_time: str,
+    max_age: int | None = None,
+) -> TrainingSet:
+    project = engine.project
+    if not TABLE_NAME.fullmatch(name) or not keys:
+        raise UsageError("A training set needs a key, and a name of a-z, digits and _, a letter first.")
+    with engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
+        if name in training_sets(project):
+            raise UsageError(f"training.{name} exists. Give another name, or `lakehouse training-set drop {name}`.")
+        stored = DeltaLog(catalog.path_of(project, features))
+        for column in (*keys, feature_time):
+            if column not in stored.columns:
+                raise UsageError(f"{features} has no column '{column}'; {nearest(column, list(stored.columns))}")
+        if stored.columns[feature_time].name != "timestamp":
+            raise UsageError(f"{features}.{feature_time} is no timestamp. Name the time from which a row was known.")
+        recipe = TrainingSet(
+            name=name,
+            labels=Path(labels).name if isinstance(labels, str | Path) else "a DataFrame",
+            features=features,
+            features_id=stored.id,
+            features_version=stored.version,
+            keys=list(keys),
+            label_time=label_time,
+            feature_time=feature_time,
+            max_age=max_age,
+        )
+        rows = _checked(_labelled(engine, labels, recipe), recipe, stored)
+        rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(str(labels_path(project, name)))
+        save(project, recipe)
+        write(engine, recipe)
+    return recipe
+
+
+def _labelled(engine: Engine, labels: str | Path | DataFrame, recipe: TrainingSet) -> DataFrame:
+    if not isinstance(labels, str | Path):
+        return labels
+    if not Path(labels).is_file() and re.fullmatch(rf"({'|'.join(catalog.SCHEMAS)})\.\w+", str(labels)):
+        stored = DeltaLog(catalog.path_of(engine.project, str(labels)))
+        recipe.labels_version = stored.version
+        return _read(engine, stored.path, stored.version).drop(*(n for n in stored.columns if n.startswith("_")))
+    return engine.spark.createDataFrame(read_labels(Path(labels), [*recipe.keys, recipe.label_time]))
+
+
+def _read(engine: Engine, path: Path, version: int) -> DataFrame:
+    return engine.spark.read.format("delta").option("versionAsOf", version).load(str(path))
+
+
+def _checked(rows: DataFrame, recipe: TrainingSet, features: DeltaLog) -> DataFrame:
+    """With the keys and the time in their right types. A label that cannot be placed is refused, not left out."""
+    kinds = {key: str(features.columns[key]) for key in recipe.keys} | {recipe.label_time: "timestamp"}
+    given, typed, wrong = dict(rows.dtypes), {}, []
+    for name, kind in kinds.items():
+        if name not in given:
+            raise UsageError(f"The labels have no column '{name}'; {nearest(name, list(given))}")
+        typed[name] = f"try_cast({sql.name(name)} AS {kind})"
+        if name == recipe.label_time:
+            typed[name] = f"if(string({sql.name(name)}) RLIKE {sql.literal(_ISO_TIME)}, {typed[name]}, NULL)"
+        needed = "an ISO 8601 time" if name == recipe.label_time else f"a {kind}"
+        problem = f"concat({sql.literal(f'{name} is ')}, coalesce(string({sql.name(name)}), 'empty'), ', not {needed}')"
+        wrong.append((f"{typed[name]} IS NULL", problem))
+    problems = rows.selectExpr(f"{sql.case(*wrong)} AS problem").where("problem IS NOT NULL").limit(1).collect()
+    if problems or rows.isEmpty():
+        raise UsageError(f"In the labels, {problems[0][0][:300]}." if problems else "The labels have no row.")
+    names = {name: name if COLUMN_NAME.fullmatch(name) else re.sub(r"\W+", "_", name).strip("_") for name in given}
+    return rows.selectExpr(*(f"{typed.get(name, sql.name(name))} AS {sql.name(own)}" for name, own in names.items()))
+
+
+def write(engine: Engine, recipe: TrainingSet) -> None:
+    """Call it with the lock held. The same recipe always gives the same rows."""
+    project = engine.project
+    path = catalog.path_of(project, recipe.features)
+    if DeltaLog(path).id != recipe.features_id:
+        raise NeedsDecision(
+            f"{recipe.features} was made again, so version {recipe.features_version} is gone. "
+            f"training.{recipe.name} keeps its rows; build a new set for today's features."
+        )
+    labels = engine.spark.read.format("delta").load(str(labels_path(project, recipe.name)))
+    rows = _as_of(labels, _read(engine, path, recipe.features_version), recipe, DeltaLog(path, recipe.features_version))
+    rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(
+        str(project.storage / "training" / recipe.name)
+    )
+
+
+def _as_of(labels: DataFrame, features: DataFrame, recipe: TrainingSet, stored: DeltaLog) -> DataFrame:
+    """Labels and features in one order of time, where each label takes the last feature row that is not after it."""
+    keys, label_time, feature_time = sql.names(recipe.keys), sql.name(recipe.label_time), sql.name(recipe.feature_time)
+    taken = {name.lower() for name in labels.columns}
+    values = {name: kind for name, kind in stored.columns.items() if name not in recipe.keys and name[0] != "_"}
+    # Of two rows with one time, the same must win in every rebuild.
+    tie = f"xxhash64({', '.join(comparable(name, kind) for name, kind in values.items())})"
+    known = features.where(f"{feature_time} IS NOT NULL").selectExpr(
+        *map(sql.name, recipe.keys), f"{feature_time} AS _at", f"struct({sql.names(values)}) AS _row", f"{tie} AS _tie"
+    )
+    both = labels.selectExpr("*", f"{label_time} AS _at").unionByName(known, allowMissingColumns=True)
+    last = f"last(_row, true) OVER (PARTITION BY {keys} ORDER BY _at, _tie NULLS LAST ROWS UNBOUNDED PRECEDING)"
+    is_fresh = f"_last.{feature_time} >= _at - INTERVAL {recipe.max_age} SECONDS" if recipe.max_age else "true"
+    named = {name: f"feature_{name}" if name.lower() in taken else name for name in values}
+    return (
+        both.selectExpr("*", f"{last} AS _last")
+        .where("_tie IS NULL")
+        .selectExpr(
+            *map(sql.name, labels.columns),
+            *(f"if({is_fresh}, _last.{sql.name(name)}, NULL) AS {sql.name(own)}" for name, own in named.items()),
+        )
+    )
+
+
+def rebuild(engine: Engine, name: str) -> TrainingSet:
+    with engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
+        recipe = recipe_of(engine.project, name)
+        write(engine, recipe)
+    return recipe
+
+
+def drop(engine: Engine, name: str) -> None:
+    """With its pin."""
+    with exclusive(engine, LOCK):
+        rows = engine.project.storage / "training" / recipe_of(engine.project, name).name
+        if is_table(rows):
+            catalog.forget(engine, rows)
+            shutil.rmtree(rows)
+        shutil.rmtree(_folder(engine.project) / name)

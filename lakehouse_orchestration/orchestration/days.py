@@ -1,0 +1,56 @@
+"""Daily partitions, and the asset that shows a table's days and redoes them."""
+
+import datetime
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from lakehouse_orchestration.layers.bronze import Extent
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+
+Day = datetime.date
+
+
+def _today() -> Day:
+    return datetime.datetime.now(datetime.UTC).date()
+
+
+def _first_day(project: Project) -> Day:
+    return project.settings.first_day or Day(_today().year - 1, 1, 1)
+
+
+def daily(project: Project) -> dg.DailyPartitionsDefinition:
+    return dg.DailyPartitionsDefinition(start_date=str(_first_day(project)), end_offset=1)
+
+
+def days_key(table: Table) -> dg.AssetKey:
+    """An asset of its own, so that bronze and silver can be synced without choosing a day."""
+    return dg.AssetKey(["days", table.name])
+
+
+def between(first: Day, last: Day) -> list[Day]:
+    return [first + datetime.timedelta(days=number) for number in range((last - first).days + 1)]
+
+
+def chosen_days(context: dg.AssetExecutionContext) -> list[Day]:
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return []
+    return between(*map(Day.fromisoformat, context.partition_key_range))
+
+
+def days_of(project: Project, parts: Iterable[Extent]) -> set[Day]:
+    """From each batch's oldest record to its newest."""
+    first, last = _first_day(project), _today()
+    spans = {(part.oldest.date(), (part.order_time or part.oldest).date()) for part in parts if part.oldest}
+    return {day for oldest, newest in spans for day in between(max(first, oldest), min(last, newest))}
+
+
+def built(
+    project: Project, key: dg.AssetKey, days: Iterable[Day | None], **fields: Any
+) -> Iterator[dg.AssetMaterialization]:
+    """For work that no partitioned run did."""
+    for day in sorted(filter(None, days)):
+        if _first_day(project) <= day <= _today():
+            yield dg.AssetMaterialization(key, partition=str(day), **fields)

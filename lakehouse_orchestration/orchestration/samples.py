@@ -1,0 +1,69 @@
+"""Takes rows and observed values out of the check results that Dagster has stored. Its API cannot change an event."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import sqlalchemy
+
+from lakehouse_orchestration.orchestration.events import asset_key
+from lakehouse_orchestration.orchestration.launching import instance_of
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.quality.results import ERASED_MESSAGE
+
+_HOLD_VALUES = ("rows", "observed_value")
+_CHECKS = sqlalchemy.table(
+    "asset_check_executions", *map(sqlalchemy.column, ("id", "asset_key", "run_id", "evaluation_event"))
+)
+_EVENTS = sqlalchemy.table("event_logs", *map(sqlalchemy.column, ("id", "run_id", "dagster_event_type", "event")))
+
+
+def _without_values(text: str, keys: list[list[str]]) -> str:
+    event = json.loads(text)
+    check = event["dagster_event"]["event_specific_data"]
+    metadata = check.get("metadata") or {}
+    if check["asset_key"]["path"] not in keys or metadata.keys().isdisjoint(_HOLD_VALUES):
+        return text
+    if "observed_value" in metadata:
+        # Dagster repeats the description in the event's message.
+        check["description"] = event["dagster_event"]["message"] = event["user_message"] = ERASED_MESSAGE
+        event["message"] = ""
+    check["metadata"] = {name: value for name, value in metadata.items() if name not in _HOLD_VALUES}
+    return json.dumps(event)
+
+
+def _rewrite(connection: Any, column: Any, wanted: Any, keys: list[list[str]]) -> None:
+    table = column.table
+    for number, text in connection.execute(sqlalchemy.select(table.c.id, column).where(wanted)).all():
+        if (cleaned := _without_values(text, keys)) != text:
+            connection.execute(sqlalchemy.update(table).where(table.c.id == number).values({column.name: cleaned}))
+
+
+def _compact(connection: Any) -> None:
+    """SQLite keeps an overwritten row's bytes in free pages, and in its write-ahead log."""
+    if connection.dialect.name == "sqlite":
+        database = connection.connection.dbapi_connection
+        database.commit()
+        database.execute("VACUUM")
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def forget_samples(project: Project, tables: list[str]) -> None:
+    keys = [list(asset_key(name).path) for name in tables]
+    shows_values = sqlalchemy.or_(*(_CHECKS.c.evaluation_event.contains(f'"{name}"') for name in _HOLD_VALUES))
+    of_tables = _CHECKS.c.asset_key.in_([asset_key(name).to_string() for name in tables]) & shows_values
+    is_check = _EVENTS.c.dagster_event_type == "ASSET_CHECK_EVALUATION"
+    with instance_of(project) as instance:
+        storage: Any = instance.event_log_storage
+        with storage.index_connection() as connection:
+            runs = connection.execute(sqlalchemy.select(_CHECKS.c.run_id).where(of_tables).distinct()).scalars().all()
+        # The index goes last, since it is how a repeat finds the runs.
+        for run in runs:
+            with storage.run_connection(run or "") as connection:
+                _rewrite(connection, _EVENTS.c.event, is_check & (_EVENTS.c.run_id == (run or "")), keys)
+                _compact(connection)
+        with storage.index_connection() as connection:
+            _rewrite(connection, _EVENTS.c.event, is_check, keys)
+            _rewrite(connection, _CHECKS.c.evaluation_event, of_tables, keys)
+            _compact(connection)

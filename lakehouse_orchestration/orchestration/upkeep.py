@@ -1,0 +1,80 @@
+"""Upkeep as jobs and schedules."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.upkeep import maintenance, targets
+from lakehouse_orchestration.upkeep.health import health_of
+from lakehouse_orchestration.upkeep.maintenance import Planner
+
+MAINTAIN = "maintain"
+_JOBS: dict[str, tuple[Sequence[Planner], str]] = {
+    "optimize": (maintenance.OPTIMIZE, "Compacts, orders and checkpoints the tables that need it."),
+    "vacuum": (maintenance.VACUUM, "Removes what is past retention and no known reader needs."),
+    "backup_logs": (maintenance.BACKUP, "Copies each Delta log to upkeep.log_backup, and finds damage."),
+    MAINTAIN: (maintenance.EVERYTHING, "All upkeep, by need."),
+}
+
+
+class OfTables(dg.Config):
+    tables: list[str] = []
+
+
+def _job(project: Project, name: str) -> dg.JobDefinition:
+    planners, description = _JOBS[name]
+
+    @dg.op(name=f"{name}_step", out=dg.Out(dg.Nothing))
+    def step(context: dg.OpExecutionContext, config: OfTables, lakehouse_spark: LakehouseSpark) -> None:
+        engine, errors = lakehouse_spark.engine(project), dict[str, LakehouseError]()
+        with reporting(context.log):
+            for target in targets.select(project, config.tables):
+                done = []
+                try:
+                    for task in maintenance.maintain(engine, target, planners):
+                        context.log.info(str(task))
+                        done.append(str(task))
+                except LakehouseError as error:
+                    # One table's failure leaves the others running.
+                    errors[str(error)] = error
+                if done or planners is not maintenance.BACKUP:
+                    numbers = health_of(project, target).numbers
+                    context.log_event(dg.AssetObservation(_key(target), "\n".join(done), _named(target, numbers)))
+        if errors:
+            raise failure(list(errors.values()))
+
+    @dg.job(name=name, description=description)
+    def made() -> None:
+        step()
+
+    return made
+
+
+def _key(target: targets.Target) -> dg.AssetKey:
+    """The journal and a training set's labels are no assets, so their numbers go with the table that they serve."""
+    schema, name = target.name.split(".")
+    return dg.AssetKey([{"journal": "silver", "labels": "training"}.get(schema, schema), name])
+
+
+def _named(target: targets.Target, numbers: dict[str, int | float]) -> dict[str, int | float]:
+    prefix = f"{target.schema}_" if target.schema in ("journal", "labels") else ""
+    return {prefix + name: value for name, value in numbers.items()}
+
+
+def upkeep_definitions(project: Project) -> dg.Definitions:
+    jobs, times = [_job(project, name) for name in _JOBS], project.settings.schedules
+    schedules = [
+        dg.ScheduleDefinition(
+            name=f"{job.name}_schedule",
+            job=job,
+            cron_schedule=getattr(times, job.name),
+            execution_timezone=times.timezone,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+        for job in jobs
+        if job.name != MAINTAIN
+    ]
+    return dg.Definitions(jobs=jobs, schedules=schedules)

@@ -1,0 +1,71 @@
+"""A copy of each Delta log in a second place. Needs no JVM."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from lakehouse_orchestration.engine.delta_log import unreadable
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.log_files import LogFiles, summary
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.targets import Target
+from lakehouse_orchestration.upkeep.tasks import Task
+
+
+def copy_of(project: Project, target: Target) -> LogFiles:
+    return LogFiles(project.log_backup.joinpath(*target.name.split(".")))
+
+
+def copied_id(copy: LogFiles) -> str | None:
+    file = copy.table / "table_id"
+    return file.read_text() if file.exists() else None
+
+
+def copy_file(source: Path, destination: Path) -> None:
+    """With its time, which is the commit's for time travel."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft = destination.with_name(f".{destination.name}.draft")
+    shutil.copy2(source, draft)
+    draft.replace(destination)
+
+
+def differences(own: LogFiles, copy: LogFiles) -> dict[str, str]:
+    """What only a copy can show: a lost newest commit, and one that was cut at the end of a line."""
+    found = {}
+    for version in (each for each in copy.commits if each >= own.oldest):
+        file = own.commit_file(version)
+        if not file.exists():
+            found[file.name] = f"the commit of version {version} is missing"
+        elif file.stat().st_size != copy.commit_file(version).stat().st_size:
+            found[file.name] = f"the commit of version {version} is damaged"
+    return found
+
+
+def backup(project: Project, survey: Survey) -> Task | None:
+    """A damaged log is never copied over a sound one."""
+    own, copy = survey.log_files, copy_of(project, survey.target)
+    is_same_table = copied_id(copy) == survey.log.id
+    copied = copy.names if is_same_table else {}
+    damage = own.damage(since=max((version for version, _ in copied.values()), default=0))
+    if damage := damage | (differences(own, copy) if is_same_table else {}):
+        raise unreadable(survey.target.path, summary(damage))
+    new = [name for name, (_, kind) in own.names.items() if kind != "crc" and name not in copied]
+    trimmed = [name for name, (version, _) in copied.items() if version < own.oldest]
+    if not new and not trimmed:
+        return None
+
+    def run(_: object) -> None:
+        if not is_same_table:
+            shutil.rmtree(copy.table, ignore_errors=True)
+            write_atomically(copy.table / "table_id", survey.log.id)
+        for name in new:
+            copy_file(own.folder / name, copy.folder / name)
+        if (note := own.table / "_progress" / "latest.json").exists():
+            copy_file(note, copy.table / "_progress" / note.name)
+        for name in trimmed:
+            (copy.folder / name).unlink()
+
+    size = sum((own.folder / name).stat().st_size for name in new)
+    return Task(survey.target.name, "back up log", f"the copy lacks version {survey.log.version}", len(new), size, run)

@@ -1,0 +1,41 @@
+"""Leaves a table nothing but its newest version: no old file, no change file, no old commit, no old backup."""
+
+from __future__ import annotations
+
+import shutil
+
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
+from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.targets import Target, held
+
+
+def forget(engine: Engine, target: Target) -> int:
+    """Returns the number of files removed."""
+    project = engine.project
+    with held(engine, target):
+        if purge := optimizing.purge(project, Survey(project, target), share=0):
+            assert purge.run
+            purge.run(engine)
+        survey = Survey(project, target)
+        live = {path for file in survey.files for path in file.paths}
+        dead = [target.path / path for path in vacuuming.stored_files(survey) if path not in live]
+        for path in dead:
+            path.unlink()
+            path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
+        # A partition's folder is named by its value.
+        for folder in sorted((each for each in target.path.rglob("*=*") if each.is_dir()), reverse=True):
+            if not any(folder.iterdir()):
+                folder.rmdir()
+        vacuuming.write_checkpoint(engine, survey.log, forgetting=True)
+        files = LogFiles(target.path)
+        old = files.before(survey.log.version + 1)
+        vacuuming.unlink_log_files(old)
+        # What killed writers and repairs have left.
+        for path in [*files.folder.glob(".*.tmp*"), *files.folder.glob("_commit_*"), *target.path.glob("_progress/.*")]:
+            path.unlink()
+        shutil.rmtree(target.path / "_damaged_log", ignore_errors=True)
+        shutil.rmtree(backups.copy_of(project, target).table, ignore_errors=True)
+        (project.storage / "_lakehouse" / "upkeep" / f"{target.name}.json").unlink(missing_ok=True)
+    return len(dead) + len(old)

@@ -1,0 +1,164 @@
+"""An erasure from start to receipt. Each step can be repeated, so the same command goes on after a kill."""
+
+from __future__ import annotations
+
+import datetime
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.engine.idle_watch import live_clients
+from lakehouse_orchestration.engine.locks import exclusive
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold import running, training_sets
+from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
+from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.gold.readings import Readings
+from lakehouse_orchestration.gold.windows import windows_of
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.subjects import Erased
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.upkeep import maintenance, targets
+from lakehouse_orchestration.upkeep.erasure import past, request, rows
+from lakehouse_orchestration.upkeep.erasure.proof import Proof, Scan
+from lakehouse_orchestration.upkeep.erasure.request import Pending
+from lakehouse_orchestration.upkeep.targets import Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Receipt:
+    at: datetime.datetime
+    records: dict[str, int]
+    tables: list[str]
+    files_removed: int
+    proof: Proof
+    out_of_reach: list[str]
+
+
+def erase(
+    engine: Engine,
+    subjects: Sequence[tuple[str, str]],
+    *,
+    build_gold: Callable[[set[str]], None],
+    forget_shown: Callable[[list[str]], None],
+) -> Receipt:
+    """`build_gold` builds what is due on some tables, or raises. `forget_shown` takes their samples out of the UI."""
+    project = engine.project
+    with exclusive(engine, "_erasure"):
+        pending, erased, columns = Pending.load(project) or Pending(), Erased(project), request.subject_columns(project)
+        pending.save(project)
+        erased.add(subjects)
+        texts = {value for _, value in subjects if len(value) >= rows.SHORTEST_TEXT and not value.isdecimal()}
+        for name, subject in columns.items():
+            if erased.names(subject) == "false":
+                continue
+            log.info("%s: looking for the person's records", name)
+            if name in project.tables:
+                texts |= rows.from_table(engine, project.tables[name], erased, pending)
+            else:
+                rows.from_converted(engine, name, subject, erased, pending)
+        names = pending.records.keys() & columns.keys()
+        declared = sorted(names & project.tables.keys())
+        _rebuild_gold(engine, names, build_gold)
+        affected, removed = request.affected(project, names), 0
+        for target in affected:
+            log.info("%s: removing its old versions", target.name)
+            removed += past.forget(engine, target)
+        _carry_readers_on(engine, affected)
+        for target in affected:
+            list(maintenance.maintain(engine, target, maintenance.BACKUP))
+        for name in declared:
+            rows.forget_samples(engine, project.tables[name])
+        forget_shown(declared)
+        out_of_reach = [*_unread(engine, declared), *_out_of_reach(project, columns), *_clear_engine(engine)]
+        log.info("Scanning the files")
+        proof = _scan(project, erased, texts, columns, affected)
+        if not proof.rows:
+            Pending.file(project).unlink()
+    now = datetime.datetime.now(datetime.UTC)
+    return Receipt(now, pending.records, [each.name for each in affected], removed, proof, out_of_reach)
+
+
+def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str]], None]) -> None:
+    project = engine.project
+    for windowed in windows_of(engine, [project.tables[name] for name in names & project.tables.keys()]):
+        if windowed.path.exists():
+            windowed.catch_up()
+    if models := [model for model in request.models_on(project, names) if Gold(project).path_of(model).exists()]:
+        with exclusive(engine, running.LOCK):
+            Gold(project).ask_for_refresh(models)
+            Readings(project).forget(model.name for model in models)
+        build_gold(names)
+    for target in request.affected(project, names):
+        if target.schema == "training":
+            rows.from_training_set(engine, target.path.name)
+
+
+def _carry_readers_on(engine: Engine, affected: list[Target]) -> None:
+    """A training set's new pin was an old version too. Models and windows notice such a loss by themselves."""
+    project, names = engine.project, {target.name for target in affected}
+    with exclusive(engine, training_sets.LOCK):
+        for recipe in (each for each in training_sets.training_sets(project).values() if each.features in names):
+            oldest = LogFiles(catalog.path_of(project, recipe.features)).oldest
+            recipe.features_version = max(recipe.features_version, oldest)
+            training_sets.save(project, recipe)
+
+
+def _unread(engine: Engine, names: list[str]) -> list[str]:
+    """A held record that gave no subject cannot be told from anyone else's."""
+    found = []
+    for name in names:
+        store, table = TableStore(engine, name), engine.project.tables[name]
+        if store["quarantine"].log.rows:
+            with engine.explaining(name):
+                count = rows.unread_records(store, table)
+            found += [f"{count:,} undecodable records in bronze.{name} and its quarantine"] if count else []
+    return found
+
+
+def _out_of_reach(project: Project, columns: dict[str, dict[str, str]]) -> list[str]:
+    tables = project.tables.values()
+    own = [each.name for each in checkpoints_folder(project).glob("*") if not each.name.startswith("gold.")]
+    kinds = {
+        "the Kafka topics": [topic for table in tables if table.subject for topic in table.source.topic],
+        "the landing files": [table.source.files for table in tables if table.subject and table.source.files],
+        "tables with no 'subject'": [table.name for table in tables if table.name not in columns],
+        "what these streams wrote; they may need a new checkpoint": [*own, *project.settings.upkeep.checkpoints],
+    }
+    found = [f"{what}: {', '.join(names)}" for what, names in kinds.items() if names]
+    return [*found, "copies made outside the project, and earlier snapshots of its disk"]
+
+
+def _clear_engine(engine: Engine) -> list[str]:
+    """Spark's scratch files and logs may hold rows. The embedded engine's go, unless someone else is using it."""
+    server = engine_server(engine.project)
+    if not engine.project.settings.spark.remote:
+        with server.lock():
+            if len(live_clients(server)) <= 1:
+                engine.close()
+                server.stop()
+                shutil.rmtree(server.folder / "scratch", ignore_errors=True)
+                for path in server.folder.glob("server*.log"):
+                    path.unlink()
+                return []
+    return ["the scratch files and logs of the Spark engine, until it is restarted"]
+
+
+def _scan(
+    project: Project, erased: Erased, texts: set[str], columns: dict[str, dict[str, str]], affected: list[Target]
+) -> Proof:
+    """Every table, since one that names no subject may hold the person's texts too."""
+    scan = Scan(erased, texts)
+    for target in targets.all_targets(project) if affected else ():
+        own = columns.get(target.table.name if target.table else target.name, {})
+        scan.table(target, own if target.layer not in ("bronze", "quarantine") else {})
+    folders = [project.storage / "_lakehouse", project.log_backup, project.runtime / "dagster", project.runtime / "dbt"]
+    for folder in folders if affected else ():
+        scan.folder(folder)
+    return scan.result()

@@ -1,0 +1,55 @@
+"""Runs upkeep on a table, one kind of work at a time, so that ingest gets its turn in between."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.upkeep import backups, expiring, optimizing, vacuuming
+from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.targets import Target, held, layers_of
+from lakehouse_orchestration.upkeep.tasks import Task
+
+log = logging.getLogger(__name__)
+
+Planner = Callable[[Project, Survey], Task | list[Task] | None]
+OPTIMIZE: list[Planner] = [optimizing.purge, optimizing.compaction, optimizing.ordering, vacuuming.checkpoint]
+VACUUM: list[Planner] = [expiring.expiry, vacuuming.vacuum, vacuuming.log_trim]
+BACKUP: list[Planner] = [backups.backup]
+EVERYTHING: list[Planner] = [expiring.expiry, *OPTIMIZE, vacuuming.vacuum, vacuuming.log_trim, *BACKUP]
+
+
+def _tasks(planner: Planner, project: Project, survey: Survey) -> list[Task]:
+    found = planner(project, survey)
+    return found if isinstance(found, list) else [found] if found else []
+
+
+def plan(project: Project, target: Target, planners: Sequence[Planner] = EVERYTHING) -> list[Task]:
+    """What there is to do as the table stands. Needs no JVM."""
+    survey = Survey(project, target)
+    return [task for planner in planners for task in _tasks(planner, project, survey)]
+
+
+def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERYTHING) -> Iterator[Task]:
+    """Yields each task once it is done."""
+    project = engine.project
+    for planner in planners:
+        tasks = _tasks(planner, project, Survey(project, target))
+        if any(task.run for task in tasks):
+            with held(engine, target):
+                # Planned again, since a writer may have had the lock.
+                tasks = _tasks(planner, project, Survey(project, target))
+                for task in tasks:
+                    if task.run:
+                        log.debug("%s", task)
+                        task.run(engine)
+        yield from tasks
+
+
+def compact(engine: Engine, table: Table) -> None:
+    for target in layers_of(engine.project, table):
+        for task in maintain(engine, target, [optimizing.compaction]):
+            log.info("%s", task)

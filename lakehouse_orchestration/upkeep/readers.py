@@ -1,0 +1,54 @@
+"""Who still needs a table's older versions. Needs no JVM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
+from lakehouse_orchestration.gold.readings import Readings
+from lakehouse_orchestration.gold.training_sets import training_sets
+from lakehouse_orchestration.gold.windows import window_names
+from lakehouse_orchestration.project.loading import Project
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One that `follows` needs every change after its version; another needs just that version."""
+
+    who: str
+    version: int
+    follows: bool
+
+
+def _checkpoints(project: Project) -> list[Path]:
+    # Windows that are no longer declared read nothing.
+    own = [
+        folder
+        for folder in sorted(checkpoints_folder(project).glob("*"))
+        if not folder.name.startswith("gold.") or folder.name.removeprefix("gold.") in window_names(project)
+    ]
+    return [*own, *map(project.path, project.settings.upkeep.checkpoints)]
+
+
+def readers_of(project: Project, log: DeltaLog) -> list[Reader]:
+    found = [
+        Reader(f"the training set {recipe.name}", recipe.features_version, follows=False)
+        for recipe in training_sets(project).values()
+        if recipe.features_id == log.id
+    ]
+    for model, reading in Readings(project).all().items():
+        found += [Reader(f"gold.{model}", seen.version, True) for seen in reading.tables.values() if seen.id == log.id]
+    for checkpoint in _checkpoints(project):
+        for batch in micro_batches(checkpoint)[-1:]:
+            if log.id in batch.read:
+                found.append(Reader(f"the stream {checkpoint.name}", max(0, batch.read[log.id]), True))
+    return found
+
+
+def behind(project: Project, log: DeltaLog) -> list[Reader]:
+    """Those that would miss something if only the newest version were kept."""
+    oldest = LogFiles(log.path).oldest
+    return [each for each in readers_of(project, log) if oldest <= each.version < log.version]

@@ -1,0 +1,169 @@
+"""Mends a Delta log from its backup, or else makes the table again from what it follows from."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+
+from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.commits import GuardedTable
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.locks import exclusive
+from lakehouse_orchestration.engine.log_files import LogFiles, summary
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold import training_sets
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline import rebuild
+from lakehouse_orchestration.pipeline.applying import apply_pending
+from lakehouse_orchestration.pipeline.opening import opened
+from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.upkeep import backups
+from lakehouse_orchestration.upkeep.targets import Target, layers_of
+from lakehouse_orchestration.upkeep.vacuuming import unlink_log_files
+
+
+def _copy(project: Project, target: Target) -> LogFiles | None:
+    """The backup, unless it is that of an earlier table of this name."""
+    own, copy = LogFiles(target.path), backups.copy_of(project, target)
+    if not copy.names:
+        return None
+    for version in reversed(own.commits):
+        try:
+            if version in copy.commits and own.info(version):
+                return copy if own.info(version) == copy.info(version) else None
+        except (ValueError, AttributeError):
+            continue
+    return copy
+
+
+def _damage(project: Project, target: Target) -> dict[str, str]:
+    own, copy = LogFiles(target.path), _copy(project, target)
+    return own.damage() | (backups.differences(own, copy) if copy and own.names else {})
+
+
+def diagnosis(project: Project, target: Target) -> str | None:
+    if damage := _damage(project, target):
+        return summary(damage)
+    try:
+        log = DeltaLog(target.path)
+        if target.layer in ("bronze", "silver"):
+            GuardedTable(target.path).note()
+    except LakehouseError as error:
+        return str(error).partition("cannot be read: ")[2].partition(". Nothing was")[0]
+    files = LogFiles(target.path).files_at(log.version)
+    lost = [name for file in files for name in file.paths if not (target.path / name).exists()]
+    return f"{len(lost):,} data files are missing, such as {lost[0]}" if lost else None
+
+
+def _restore(project: Project, target: Target) -> str | None:
+    """What was done, if anything could be."""
+    own, copy, damage, done = LogFiles(target.path), _copy(project, target), _damage(project, target), []
+    names = [name for name in copy.names if name in damage or not own.names] if copy else []
+    for name in names:
+        assert copy
+        backups.copy_file(copy.folder / name, own.folder / name)
+    if names:
+        done.append(f"restored {len(names):,} of its log's files from {project.log_backup}")
+    own = LogFiles(target.path)
+    damage = own.damage()
+    # A checkpoint is only a shortcut, and one that follows the damage leaves only older versions unreadable.
+    broken = [own.folder / name for name in damage if ".checkpoint" in name and own.names[name][0] > own.oldest]
+    unlink_log_files(broken)
+    own = LogFiles(target.path)
+    worst = max((int(name[:20]) for name in own.damage() if name[:20].isdecimal()), default=None)
+    later = next((each for each in own.checkpoints if worst is not None and each > worst), None)
+    if later is not None:
+        unlink_log_files(own.before(later))
+        shutil.rmtree(backups.copy_of(project, target).table, ignore_errors=True)
+    done += ["removed a damaged checkpoint"] if broken else []
+    done += [f"gave up the versions before {later}"] if later is not None else []
+    if done:
+        (own.folder / "_last_checkpoint").unlink(missing_ok=True)
+    return "; ".join(done) or None
+
+
+def repair(engine: Engine, targets: list[Target], *, rereads: bool = False) -> Iterator[str]:
+    """`targets` share a lock: they are one table's layers, or one other table. Yields what was found and done."""
+    project, table, lost = engine.project, targets[0].table, []
+    with engine.explaining(targets[0].name), exclusive(engine, targets[0].lock):
+        for target in targets:
+            if found := diagnosis(project, target):
+                done = _restore(project, target)
+                if diagnosis(project, target):
+                    lost.append(target)
+                    done = "the backup cannot mend that"
+                yield f"{target.name}: {found}; {done}"
+        if table:
+            yield from _clear_layers(engine, table, [str(each.layer) for each in lost], rereads=rereads)
+        elif lost:
+            yield _clear_other(engine, lost[0])
+    if table:
+        yield from _make_again(engine, table)
+
+
+def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: bool) -> Iterator[str]:
+    store = TableStore(engine, table.name)
+    if "bronze" in lost and not rereads:
+        raise NeedsDecision(
+            f"bronze.{table.name} cannot be mended here. Put its folder back from a backup, or run `lakehouse repair "
+            f"{table.name} --reread`, which goes back to its last sound version and reads the rest again."
+        )
+    if "bronze" in lost:
+        yield _roll_back(engine.project, layers_of(engine.project, table)[0])
+        lost = ["silver"]
+    if lost:
+        rebuild.refuse_losses(TableStore(engine, table.name), table)
+    for target in (each for each in layers_of(engine.project, table) if each.layer in lost):
+        if target.layer != "journal":
+            catalog.forget(engine, target.path)
+        store.remove(str(target.layer))
+
+
+def _roll_back(project: Project, bronze: Target) -> str:
+    own = LogFiles(bronze.path)
+    first = min(
+        (int(name[:20]) for name in own.damage() if name[:20].isdecimal()), default=max(own.commits or [-1]) + 1
+    )
+    if first <= own.oldest or not all((bronze.path / file.path).exists() for file in own.files_at(first - 1)):
+        raise NeedsDecision(f"{bronze.name} has no sound version. `lakehouse drop` starts again from the source.")
+    aside = bronze.path / "_damaged_log"
+    aside.mkdir(exist_ok=True)
+    for name in reversed([name for name, (version, _) in own.names.items() if version >= first]):
+        (own.folder / name).replace(aside / name)
+    for path in (own.folder / "_last_checkpoint", bronze.path / "_progress" / "latest.json"):
+        path.unlink(missing_ok=True)
+    shutil.rmtree(backups.copy_of(project, bronze).table, ignore_errors=True)
+    return (
+        f"{bronze.name}: back at version {first - 1}; the next sync reads the rest again. Later commits are in {aside}"
+    )
+
+
+def _make_again(engine: Engine, table: Table) -> Iterator[str]:
+    store = TableStore(engine, table.name)
+    if not store.has("bronze"):
+        return
+    if not store.has("silver"):
+        rebuild.refuse_losses(store, table)
+        apply_pending(engine, table)
+    elif any(
+        not store.has(layer) or store[layer].log.sequence < side.sequence
+        for layer, side in store.progress.sides.items()
+    ):
+        with opened(engine, table, for_rebuild=True) as work:
+            rebuild.rebuild(work)
+    else:
+        return
+    yield f"silver.{table.name}: rebuilt from bronze"
+
+
+def _clear_other(engine: Engine, target: Target) -> str:
+    if target.schema not in ("gold", "training"):
+        raise NeedsDecision(f"{target.name} follows from no other table. Put its folder back from a backup.")
+    catalog.forget(engine, target.path)
+    shutil.rmtree(target.path)
+    if target.schema == "gold":
+        return f"{target.name}: removed, to be built again"
+    training_sets.write(engine, training_sets.recipe_of(engine.project, target.path.name))
+    return f"{target.name}: rebuilt from its pinned version"

@@ -1,0 +1,65 @@
+"""Takes a table's layers and its progress back to one of silver's versions, together."""
+
+from __future__ import annotations
+
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.progress import SideVersion, SilverProgress
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline import decisions
+from lakehouse_orchestration.pipeline.opening import locked
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.upkeep.versions import progress_at, version_at
+
+_MAPPING = "delta.columnMapping.mode"
+
+
+def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
+    """The version, and the progress to go back to. It refuses what could not be finished."""
+    version = version_at(store, moment)
+    progress, expired = progress_at(store, version), store.landed.expired
+    if expired.records and progress.batch < expired.last_batch:
+        raise UsageError(
+            f"bronze_retention has removed records that version {version} had yet to apply. Choose a later version."
+        )
+    sides = ["journal", "quarantine", *(["history"] if progress.shape.get("history") else [])]
+    own = {layer: progress.sides.get(layer, SideVersion()).version for layer in sides} | {"silver": version}
+    # Midway through an earlier rewind, the layers were not yet what its note says.
+    progress.restoring = progress.restoring or own
+    for layer, number in progress.restoring.items():
+        if cause := _obstacle(store, layer, number, progress.sides.get(layer)):
+            raise UsageError(
+                f"{store.name} cannot go back to version {version}: {cause}. Choose a later version, "
+                f"or leave the bad records out with `lakehouse skip {store.name} --offsets`."
+            )
+    return version, progress
+
+
+def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | None) -> str | None:
+    path, now = store.paths[layer], store[layer].log
+    files = LogFiles(path)
+    if not files.oldest <= version <= now.version:
+        return f"the log of its {layer} no longer has that state"
+    then = DeltaLog(path, version)
+    if side and (then.sequence != side.sequence or side.id not in (None, now.id)):
+        return f"its {layer} was made again since"
+    if then.properties.get(_MAPPING) != now.properties.get(_MAPPING):
+        return "column mapping was turned on since"
+    is_whole = all((path / name).exists() for file in files.files_at(version) for name in file.paths)
+    return None if is_whole else f"VACUUM has removed files of its {layer}"
+
+
+def rewind(engine: Engine, table: Table, moment: str) -> int:
+    """One commit puts the old progress on record with the versions to restore, so any later writer can finish."""
+    planned(TableStore(engine, table.name), moment)
+    decisions.pause(engine, table)
+    with locked(engine, table.name) as store:
+        store.recover()
+        version, progress = planned(store, moment)
+        progress.revision, progress.rewrites = store.progress.revision + 1, store.progress.rewrites + 1
+        progress.run = engine.run
+        store["silver"].commit_note(engine.spark, progress.model_dump(mode="json"))
+        TableStore(engine, table.name).recover()
+    return version

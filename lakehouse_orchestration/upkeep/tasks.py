@@ -1,0 +1,24 @@
+"""One thing that upkeep has found to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.units import size_text
+
+
+@dataclass(frozen=True)
+class Task:
+    """With no `run`, it only tells why something is left as it is."""
+
+    table: str
+    action: str
+    reason: str
+    files: int
+    size: int
+    run: Callable[[Engine], object] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.table}: {self.action}: {self.reason} ({self.files:,} files, {size_text(self.size)})"

@@ -1,0 +1,141 @@
+"""Removes the data files and log files that no version within retention, and no known reader, needs."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.session import DELTA, Engine, configured
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.readers import Reader, behind
+from lakehouse_orchestration.upkeep.tasks import Task
+
+_DATA_FILE = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
+_ORPHAN_SECONDS = 86400
+# Spark makes one each ten commits, but other writers may not.
+_COMMITS_A_CHECKPOINT = 20
+
+
+def stored_files(survey: Survey) -> dict[str, os.stat_result]:
+    """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
+    root, found = survey.target.path, {}
+    own = None
+    if survey.target.schema == catalog.CONVERTED:
+        own = _needed(survey, survey.log_files.oldest, [])
+    for folder, inner, names in os.walk(root):
+        inner[:] = [name for name in inner if name not in ("_delta_log", "_progress")]
+        for path in (Path(folder, name) for name in names):
+            name = path.relative_to(root).as_posix()
+            if _DATA_FILE.fullmatch(path.name) if own is None else name in own:
+                found[name] = path.stat()
+    return found
+
+
+def _horizon(files: LogFiles, newest: int, seconds: int) -> int:
+    """The version that was the newest so long ago."""
+    cutoff, readable = time.time() - seconds, range(files.oldest, newest + 1)
+    return next((version for version in reversed(readable) if files.time_of(version) <= cutoff), files.oldest)
+
+
+def _needed(survey: Survey, horizon: int, readers: Iterable[Reader]) -> set[str]:
+    files, newest = survey.log_files, survey.log.version
+    whole = {horizon, *(reader.version for reader in readers if not reader.follows)}
+    first = min([horizon, *(reader.version for reader in readers if reader.follows)])
+    needed = {path for version in whole for file in files.files_at(version) for path in file.paths}
+    for version in range(first + 1, newest + 1):
+        # A follower skips a commit that changes no row.
+        if version > horizon or files.changes_rows(version - 1, version):
+            needed.update(files.files_named_by(version))
+    return needed
+
+
+def vacuum(project: Project, survey: Survey) -> list[Task]:
+    name, retention, files = survey.target.name, project.settings.upkeep.retention, survey.log_files
+    horizon, stored = _horizon(files, survey.log.version, retention), stored_files(survey)
+    # A later file that no commit names may belong to a write from outside that is under way.
+    written_by = max(files.time_of(horizon), time.time() - max(retention, _ORPHAN_SECONDS))
+    needed = _needed(survey, horizon, [])
+    doomed = {path for path, status in stored.items() if path not in needed and status.st_mtime <= written_by}
+    tasks, kept = [], set[str]()
+    for reader in (each for each in behind(project, survey.log) if doomed and each.version < horizon):
+        if held := doomed & _needed(survey, horizon, [reader]):
+            kept |= held
+            reason = (
+                f"{reader.who} still needs {'the changes after ' if reader.follows else ''}version {reader.version}"
+            )
+            tasks.append(Task(name, "kept", reason, len(held), sum(stored[path].st_size for path in held)))
+    if gone := sorted(doomed - kept):
+        size = sum(stored[path].st_size for path in gone)
+        reason = f"no version from {horizon} on has them"
+        tasks.append(Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, survey, gone)))
+    return tasks
+
+
+def remove(engine: Engine, survey: Survey, paths: list[str]) -> None:
+    """Through Delta's VACUUM, which puts it on record and spares any live file.
+
+    Its own choice knows one retention period and no readers, so it is given the files as its inventory.
+    """
+    import pyarrow
+
+    root = survey.target.path
+    listed = engine.spark.createDataFrame(pyarrow.table({"path": [(root / path).as_uri() for path in paths]}))
+    inventory = listed.selectExpr("regexp_replace(path, '^file://', 'file:') AS path", "0L AS length")
+    inventory.selectExpr("*", "false AS isDir", "0L AS modificationTime").createOrReplaceTempView("lakehouse_inventory")
+    unchecked = {f"{DELTA}retentionDurationCheck.enabled": "false"}
+    with configured(engine.spark, unchecked):
+        engine.spark.sql(f"VACUUM {sql.delta(root)} USING INVENTORY (SELECT * FROM lakehouse_inventory) RETAIN 0 HOURS")
+    engine.spark.catalog.dropTempView("lakehouse_inventory")
+
+
+def checkpoint(_: Project, survey: Survey) -> Task | None:
+    files = survey.log_files
+    since = [version for version in files.commits if version > max(files.checkpoints, default=-1)]
+    if len(since) <= _COMMITS_A_CHECKPOINT:
+        return None
+    size = sum(files.commit_file(version).stat().st_size for version in since)
+    reason = "each reader replays these commits"
+    return Task(survey.target.name, "checkpoint", reason, len(since), size, lambda e: write_checkpoint(e, survey.log))
+
+
+def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False) -> None:
+    """Spark's SQL has no command for it. `forgetting` leaves out the names of removed files too."""
+    wanted = {"delta.checkpointInterval": "1"}
+    wanted |= {"delta.deletedFileRetentionDuration": "interval 0 seconds"} if forgetting else {}
+    # A run that was killed between the two commits has left its own values.
+    before = {key: log.properties[key] for key in wanted if log.properties.get(key, wanted[key]) != wanted[key]}
+
+    def alter(change: str) -> None:
+        engine.spark.sql(f"ALTER TABLE {sql.delta(log.path)} {change}")
+
+    def pairs(properties: dict[str, str]) -> str:
+        return ", ".join(f"'{key}' = {sql.literal(value)}" for key, value in properties.items())
+
+    alter(f"SET TBLPROPERTIES ({pairs(wanted)})")
+    alter(f"UNSET TBLPROPERTIES ({sql.literals(wanted)})")
+    if before:
+        alter(f"SET TBLPROPERTIES ({pairs(before)})")
+
+
+def log_trim(project: Project, survey: Survey) -> Task | None:
+    settings, files = project.settings.upkeep, survey.log_files
+    horizon = _horizon(files, survey.log.version, max(settings.log_retention, settings.retention))
+    old = files.before(min([horizon, *(reader.version for reader in behind(project, survey.log))]))
+    if not old or survey.target.schema == catalog.CONVERTED:
+        return None
+    reason, size = "they are older than upkeep.log_retention", sum(path.stat().st_size for path in old)
+    return Task(survey.target.name, "trim log", reason, len(old), size, lambda _: unlink_log_files(old))
+
+
+def unlink_log_files(paths: list[Path]) -> None:
+    """Checkpoints go first, and then commits from the oldest, so that a kill leaves no gap after a checkpoint."""
+    for path in sorted(paths, key=lambda path: (".checkpoint" not in path.name, path.name)):
+        path.unlink(missing_ok=True)
+        path.with_name(f".{path.name}.crc").unlink(missing_ok=True)

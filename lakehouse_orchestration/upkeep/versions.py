@@ -1,0 +1,88 @@
+"""Silver's Delta versions, with what each had applied. Needs no JVM."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.engine.commits import note_of
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.layers.progress import SilverProgress
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.project.errors import UsageError
+
+_COUNTS = {"inserted": "numTargetRowsInserted", "updated": "numTargetRowsUpdated", "deleted": "numTargetRowsDeleted"}
+
+
+class Version(BaseModel):
+    """`offsets` are the last applied. Upkeep's commits have none, and change no row."""
+
+    version: int
+    at: datetime.datetime
+    operation: str
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    offsets: dict[str, int] = {}
+    run: str | None = None
+
+
+def _files(store: TableStore) -> LogFiles:
+    if not store.has("silver"):
+        raise UsageError(f"{store.name} has not been synced yet. Run `lakehouse sync {store.name}`.")
+    return LogFiles(store["silver"].path)
+
+
+def versions_of(store: TableStore) -> Iterator[Version]:
+    """Newest first."""
+    files = _files(store)
+    for number in (each for each in reversed(files.commits) if each >= files.oldest):
+        info = files.info(number)
+        metrics, note = info.get("operationMetrics", {}), note_of(info) or {}
+        counts = {name: metrics.get(key, 0) for name, key in _COUNTS.items()}
+        if info.get("operation") == "WRITE":
+            counts["inserted"] = metrics.get("numOutputRows", 0)
+        is_note = info.get("operation") == "WRITE" and not files.changes_rows(number - 1, number)
+        yield Version(
+            version=number,
+            at=datetime.datetime.fromtimestamp(files.time_of(number), datetime.UTC),
+            operation="PROGRESS" if is_note else info.get("operation", ""),
+            offsets=note.get("offsets", {}),
+            run=note.get("run"),
+            **counts,
+        )
+
+
+def version_at(store: TableStore, moment: str) -> int:
+    """`moment` is a version or a time, in UTC unless it says otherwise."""
+    files, newest = _files(store), store["silver"].log.version
+    span = f"silver.{store.name} has the versions {files.oldest} to {newest}; see `lakehouse versions {store.name}`"
+    if re.fullmatch(r"\d+", moment, re.ASCII):
+        if not files.oldest <= int(moment) <= newest:
+            raise UsageError(f"No version {moment}: {span}.")
+        return int(moment)
+    try:
+        time = datetime.datetime.fromisoformat(moment.strip())
+    except ValueError:
+        raise UsageError(f"'{moment}' is neither a version nor a time such as 2026-03-01T12:00:00Z.") from None
+    time = time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
+    # A time that is copied from `versions` has no fraction of a second, and means that version.
+    found = (
+        each for each in versions_of(store) if (each.at if time.microsecond else each.at.replace(microsecond=0)) <= time
+    )
+    if version := next(found, None):
+        return version.version
+    raise UsageError(f"No version is as old as {moment}: {span}.")
+
+
+def progress_at(store: TableStore, version: int) -> SilverProgress:
+    files = _files(store)
+    for number in range(version, files.oldest - 1, -1):
+        if (note := note_of(files.info(number))) is not None:
+            return SilverProgress.model_validate(note)
+    if files.oldest:
+        raise UsageError(f"The log no longer says what version {version} had applied. Choose a later one.")
+    return SilverProgress()
