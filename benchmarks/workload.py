@@ -86,13 +86,13 @@ class Bench:
 
     def fill_silver(self, name, count, columns, settings=None):
         """Rows made by SQL from `id`, straight into silver, for a benchmark that is not about ingest."""
-        with contextlib.closing(Engine(load_project(self.root))) as engine:
-            with opened(engine, engine.project.table(name)) as work:
-                position = "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"
-                shaped = schema.shaped(schema.row_columns(work.table), {"id": "id", "_position": position} | columns)
-                work.progress.revision += 1
-                work.store["silver"].settings |= settings or {}
-                work.store["silver"].write(engine.spark.range(count).selectExpr(*shaped), work.store.closing_note())
+        project = load_project(self.root)
+        with contextlib.closing(Engine(project)) as engine, opened(engine, project.table(name)) as work:
+            position = "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"
+            shaped = schema.shaped(schema.row_columns(work.table), {"id": "id", "_position": position} | columns)
+            work.progress.revision += 1
+            work.store["silver"].settings |= settings or {}
+            work.store["silver"].write(engine.spark.range(count).selectExpr(*shaped), work.store.closing_note())
 
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
