@@ -11,6 +11,9 @@ columns:
   country: string
   device: string
   paid_at: timestamp
+rules:
+  # One payment from the far future would close every window.
+  - {name: not_from_the_future, sql: paid_at < now() + interval 1 day}
 windows:
   payment_velocity:
     description: Each card's payments in the last ten minutes, every five minutes.

@@ -93,7 +93,7 @@ def test_every_incremental_model_equals_its_full_refresh_after_each_step(lake):
 def test_only_changed_days_are_rewritten_and_a_range_of_days_can_be_launched(lake):
     lake.configure(first_day="2026-03-01", upkeep={"retention": "0s"})
     lake.declare("t", {"id": "int", "n": "int", "at": "timestamp"}, key=["id"], rules=[{"name": "big", "sql": "n > 5"}])
-    model = "select to_date(at) as day, sum(n) as n from {{ source('silver', 't') }} group by 1"
+    model = "select to_date(at) as day, sum(n) as n, max(at) as at from {{ source('silver', 't') }} group by 1"
     lake.write_models({"daily": "{{ incremental_by_day('day', t='to_date(at)') }}" + model})
 
     def on(day, key, n):
@@ -125,8 +125,15 @@ def test_only_changed_days_are_rewritten_and_a_range_of_days_can_be_launched(lak
     ]
     assert [day for day, uri in sorted(files().items()) if uri == first.get(day)] == ["01", "05"]
 
+    labels = lake.root / "labels.csv"
+    labels.write_text("n,seen\n10,2026-04-01\n")
+    options = ["--features", "gold.daily", "--key", "n", "--label-time", "seen", "--feature-time", "at"]
+    lake.run("training-set", "build", "s", "--labels", labels, *options)
+
     # The changes are removed from outside, so only a whole build can be right.
     lake.sync("t", [on(1, 1, 11)])
     shutil.rmtree(lake.project.storage / "silver" / "t" / "_change_data")
     assert "the changes can no longer be read" in lake.run("sync").stderr
     assert lake.rows("daily", "n", layer="gold") == [1, 11, 40, 50]
+    # A whole build gives the table a new id, and must not loosen the pin.
+    assert "the training set s still needs" in lake.run("maintain", "gold.daily").stdout

@@ -14,6 +14,7 @@ def dbt(context: typer.Context) -> None:
     Example: lakehouse dbt build --select daily_revenue --full-refresh
     """
     from lakehouse_orchestration.gold.models import Gold
+    from lakehouse_orchestration.gold.readings import Readings
     from lakehouse_orchestration.gold.running import dbt_session
     from lakehouse_orchestration.gold.staging import dbt_executable
 
@@ -25,6 +26,10 @@ def dbt(context: typer.Context) -> None:
     if builds and (holds := gold.holds(gold.models)):
         raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
     with engine_of(project) as engine, dbt_session(engine, gold, gold.models if builds else ()):
+        if builds and any(argument.startswith(("--empty", "--vars", "--sample")) for argument in context.args):
+            # These leave rows that the project's own code would not give.
+            gold.ask_for_refresh(gold.models)
+            Readings(project).forget(model.name for model in gold.models)
         ended = subprocess.run(
             [dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False
         )

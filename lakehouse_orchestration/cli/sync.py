@@ -74,7 +74,7 @@ def _build_windows(project: Project, names: list[str] | None) -> Ran | None:
 
 
 def _build_models(project: Project, names: list[str] | None) -> Ran | None:
-    if project.dbt_folder is None or not any(project.dbt_folder.rglob("*.sql")):
+    if not project.has_models:
         return None
     from lakehouse_orchestration.gold.models import Gold
     from lakehouse_orchestration.orchestration import launching

@@ -45,6 +45,7 @@ class Plan:
 def plans(engine: Engine, gold: Gold, models: Iterable[Model], forced_days: Sequence[Day] = ()) -> dict[Model, Plan]:
     """Call it with the gold lock held, and before dbt reads anything."""
     readings, logs, found = Readings(gold.project), dict[str, DeltaLog](), {}
+    readings.forget(readings.all().keys() - {model.name for model in gold.models if model.increment})
     incremental = [model for model in models if model.increment]
     _turn_feeds_on(engine, {name for model in incremental if model.increment for name in model.increment.changes})
     for model in incremental:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -140,7 +142,9 @@ class Gold:
         macros = self.manifest["macros"].values()
         own = sorted(each["macro_sql"] for each in macros if each["package_name"] not in ("dbt", "dbt_spark"))
         settings = json.loads((self.folder / "dbt_project.yml").read_bytes()).get("vars")
-        return fingerprint([[(node["checksum"], node["config"]) for node in nodes if node], own, settings])
+        code = " ".join([*own, *(node.get("raw_code") or "" for node in nodes if node), str(settings)])
+        environment = [os.environ.get(name) for name in re.findall(r"env_var\(\s*['\"](?!LAKEHOUSE_GOLD)(\w+)", code)]
+        return fingerprint([environment, [(node["checksum"], node["config"]) for node in nodes if node], own, settings])
 
     def parents_of(self, model: Model) -> list[Model]:
         return [each for each in self.models if each != model and each.unique_id in self._lineage(model.unique_id)]
@@ -195,11 +199,11 @@ class Gold:
             or (model.is_stored and not is_table(self.project.storage / "gold" / model.table_name))
         ]
 
-    def is_stale_below(self, model: Model, built_now: set[Model]) -> bool:
-        """Whether it was built on a stored model that is behind, and so is behind too."""
+    def stale_parents(self, models: Iterable[Model]) -> set[Model]:
+        """The stored models under these that are behind. What is built on one is behind too."""
         built = self._built()
-        parents = [each for each in self.parents_of(model) if each.is_stored and each not in built_now]
-        return any(built.get(each.name) != self.inputs(each) for each in parents)
+        parents = {each for model in models for each in self.parents_of(model) if each.is_stored}
+        return {each for each in parents if built.get(each.name) != self.inputs(each)}
 
     def ask_for_refresh(self, models: Iterable[Model]) -> None:
         """Their next build starts from nothing, be they incremental in dbt's own way. Call it with the lock held."""

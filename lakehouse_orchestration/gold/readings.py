@@ -60,4 +60,5 @@ class Readings:
     def forget(self, models: Iterable[str]) -> None:
         forgotten = set(models)
         kept = {name: reading for name, reading in self.all().items() if name not in forgotten}
-        write_atomically(self._file, _ByModel.dump_json(kept).decode())
+        if forgotten:
+            write_atomically(self._file, _ByModel.dump_json(kept).decode())

@@ -15,6 +15,7 @@ from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.locks import exclusive
+from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
@@ -66,6 +67,16 @@ def recipe_of(project: Project, name: str) -> TrainingSet:
     return known[name]
 
 
+def pinned(project: Project, recipe: TrainingSet) -> DeltaLog | None:
+    """The features as they were read. A whole build gives a table a new id, so it is that version's id that counts."""
+    path = catalog.all_tables(project).get(recipe.features)
+    files = LogFiles(path) if path else None
+    if path is None or files is None or not files.oldest <= recipe.features_version <= max(files.commits, default=-1):
+        return None
+    then = DeltaLog(path, recipe.features_version)
+    return then if then.id == recipe.features_id else None
+
+
 def save(project: Project, recipe: TrainingSet) -> None:
     write_atomically(_folder(project) / recipe.name / "recipe.json", recipe.model_dump_json(indent=1))
 
@@ -106,8 +117,13 @@ def build(
         )
         rows = _checked(_labelled(engine, labels, recipe), recipe, stored)
         rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(str(labels_path(project, name)))
+        # The pin comes first, so that VACUUM cannot take the version during the write.
         save(project, recipe)
-        write(engine, recipe)
+        try:
+            write(engine, recipe)
+        except Exception:
+            shutil.rmtree(_folder(project) / name)
+            raise
     return recipe
 
 
@@ -148,14 +164,14 @@ def _checked(rows: DataFrame, recipe: TrainingSet, features: DeltaLog) -> DataFr
 def write(engine: Engine, recipe: TrainingSet) -> None:
     """Call it with the lock held. The same recipe always gives the same rows."""
     project = engine.project
-    path = catalog.path_of(project, recipe.features)
-    if DeltaLog(path).id != recipe.features_id:
+    stored = pinned(project, recipe)
+    if stored is None:
         raise NeedsDecision(
             f"{recipe.features} was made again, so version {recipe.features_version} is gone. "
             f"training.{recipe.name} keeps its rows; build a new set for today's features."
         )
     labels = engine.spark.read.format("delta").load(str(labels_path(project, recipe.name)))
-    rows = _as_of(labels, _read(engine, path, recipe.features_version), recipe, DeltaLog(path, recipe.features_version))
+    rows = _as_of(labels, _read(engine, stored.path, stored.version), recipe, stored)
     rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(
         str(project.storage / "training" / recipe.name)
     )
@@ -165,15 +181,23 @@ def _as_of(labels: DataFrame, features: DataFrame, recipe: TrainingSet, stored: 
     """Labels and features in one order of time, where each label takes the last feature row that is not after it."""
     keys, label_time, feature_time = sql.names(recipe.keys), sql.name(recipe.label_time), sql.name(recipe.feature_time)
     taken = {name.lower() for name in labels.columns}
-    values = {name: kind for name, kind in stored.columns.items() if name not in recipe.keys and name[0] != "_"}
+    hidden = {name for name in stored.columns if name[0] == "_"} - {recipe.feature_time}
+    values = {name: kind for name, kind in stored.columns.items() if name not in (*recipe.keys, *hidden)}
+    # A history table's row ends when its key is deleted.
+    ends = "_valid_to" if "_valid_to" in stored.columns else "timestamp(NULL)"
     # Of two rows with one time, the same must win in every rebuild.
-    tie = f"xxhash64({', '.join(comparable(name, kind) for name, kind in values.items())})"
+    digest = f"xxhash64({', '.join(comparable(name, kind) for name, kind in values.items())})"
+    tie = f"struct(coalesce({ends}, TIMESTAMP '9999-12-31'), {digest})"
     known = features.where(f"{feature_time} IS NOT NULL").selectExpr(
-        *map(sql.name, recipe.keys), f"{feature_time} AS _at", f"struct({sql.names(values)}) AS _row", f"{tie} AS _tie"
+        *map(sql.name, recipe.keys),
+        f"{feature_time} AS _at",
+        f"struct({sql.names(values)}, {ends} AS _ends) AS _row",
+        f"{tie} AS _tie",
     )
     both = labels.selectExpr("*", f"{label_time} AS _at").unionByName(known, allowMissingColumns=True)
     last = f"last(_row, true) OVER (PARTITION BY {keys} ORDER BY _at, _tie NULLS LAST ROWS UNBOUNDED PRECEDING)"
     is_fresh = f"_last.{feature_time} >= _at - INTERVAL {recipe.max_age} SECONDS" if recipe.max_age else "true"
+    is_fresh += " AND coalesce(_at < _last._ends, true)"
     named = {name: f"feature_{name}" if name.lower() in taken else name for name in values}
     return (
         both.selectExpr("*", f"{last} AS _last")

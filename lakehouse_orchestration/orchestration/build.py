@@ -64,7 +64,7 @@ def of_tables(project: Project, tables: Iterable[Table]) -> dg.Definitions:
 
 def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:
     try:
-        loaded = Gold(project) if project.dbt_folder and any(project.dbt_folder.rglob("*.sql")) else None
+        loaded = Gold(project) if project.has_models else None
         if loaded is None or not loaded.models:
             return dg.Definitions()
     except UsageError as error:

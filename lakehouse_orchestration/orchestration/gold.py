@@ -85,7 +85,8 @@ def _build(
     models, target = {model.unique_id: model for model in wanted}, gold.folder / "runs" / context.run.run_id
     inputs, chosen = {model: gold.inputs(model) for model in wanted}, days.chosen_days(context)
     with dbt_session(engine, gold, wanted, chosen) as plans:
-        folder = str(gold.folder)
+        # By the tables as they are after the plans were made, since a batch may have come in meanwhile.
+        stale, folder = Gold(gold.project).stale_parents(wanted), str(gold.folder)
         dbt = DbtCliResource(project_dir=folder, profiles_dir=folder, dbt_executable=dbt_executable())
         # Unit tests say nothing about today's rows.
         arguments = ["build", "--exclude-resource-type", "unit_test"]
@@ -105,7 +106,7 @@ def _build(
             elif isinstance(event, dg.AssetCheckResult) and event.severity == dg.AssetCheckSeverity.ERROR:
                 failed |= set() if event.passed else {event.asset_key}
             yield event
-        current = [model for model in built if not gold.is_stale_below(model, built)]
+        current = [model for model in built if (stale - built).isdisjoint(gold.parents_of(model))]
         Readings(gold.project).record({model.name: plans[model].reading for model in current if model in plans})
         # A model whose test failed stays due, so that the next sync fails too.
         gold.record({model.name: {} if model_key(model) in failed else inputs[model] for model in current})

@@ -44,6 +44,10 @@ class Project:
         folder = self.root / "dbt_project"
         return folder if (folder / "dbt_project.yml").exists() else None
 
+    @property
+    def has_models(self) -> bool:
+        return self.dbt_folder is not None and any(self.dbt_folder.rglob("*.sql"))
+
     def path(self, declared: str) -> Path:
         return (self.root / Path(declared).expanduser()).resolve()
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from lakehouse_orchestration.project.quality import mentioned
 from lakehouse_orchestration.project.units import Names, Seconds
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
@@ -40,6 +41,9 @@ class Window(Declared):
             raise Misdeclared("give one of 'tumbling', 'sliding' and 'session'")
         if self.session and not self.by:
             raise Misdeclared("needs 'by': whose session it is", "session")
+        for name, text in self.aggregates.items():
+            if mentioned(text, ["distinct"]):
+                raise Misdeclared("a stream has no DISTINCT; use approx_count_distinct", "aggregates", name)
         names = [name.lower() for name in (*BOUNDS, *self.by, *self.aggregates)]
         for index, name in enumerate(names):
             if name in names[:index]:

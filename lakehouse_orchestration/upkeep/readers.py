@@ -9,7 +9,7 @@ from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
 from lakehouse_orchestration.gold.readings import Readings
-from lakehouse_orchestration.gold.training_sets import training_sets
+from lakehouse_orchestration.gold.training_sets import pinned, training_sets
 from lakehouse_orchestration.gold.windows import window_names
 from lakehouse_orchestration.project.loading import Project
 
@@ -37,9 +37,9 @@ def readers_of(project: Project, log: DeltaLog) -> list[Reader]:
     found = [
         Reader(f"the training set {recipe.name}", recipe.features_version, follows=False)
         for recipe in training_sets(project).values()
-        if recipe.features_id == log.id
+        if (then := pinned(project, recipe)) and then.path == log.path
     ]
-    for model, reading in Readings(project).all().items():
+    for model, reading in Readings(project).all().items() if project.has_models else ():
         found += [Reader(f"gold.{model}", seen.version, True) for seen in reading.tables.values() if seen.id == log.id]
     for checkpoint in _checkpoints(project):
         for batch in micro_batches(checkpoint)[-1:]:

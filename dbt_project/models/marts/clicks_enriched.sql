@@ -2,7 +2,7 @@
     'click_day',
     clicks='to_date(clicked_at)',
     customers_history=days_joined_to_history(
-        source('silver', 'clicks'), on={'customer_id': 'id'}, at='clicked_at', columns=['country', 'tier']
+        'clicks', on={'customer_id': 'id'}, at='clicked_at', columns=['country', 'tier']
     )
 ) }}
 

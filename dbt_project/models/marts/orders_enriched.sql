@@ -2,7 +2,7 @@
     'order_day',
     orders='to_date(placed_at)',
     customers_history=days_joined_to_history(
-        source('silver', 'orders'), on={'customer_id': 'id'}, at='placed_at', columns=['country', 'tier']
+        'orders', on={'customer_id': 'id'}, at='placed_at', columns=['country', 'tier']
     )
 ) }}
 

@@ -28,13 +28,13 @@
 
 
 {#
-  For a history table that events are joined to: the days of the events that now meet other values of `columns`.
+  For a history table that the silver table named `events` is joined to: the days of the events that now meet other values of `columns`.
   Closing an interval changes its row and not its earlier events, so each commit's old and new rows are netted.
 #}
 {% macro days_joined_to_history(events, on, at, columns) -%}
   select to_date(events.{{ at }})
   from changes
-  join {{ events }} as events
+  join silver.{{ events }} as events
     on {% for theirs, own in on.items() %}events.{{ theirs }} = changes.{{ own }} and {% endfor %}
     {{ valid_at('changes', 'events.' ~ at) }}
   group by

@@ -74,7 +74,7 @@ def parsed(project: Project, given: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def models_on(project: Project, names: set[str]) -> list[Model]:
-    if project.dbt_folder is None or not any(project.dbt_folder.rglob("*.sql")):
+    if not project.has_models:
         return []
     gold = Gold(project)
     return [model for model in gold.models if names & {*model.rests_on, *gold.sources_of(model)}]

@@ -10,7 +10,6 @@ from lakehouse_orchestration.changes.keyed import Keys
 from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
 from lakehouse_orchestration.layers import bronze, journal
@@ -117,9 +116,9 @@ def from_training_set(engine: Engine, name: str) -> None:
         renamed = f"feature_{recipe.feature_time}"
         matched_at = renamed if renamed in stored.columns else recipe.feature_time
         had = stored.where(f"{sql.name(matched_at)} IS NOT NULL").select(*keys)
-        if now.id == recipe.features_id and recipe.features_version >= LogFiles(now.path).oldest:
-            pinned = engine.spark.read.format("delta").option("versionAsOf", recipe.features_version)
-            had = had.union(pinned.load(str(now.path)).select(*keys))
+        if then := training_sets.pinned(project, recipe):
+            earlier = engine.spark.read.format("delta").option("versionAsOf", then.version)
+            had = had.union(earlier.load(str(now.path)).select(*keys))
         gone = keyed.join(had.distinct(), read.load(str(now.path)), same, "left_anti")
         kept = keyed.join(read.load(str(labels)), gone, same, "left_anti").localCheckpoint()
         kept.write.format("delta").mode("overwrite").save(str(labels))
