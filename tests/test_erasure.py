@@ -108,14 +108,16 @@ def test_erase_leaves_no_trace_resumes_after_a_stop_and_keeps_the_person_out(lak
         assert line in receipt, receipt
     assert PERSON not in receipt
 
-    lake.produce("orders", [*RECORDS["orders"][0][:-1], order("c", 9, PERSON, "Zoe-later", 90)])
+    lake.produce("orders", [*RECORDS["orders"][0][:7], order("c", 9, PERSON, "Zoe-later", 90)])
     lake.sync("orders")
     lake.sync("people", [person("d", PERSON, None, 99), Record(None, {"login": PERSON})])
+    # Her old record of order 4 has just come again, and the row is still its new owner's to change.
+    lake.sync("orders", [postgres("u", {"id": 4, "note": "Adam-took-it"}, 95)])
     lake.run("backfill", "orders", "--full")
     lake.run("training-set", "rebuild", "churn")
     assert traces(lake) == set()
-    assert lake.rows("orders", "id", "note") == [(2, "Adam-order"), (4, "Adam-took-it")]
+    assert lake.rows("orders", "id", "buyer") == [(2, OTHER), (4, None)]
     assert lake.rows("people_history", "login") == lake.rows("churn", "who", layer="training") == [OTHER]
-    assert lake.rows("profiles", "login", "address", "n", layer="gold") == [(OTHER, "Adam-at-home", 2)]
+    assert lake.rows("profiles", "login", "address", "n", layer="gold") == [(OTHER, "Adam-at-home", 1)]
     assert lake.rows("hourly", "who", "n", layer="gold") == [(OTHER, 1)]
-    assert [lake.assert_sound(name)["erased"] for name in RECORDS] == [4, 15, 1]
+    assert [lake.assert_sound(name)["erased"] for name in RECORDS] == [4, 14, 1]

@@ -45,7 +45,7 @@ class GuardedTable:
 
     def note(self) -> dict[str, Any]:
         """The note of the newest guarded commit."""
-        if self._copied().get("sequence", 0) > self.log.sequence:
+        if self.copied_sequence > self.log.sequence:
             self.refresh()
         copied = self._copied()
         if copied.get("sequence", 0) == self.log.sequence:
@@ -58,6 +58,10 @@ class GuardedTable:
                     return dict(stored["note"])
         raise self.log.unreadable(f"neither the log nor {self._copy} holds the table's progress")
 
+    @property
+    def copied_sequence(self) -> int:
+        return int(self._copied().get("sequence", 0))
+
     def _copied(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self._copy.read_bytes()))
@@ -66,7 +70,7 @@ class GuardedTable:
 
     def keep_note(self) -> None:
         """Make the copy that a writer killed just after its commit did not."""
-        if self._copied().get("sequence", 0) != self.log.sequence:
+        if self.copied_sequence != self.log.sequence:
             write_atomically(self._copy, json.dumps({"sequence": self.log.sequence, "note": self.note()}))
 
     @contextlib.contextmanager

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 FORMAT_PROPERTY = "lakehouse.format"
+_BEHIND = "it ends before the records that silver has applied"
 _BRONZE = {
     "topic": "string",
     "partition": "int",
@@ -118,6 +119,21 @@ class TableStore:
                 )
             self.create("bronze", BRONZE_COLUMNS, table)
 
+    def is_ahead_of_bronze(self) -> bool:
+        """False too where silver cannot be read, since bronze goes on without it."""
+        try:
+            applied = self.progress.batch
+        except NeedsDecision:
+            return False
+        return applied > self.landed.batch
+
+    def ready_bronze(self, table: Table) -> None:
+        """Landing on an older bronze would use batch numbers again that silver takes as applied."""
+        self.create_bronze(table)
+        self["bronze"].keep_note()
+        if self.is_ahead_of_bronze():
+            raise self["bronze"].log.unreadable(_BEHIND)
+
     def create_missing(self, table: Table, *, rebuilding: bool = False) -> None:
         self.create_bronze(table)
         if not self.has("silver"):
@@ -158,7 +174,7 @@ class TableStore:
         for layer in ("bronze", "silver"):
             self[layer].keep_note()
         if self.progress.batch > self.landed.batch:
-            raise self["bronze"].log.unreadable("it ends before the records that silver has applied")
+            raise self["bronze"].log.unreadable(_BEHIND)
         if self.progress.restoring:
             self._finish_rewind(rebuilding=rebuilding)
             return

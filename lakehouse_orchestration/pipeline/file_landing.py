@@ -107,8 +107,7 @@ class _Lander:
 def land_files(engine: Engine, table: Table, landed: Landed, settle_seconds: int = 0) -> None:
     """A file that cannot be read fails the run, once the others are in."""
     with locked(engine, table.name) as store:
-        store.create_bronze(table)
-        store["bronze"].keep_note()
+        store.ready_bronze(table)
         lander, problems = _Lander(store, table, landed), []
         for file in waiting_files(store, table, settle_seconds):
             try:

@@ -40,8 +40,7 @@ def land_topics(engine: Engine, table: Table, kafka: Kafka, landed: Landed, stop
         with locked(engine, table.name) as store:
             states = kafka.describe(table.source.topic)
             goal = goal or states
-            store.create_bronze(table)
-            store["bronze"].keep_note()
+            store.ready_bronze(table)
             is_unsaved = _start_new_topics(store, table, kafka, states)
             refuse_gaps(store, table, states)
             ranges = _until(unread_ranges(store, states), goal)

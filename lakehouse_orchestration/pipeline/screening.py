@@ -97,6 +97,14 @@ def _by_key(store: TableStore, table: Table, erased: Erased, records: DataFrame,
         f"last(_is_theirs, true) OVER ({by_key} AND CURRENT ROW) AS _was_theirs",
         f"last(_is_theirs, true) OVER ({by_key} AND UNBOUNDED FOLLOWING) AS _ends_theirs",
     ).localCheckpoint()
+    if store.has("silver") and store["silver"].log.rows and not rows.where("_ends_theirs").isEmpty():
+        # An old record that comes again says nothing about a row that has since passed to someone else.
+        others = store.read("silver").where(f"{names_someone} AND NOT {erased.names(table.subject)}")
+        others = others.selectExpr(f"{erased.hashed(f'to_json({schema.key_of(table)})')} AS _other").distinct()
+        paired = keyed.join(rows, others, "_key = _other AND _ends_theirs", "left")
+        is_own = {"_was_theirs": "coalesce(_is_theirs, false)", "_ends_theirs": "false"}
+        changed = {name: f"if(_other IS NULL, {name}, {value})" for name, value in is_own.items()}
+        rows = keyed.replaced(paired, changed).drop("_other").localCheckpoint()
 
     def listed(hashes: set[str]) -> DataFrame:
         return spark.createDataFrame(pyarrow.table({"hash": pyarrow.array(["", *hashes], pyarrow.string())}))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import re
 import secrets
 from collections.abc import Iterable
 
@@ -58,9 +57,7 @@ class Erased:
 
     def add(self, subjects: Iterable[tuple[str, str]]) -> None:
         for kind, value in subjects:
-            # An integer column spells 007 as 7.
-            spellings = {value, str(int(value))} if re.fullmatch(r"[+-]?\d{1,30}", value, re.ASCII) else {value}
-            self._subjects.hashes.setdefault(kind, set()).update(map(self.hash_of, spellings))
+            self._subjects.hashes.setdefault(kind, set()).add(self.hash_of(value))
         write_atomically(self._file, self._subjects.model_dump_json())
 
     def keys_of(self, table: str) -> set[str]:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import Engine
@@ -55,6 +56,7 @@ def convert(engine: Engine, given: Path, name: str | None, subject: str | None) 
                 raise UsageError(f"converted.{other} is {project.path(path)} already. A name has one folder.")
         if not (folder / "_delta_log").exists():
             _convert(engine, folder, _partition_columns(folder))
+        GuardedTable(folder).set_properties(engine, {"delta.enableExpiredLogCleanup": "false"})
         is_inside = folder.is_relative_to(project.root)
         catalog.keep_converted(
             project, known | {name: os.path.relpath(folder, project.root) if is_inside else str(folder)}

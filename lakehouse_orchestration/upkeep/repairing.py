@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import shutil
 from collections.abc import Iterator
 
@@ -12,6 +14,9 @@ from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles, summary
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
+from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
+from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import rebuild
 from lakehouse_orchestration.pipeline.applying import apply_pending
@@ -29,6 +34,10 @@ def _copy(project: Project, target: Target) -> LogFiles | None:
     own, copy = LogFiles(target.path), backups.copy_of(project, target)
     if not copy.names:
         return None
+    with contextlib.suppress(LakehouseError):
+        # A whole build of a model gives it a new id, in the same log.
+        if target.table and DeltaLog(target.path).id != backups.copied_id(copy):
+            return None
     for version in reversed(own.commits):
         try:
             if version in copy.commits and own.info(version):
@@ -81,16 +90,30 @@ def _restore(project: Project, target: Target) -> str | None:
     done += [f"gave up the versions before {later}"] if later is not None else []
     if done:
         (own.folder / "_last_checkpoint").unlink(missing_ok=True)
+    if copy and _restore_note(target, copy):
+        done.append("restored its progress")
     return "; ".join(done) or None
+
+
+def _restore_note(target: Target, copy: LogFiles) -> bool:
+    """Once the commit that held it is trimmed, the copy beside the log is all there is."""
+    note, kept = target.path / "_progress" / "latest.json", copy.table / "_progress" / "latest.json"
+    with contextlib.suppress(LakehouseError, FileNotFoundError):
+        table = GuardedTable(target.path)
+        if not table.copied_sequence and json.loads(kept.read_bytes())["sequence"] == table.log.sequence:
+            backups.copy_file(kept, note)
+            return True
+    return False
 
 
 def repair(engine: Engine, targets: list[Target], *, rereads: bool = False) -> Iterator[str]:
     """`targets` share a lock: they are one table's layers, or one other table. Yields what was found and done."""
     project, table, lost = engine.project, targets[0].table, []
+    is_restored = False
     with engine.explaining(targets[0].name), exclusive(engine, targets[0].lock):
         for target in targets:
             if found := diagnosis(project, target):
-                done = _restore(project, target)
+                done, is_restored = _restore(project, target), True
                 if diagnosis(project, target):
                     lost.append(target)
                     done = "the backup cannot mend that"
@@ -99,6 +122,8 @@ def repair(engine: Engine, targets: list[Target], *, rereads: bool = False) -> I
             yield from _clear_layers(engine, table, [str(each.layer) for each in lost], rereads=rereads)
         elif lost:
             yield _clear_other(engine, lost[0])
+        elif is_restored and targets[0].schema == "gold":
+            _distrust(project, targets[0])
     if table:
         yield from _make_again(engine, table)
 
@@ -110,25 +135,35 @@ def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: boo
             f"bronze.{table.name} cannot be mended here. Put its folder back from a backup, or run `lakehouse repair "
             f"{table.name} --reread`, which goes back to its last sound version and reads the rest again."
         )
-    if "bronze" in lost:
-        yield _roll_back(engine.project, layers_of(engine.project, table)[0])
-        lost = ["silver"]
-    if lost:
-        rebuild.refuse_losses(TableStore(engine, table.name), table)
-    for target in (each for each in layers_of(engine.project, table) if each.layer in lost):
+    if "bronze" in lost or (store.has("bronze") and store.is_ahead_of_bronze()):
+        lost = [*lost, "silver"]
+    if "silver" in lost and store.pause_marker.exists():
+        raise NeedsDecision(f"A rebuild applies all of bronze, so first run `lakehouse resume {table.name}`.")
+    if lost and "bronze" not in lost:
+        rebuild.refuse_losses(store, table)
+    bronze, *others = layers_of(engine.project, table)
+    first_lost = _first_lost(bronze) if "bronze" in lost else None
+    # Silver goes first, so that a kill never leaves it ahead of bronze.
+    for target in (each for each in reversed(others) if each.layer in lost):
         if target.layer != "journal":
             catalog.forget(engine, target.path)
+        shutil.rmtree(backups.copy_of(engine.project, target).table, ignore_errors=True)
         store.remove(str(target.layer))
+    if first_lost is not None:
+        yield _roll_back(engine.project, bronze, first_lost)
 
 
-def _roll_back(project: Project, bronze: Target) -> str:
+def _first_lost(bronze: Target) -> int:
     own = LogFiles(bronze.path)
-    first = min(
-        (int(name[:20]) for name in own.damage() if name[:20].isdecimal()), default=max(own.commits or [-1]) + 1
-    )
+    damaged = (int(name[:20]) for name in own.damage() if name[:20].isdecimal())
+    first = min(damaged, default=max(own.commits, default=-1) + 1)
     if first <= own.oldest or not all((bronze.path / file.path).exists() for file in own.files_at(first - 1)):
         raise NeedsDecision(f"{bronze.name} has no sound version. `lakehouse drop` starts again from the source.")
-    aside = bronze.path / "_damaged_log"
+    return first
+
+
+def _roll_back(project: Project, bronze: Target, first: int) -> str:
+    own, aside = LogFiles(bronze.path), bronze.path / "_damaged_log"
     aside.mkdir(exist_ok=True)
     for name in reversed([name for name, (version, _) in own.names.items() if version >= first]):
         (own.folder / name).replace(aside / name)
@@ -158,10 +193,22 @@ def _make_again(engine: Engine, table: Table) -> Iterator[str]:
     yield f"silver.{table.name}: rebuilt from bronze"
 
 
+def _distrust(project: Project, target: Target) -> None:
+    """The backup may be older than the last build, so the next one starts from nothing."""
+    shutil.rmtree(checkpoints_folder(project) / target.name, ignore_errors=True)
+    (project.storage / "_lakehouse" / "windows" / f"{target.path.name}.json").unlink(missing_ok=True)
+    if project.has_models:
+        gold = Gold(project)
+        models = [model for model in gold.models if gold.path_of(model) == target.path]
+        gold.ask_for_refresh(models)
+        Readings(project).forget(model.name for model in models)
+
+
 def _clear_other(engine: Engine, target: Target) -> str:
     if target.schema not in ("gold", "training"):
         raise NeedsDecision(f"{target.name} follows from no other table. Put its folder back from a backup.")
     catalog.forget(engine, target.path)
+    shutil.rmtree(backups.copy_of(engine.project, target).table, ignore_errors=True)
     shutil.rmtree(target.path)
     if target.schema == "gold":
         return f"{target.name}: removed, to be built again"

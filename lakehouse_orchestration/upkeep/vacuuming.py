@@ -12,6 +12,7 @@ from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
+from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.readers import Reader, behind
@@ -26,9 +27,7 @@ _COMMITS_A_CHECKPOINT = 20
 def stored_files(survey: Survey) -> dict[str, os.stat_result]:
     """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
     root, found = survey.target.path, {}
-    own = None
-    if survey.target.schema == catalog.CONVERTED:
-        own = _needed(survey, survey.log_files.oldest, [])
+    own = _needed(survey, survey.log_files.oldest, []) if survey.target.schema == catalog.CONVERTED else None
     for folder, inner, names in os.walk(root):
         inner[:] = [name for name in inner if name not in ("_delta_log", "_progress")]
         for path in (Path(folder, name) for name in names):
@@ -86,13 +85,14 @@ def remove(engine: Engine, survey: Survey, paths: list[str]) -> None:
     import pyarrow
 
     root = survey.target.path
-    listed = engine.spark.createDataFrame(pyarrow.table({"path": [(root / path).as_uri() for path in paths]}))
-    inventory = listed.selectExpr("regexp_replace(path, '^file://', 'file:') AS path", "0L AS length")
-    inventory.selectExpr("*", "false AS isDir", "0L AS modificationTime").createOrReplaceTempView("lakehouse_inventory")
+    rows = [{"path": f"file:{root / path}", "length": 0, "isDir": False, "modificationTime": 0} for path in paths]
+    engine.spark.createDataFrame(pyarrow.Table.from_pylist(rows)).createOrReplaceTempView("lakehouse_inventory")
     unchecked = {f"{DELTA}retentionDurationCheck.enabled": "false"}
     with configured(engine.spark, unchecked):
         engine.spark.sql(f"VACUUM {sql.delta(root)} USING INVENTORY (SELECT * FROM lakehouse_inventory) RETAIN 0 HOURS")
     engine.spark.catalog.dropTempView("lakehouse_inventory")
+    if left := next((path for path in paths if (root / path).exists()), None):
+        raise LakehouseError(f"VACUUM did not remove {root / left}. Check that the engine may delete it.")
 
 
 def checkpoint(_: Project, survey: Survey) -> Task | None:
@@ -128,7 +128,7 @@ def log_trim(project: Project, survey: Survey) -> Task | None:
     settings, files = project.settings.upkeep, survey.log_files
     horizon = _horizon(files, survey.log.version, max(settings.log_retention, settings.retention))
     old = files.before(min([horizon, *(reader.version for reader in behind(project, survey.log))]))
-    if not old or survey.target.schema == catalog.CONVERTED:
+    if not old:
         return None
     reason, size = "they are older than upkeep.log_retention", sum(path.stat().st_size for path in old)
     return Task(survey.target.name, "trim log", reason, len(old), size, lambda _: unlink_log_files(old))

@@ -69,8 +69,23 @@ def parsed(project: Project, given: Sequence[str]) -> list[tuple[str, str]]:
         kind, value = named.groups() if named else (next(iter(kinds), ANY_KIND), text)
         if not value.strip():
             raise UsageError("--subject is empty.")
-        subjects.append((kind, value))
+        subjects.append((kind, _as_stored(project, kind, value)))
     return subjects
+
+
+def _as_stored(project: Project, kind: str, value: str) -> str:
+    """An integer column spells 007 as 7. In a string column those are two people."""
+    columns = [
+        table.columns[column]
+        for table in project.tables.values()
+        for own, column in table.subject.items()
+        if own == kind or ANY_KIND in (own, kind)
+    ]
+    if not columns or any(column.type == "string" for column in columns):
+        return value
+    if not re.fullmatch(r"\s*[+-]?\d{1,30}\s*", value, re.ASCII):
+        raise UsageError("--subject should be an integer, as the tables' subject columns are.")
+    return str(int(value))
 
 
 def models_on(project: Project, names: set[str]) -> list[Model]:
@@ -86,7 +101,7 @@ def affected(project: Project, names: set[str]) -> list[Target]:
     for table in (project.tables[name] for name in names & project.tables.keys()):
         found |= {each.name for each in targets.layers_of(project, table)} | {f"gold.{name}" for name in table.windows}
     for recipe in training_sets(project).values():
-        if recipe.features in found:
+        if recipe.features in found or recipe.labels in found:
             found |= {f"training.{recipe.name}", f"labels.{recipe.name}"}
     return [target for target in targets.all_targets(project) if target.name in found]
 

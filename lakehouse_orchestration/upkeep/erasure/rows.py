@@ -55,6 +55,7 @@ def from_table(engine: Engine, table: Table, erased: Erased, pending: Pending) -
         if store.has("history") and not table.history and f"{table.name}_history" not in engine.project.tables:
             # It is no longer kept up, so it cannot be mended.
             store.remove("history")
+            shutil.rmtree(engine.project.log_backup / "silver" / f"{table.name}_history", ignore_errors=True)
     return texts
 
 
@@ -102,7 +103,7 @@ def from_converted(engine: Engine, name: str, subject: dict[str, str], erased: E
             engine.spark.sql(f"DELETE FROM {sql.delta(path)} WHERE {is_theirs}")
 
 
-def from_training_set(engine: Engine, name: str) -> None:
+def from_training_set(engine: Engine, name: str, erased: Erased) -> None:
     """Drop the labels whose features are gone, and move the pin to the version that has none of the person's."""
     project = engine.project
     with engine.explaining(f"training.{name}"), exclusive(engine, training_sets.LOCK):
@@ -120,7 +121,10 @@ def from_training_set(engine: Engine, name: str) -> None:
             earlier = engine.spark.read.format("delta").option("versionAsOf", then.version)
             had = had.union(earlier.load(str(now.path)).select(*keys))
         gone = keyed.join(had.distinct(), read.load(str(now.path)), same, "left_anti")
-        kept = keyed.join(read.load(str(labels)), gone, same, "left_anti").localCheckpoint()
+        kept = keyed.join(read.load(str(labels)), gone, same, "left_anti")
+        if source := project.tables.get(recipe.labels.removeprefix("silver.")):
+            kept = kept.where(f"NOT {erased.names({k: c for k, c in source.subject.items() if c in kept.columns})}")
+        kept = kept.localCheckpoint()
         kept.write.format("delta").mode("overwrite").save(str(labels))
         recipe.features_id, recipe.features_version = now.id, now.version
         training_sets.write(engine, recipe)

@@ -18,7 +18,7 @@ from lakehouse_orchestration.gold import running, training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.gold.readings import Readings
-from lakehouse_orchestration.gold.windows import windows_of
+from lakehouse_orchestration.gold.windows import window_names, windows_of
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.subjects import Erased
 from lakehouse_orchestration.project.loading import Project
@@ -59,6 +59,8 @@ def erase(
             if erased.names(subject) == "false":
                 continue
             log.info("%s: looking for the person's records", name)
+            if name not in pending.records and _is_in_old_versions(project, name, subject, erased):
+                pending.records[name] = 0
             if name in project.tables:
                 texts |= rows.from_table(engine, project.tables[name], erased, pending)
             else:
@@ -76,13 +78,27 @@ def erase(
         for name in declared:
             rows.forget_samples(engine, project.tables[name])
         forget_shown(declared)
-        out_of_reach = [*_unread(engine, declared), *_out_of_reach(project, columns), *_clear_engine(engine)]
+        out_of_reach = [
+            *_unread(engine, sorted(columns.keys() & project.tables.keys())),
+            *_out_of_reach(project, columns),
+            *_clear_engine(engine),
+        ]
         log.info("Scanning the files")
         proof = _scan(project, erased, texts, columns, affected)
         if not proof.rows:
             Pending.file(project).unlink()
     now = datetime.datetime.now(datetime.UTC)
     return Receipt(now, pending.records, [each.name for each in affected], removed, proof, out_of_reach)
+
+
+def _is_in_old_versions(project: Project, name: str, subject: dict[str, str], erased: Erased) -> bool:
+    """Bronze has every record that old versions rest on, unless it has retention."""
+    if name in project.tables and not TableStore(Engine(project), name).landed.expired.records:
+        return False
+    scan = Scan(erased, [])
+    for target in (each for each in targets.select(project, [name]) if each.layer not in ("bronze", "quarantine")):
+        scan.table(target, subject)
+    return bool(scan.result().rows)
 
 
 def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str]], None]) -> None:
@@ -97,7 +113,7 @@ def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str
         build_gold(names)
     for target in request.affected(project, names):
         if target.schema == "training":
-            rows.from_training_set(engine, target.path.name)
+            rows.from_training_set(engine, target.path.name, Erased(project))
 
 
 def _carry_readers_on(engine: Engine, affected: list[Target]) -> None:
@@ -115,7 +131,7 @@ def _unread(engine: Engine, names: list[str]) -> list[str]:
     found = []
     for name in names:
         store, table = TableStore(engine, name), engine.project.tables[name]
-        if store["quarantine"].log.rows:
+        if store.has("quarantine") and store["quarantine"].log.rows:
             with engine.explaining(name):
                 count = rows.unread_records(store, table)
             found += [f"{count:,} undecodable records in bronze.{name} and its quarantine"] if count else []
@@ -125,7 +141,12 @@ def _unread(engine: Engine, names: list[str]) -> list[str]:
 def _out_of_reach(project: Project, columns: dict[str, dict[str, str]]) -> list[str]:
     tables = project.tables.values()
     own = [each.name for each in checkpoints_folder(project).glob("*") if not each.name.startswith("gold.")]
+    models = Gold(project).models if project.has_models else []
+    rebuilt = {model.table_name for model in models if not model.unique_id.startswith("snapshot.")}
     kinds = {
+        "gold that cannot be built again": sorted(
+            catalog.tables_of(project, "gold").keys() - {*rebuilt, *window_names(project)}
+        ),
         "the Kafka topics": [topic for table in tables if table.subject for topic in table.source.topic],
         "the landing files": [table.source.files for table in tables if table.subject and table.source.files],
         "tables with no 'subject'": [table.name for table in tables if table.name not in columns],
