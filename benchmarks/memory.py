@@ -9,8 +9,11 @@ import psutil
 def resident(process):
     total = 0
     with contextlib.suppress(psutil.Error):
-        for member in (process, *process.children(recursive=True)):
-            total += member.memory_info().rss
+        total = process.memory_info().rss
+        for child in process.children(recursive=True):
+            # Until it has become another program, a child shows its parent's memory.
+            size = child.memory_info().rss
+            total += size if child.cmdline() != child.parent().cmdline() else 0
     return total
 
 

@@ -59,7 +59,9 @@ def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_noth
         assert len(list((lake.project.storage / folder).glob("*.parquet"))) == len(
             DeltaTable(lake.project.storage / folder).file_uris()
         )
-    (file,) = lake.delta("t").file_uris()
+    # Two if the MERGE came second.
+    file, *others = lake.delta("t").file_uris()
+    assert len(others) <= 1
     column = pyarrow.parquet.read_metadata(file).row_group(0).column(2).to_dict()
     assert column["compression"] == "GZIP" and column["bloom_filter_offset"]
     assert LogFiles(lake.project.storage / "gold" / "g").oldest > 20
