@@ -35,7 +35,7 @@ def in_small_files(lake, name, records):
 
 def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_nothing(lake):
     lake.configure(upkeep={"retention": "0s", "log_retention": "0s"}, schedules={"timezone": "Asia/Tokyo"})
-    lake.declare("t", COLUMNS, key=["id"], layout={"file_size": "1MB", "compression": "gzip", "bloom_filters": ["n"]})
+    lake.declare("t", COLUMNS, key=["id"], layout={"file_size": "1MB", "compression": "gzip", "bloom_filters": ["id"]})
     in_small_files(lake, "t", rows(range(24)))
     for number in range(22):
         write_deltalake(lake.project.storage / "gold" / "g", pyarrow.table({"n": [number]}), mode="append")
@@ -62,7 +62,7 @@ def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_noth
     # Two if the MERGE came second.
     file, *others = lake.delta("t").file_uris()
     assert len(others) <= 1
-    column = pyarrow.parquet.read_metadata(file).row_group(0).column(2).to_dict()
+    column = pyarrow.parquet.read_metadata(file).row_group(0).column(0).to_dict()
     assert column["compression"] == "GZIP" and column["bloom_filter_offset"]
     assert LogFiles(lake.project.storage / "gold" / "g").oldest > 20
 

@@ -7,6 +7,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.project.loading import Project
 
 
@@ -17,11 +19,21 @@ def checkpoints_folder(project: Project) -> Path:
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """`read` has, by table id, the last version that it and the batches before it cover in full."""
+    """`offsets` has, by table id, a version and the index of the last of its files that was read."""
 
     number: int
     watermark_ms: int
-    read: dict[str, int]
+    offsets: dict[str, tuple[int, int]]
+
+    def read_of(self, log: DeltaLog) -> int:
+        """The last version that this batch and those before it cover in full."""
+        version, index = self.offsets.get(log.id, (0, -1))
+        with contextlib.suppress(FileNotFoundError):
+            # After a commit's change files, an offset stays on the last of them.
+            changes = sum(kind == "cdc" for kind, _ in LogFiles(log.path).actions(version)) if index >= 0 else 0
+            if 0 < changes <= index + 1:
+                return version
+        return version - 1
 
 
 def micro_batches(checkpoint: Path) -> list[MicroBatch]:
@@ -31,7 +43,10 @@ def micro_batches(checkpoint: Path) -> list[MicroBatch]:
         with contextlib.suppress(FileNotFoundError):
             _, header, *sources = (checkpoint / "offsets" / str(number)).read_text().splitlines()
             offsets = [json.loads(line) for line in sources if line.startswith("{") and "reservoirId" in line]
-            # An offset names the next version to read, or one that it is still inside.
-            read = {each["reservoirId"]: each["reservoirVersion"] - 1 for each in offsets}
+            read = {
+                # Inside its first snapshot, a stream needs all of that version.
+                each["reservoirId"]: (each["reservoirVersion"], -1 if each["isStartingVersion"] else each["index"])
+                for each in offsets
+            }
             found.append(MicroBatch(number, json.loads(header)["batchWatermarkMs"], read))
     return found

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.delta_log import is_table
+from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
@@ -100,7 +100,7 @@ class Windowed:
 
     def _can_go_on(self, store: TableStore) -> bool:
         """An erasure removes the commits that a stream has yet to pass."""
-        read = [batch.read.get(store["silver"].log.id, -1) for batch in micro_batches(self.checkpoint)]
+        read = [batch.read_of(store["silver"].log) for batch in micro_batches(self.checkpoint)[-1:]]
         return bool(read) and is_table(self.path) and read[-1] >= LogFiles(store.paths["silver"]).oldest
 
     def _start_again(self, store: TableStore) -> WindowState:
@@ -148,14 +148,14 @@ class Windowed:
 
     def _count_late(self, store: TableStore, state: WindowState) -> None:
         """Spark's own figure counts groups, not rows, and is lost with a killed client."""
-        batches, table_id = micro_batches(self.checkpoint), store["silver"].log.id
+        batches, silver = micro_batches(self.checkpoint), DeltaLog(store.paths["silver"])
         # Spark drops a micro-batch's rows by the watermark of the one before it.
         spans = [
-            (before.read[table_id] + 1, batch.read[table_id], before.watermark_ms * 1000)
+            (before.read_of(silver) + 1, batch.read_of(silver), before.watermark_ms * 1000)
             for before, batch in itertools.pairwise(batches)
-            if batch.number > state.counted_batch and before.watermark_ms and before.read != batch.read
+            if batch.number > state.counted_batch and before.watermark_ms and before.offsets != batch.offsets
         ]
-        if spans:
+        if spans := [span for span in spans if span[0] <= span[1]]:
             feed = {"readChangeFeed": "true", "startingVersion": str(spans[0][0]), "endingVersion": str(spans[-1][1])}
             is_late = sql.any_of(
                 f"_commit_version BETWEEN {first} AND {last} AND {self._first_end()} <= {watermark}L"

@@ -43,8 +43,8 @@ def readers_of(project: Project, log: DeltaLog) -> list[Reader]:
         found += [Reader(f"gold.{model}", seen.version, True) for seen in reading.tables.values() if seen.id == log.id]
     for checkpoint in _checkpoints(project):
         for batch in micro_batches(checkpoint)[-1:]:
-            if log.id in batch.read:
-                found.append(Reader(f"the stream {checkpoint.name}", max(0, batch.read[log.id]), True))
+            if log.id in batch.offsets:
+                found.append(Reader(f"the stream {checkpoint.name}", max(0, batch.read_of(log)), True))
     return found
 
 
