@@ -26,6 +26,8 @@ def traces(lake):
         content = (
             repr(pyarrow.parquet.ParquetFile(path).read().to_pylist()).encode() if is_parquet else path.read_bytes()
         )
+        # Dagster stores sample rows as Markdown, with punctuation escaped.
+        content = content.replace(b"\\", b"")
         found |= {(value, str(path.relative_to(lake.root))) for value in VALUES if value.encode() in content}
     return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,8 +31,7 @@ class Proof:
 class Scan:
     def __init__(self, erased: Erased, texts: Iterable[str]) -> None:
         self._erased, self._proof = erased, Proof()
-        # In a raw record a text is spelled as JSON.
-        self._spellings = {each.encode(): text for text in texts for each in (text, json.dumps(text)[1:-1])}
+        self._spellings = {each.encode(): text for text in texts for each in _spellings(text)}
         choices = b"|".join(map(re.escape, sorted(self._spellings, key=len, reverse=True))) or rb"(?!)"
         self._pattern = re.compile(rb"(?<![\w-])(?:" + choices + rb")(?![\w-])")
         self._found: dict[str, set[Path]] = {}
@@ -89,6 +89,12 @@ class Scan:
         self._proof.texts = len(own)
         self._proof.traces = {path for text in own for path in self._found.get(text, ())}
         return self._proof
+
+
+def _spellings(text: str) -> set[str]:
+    """As it is, in a raw JSON record, and in the Markdown that Dagster stores as JSON."""
+    escaped = re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", text)
+    return {text, json.dumps(text)[1:-1], json.dumps(escaped)[1:-1]}
 
 
 def _files(folder: Path) -> list[Path]:
