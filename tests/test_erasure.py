@@ -6,6 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from lakehouse_orchestration.upkeep.erasure import past
+from lakehouse_orchestration.upkeep.rewinding import planned
 
 from debezium_records import postgres
 from lake import Record
@@ -109,6 +110,7 @@ def test_erase_leaves_no_trace_resumes_after_a_stop_and_keeps_the_person_out(lak
     ):
         assert line in receipt, receipt
     assert PERSON not in receipt
+    assert planned(lake.store("people"), str(lake.delta("people").version()))[1].records == 3
 
     lake.produce("orders", [*RECORDS["orders"][0][:7], order("c", 9, PERSON, "Zoe-later", 90)])
     lake.sync("orders")

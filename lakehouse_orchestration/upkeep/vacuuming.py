@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.commits import note_of
 from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
@@ -127,6 +128,10 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
 def log_trim(project: Project, survey: Survey) -> Task | None:
     settings, files = project.settings.upkeep, survey.log_files
     horizon = _horizon(files, survey.log.version, max(settings.log_retention, settings.retention))
+    if survey.target.layer in ("bronze", "silver"):
+        # A version's progress is in the last guarded commit at or before it.
+        earlier = range(horizon, files.oldest - 1, -1)
+        horizon = next((version for version in earlier if note_of(files.info(version)) is not None), horizon)
     old = files.before(min([horizon, *(reader.version for reader in behind(project, survey.log))]))
     if not old:
         return None

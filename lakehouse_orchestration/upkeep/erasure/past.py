@@ -6,6 +6,7 @@ import shutil
 
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.targets import Target, held
@@ -32,6 +33,10 @@ def forget(engine: Engine, target: Target) -> int:
         files = LogFiles(target.path)
         old = files.before(survey.log.version + 1)
         vacuuming.unlink_log_files(old)
+        if target.table and target.layer in ("bronze", "silver"):
+            # The commits that held the progress are gone, and a rewind to this state needs one.
+            store = TableStore(engine, target.table.name)
+            (store.save_landed if target.layer == "bronze" else store.save_progress)()
         # What killed writers and repairs have left.
         for path in [*files.folder.glob(".*.tmp*"), *files.folder.glob("_commit_*"), *target.path.glob("_progress/.*")]:
             path.unlink()
