@@ -9,6 +9,7 @@ import pytest
 
 from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
+from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.project.loading import load_project
 
 from lake import Lake
@@ -35,7 +36,10 @@ def pytest_configure(config):
 def hub():
     folder = pathlib.Path(os.environ["LAKEHOUSE_TEST_SERVERS"])
     folder.mkdir(exist_ok=True)
-    (folder / "lakehouse.yaml").touch()
+    # On batches this small, the JVM's optimising compiler costs more than it saves.
+    write_atomically(
+        folder / "lakehouse.yaml", "spark: {conf: {spark.driver.extraJavaOptions: -XX:TieredStopAtLevel=1}}"
+    )
     return load_project(folder)
 
 
