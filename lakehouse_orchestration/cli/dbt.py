@@ -14,7 +14,6 @@ def dbt(context: typer.Context) -> None:
     Example: lakehouse dbt build --select daily_revenue --full-refresh
     """
     from lakehouse_orchestration.gold.models import Gold
-    from lakehouse_orchestration.gold.readings import Readings
     from lakehouse_orchestration.gold.running import dbt_session
     from lakehouse_orchestration.gold.staging import dbt_executable
 
@@ -29,7 +28,6 @@ def dbt(context: typer.Context) -> None:
         if builds and any(argument.startswith(("--empty", "--vars", "--sample")) for argument in context.args):
             # These leave rows that the project's own code would not give.
             gold.ask_for_refresh(gold.models)
-            Readings(project).forget(model.name for model in gold.models)
         ended = subprocess.run(
             [dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False
         )

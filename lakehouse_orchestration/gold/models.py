@@ -18,6 +18,7 @@ from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.staging import staged
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.declaration import fingerprint
@@ -170,8 +171,7 @@ class Gold:
             if name.startswith(("gold.", "converted.")) and name in catalog.all_tables(self.project)
         }
         return {"code": self.folder.name, **others} | {
-            f"silver.{store.name}": [store["silver"].log.table.metadata().id, store.progress.revision]
-            for store in stores
+            f"silver.{store.name}": [store["silver"].log.id, store.progress.revision] for store in stores
         }
 
     def _built(self) -> dict[str, Any]:
@@ -205,9 +205,10 @@ class Gold:
         parents = {each for model in models for each in self.parents_of(model) if each.is_stored}
         return {each for each in parents if built.get(each.name) != self.inputs(each)}
 
-    def ask_for_refresh(self, models: Iterable[Model]) -> None:
+    def ask_for_refresh(self, models: list[Model]) -> None:
         """Their next build starts from nothing, be they incremental in dbt's own way. Call it with the lock held."""
         self.record({model.name: {"refresh": True} for model in models})
+        Readings(self.project).forget(model.name for model in models)
 
     def needs_refresh(self, model: Model) -> bool:
         return "refresh" in self._built().get(model.name, {})

@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import dagster as dg
 
@@ -47,10 +46,8 @@ def days_of(project: Project, parts: Iterable[Extent]) -> set[Day]:
     return {day for oldest, newest in spans for day in between(max(first, oldest), min(last, newest))}
 
 
-def built(
-    project: Project, key: dg.AssetKey, days: Iterable[Day | None], **fields: Any
-) -> Iterator[dg.AssetMaterialization]:
+def built(project: Project, key: dg.AssetKey, days: Iterable[Day | None]) -> Iterator[dg.AssetMaterialization]:
     """For work that no partitioned run did."""
     for day in sorted(filter(None, days)):
         if _first_day(project) <= day <= _today():
-            yield dg.AssetMaterialization(key, partition=str(day), **fields)
+            yield dg.AssetMaterialization(key, partition=str(day))

@@ -71,7 +71,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
         elif layer == "quarantine":
             metadata["rows_inserted"] = applied.outcomes["held"]
         revision = store.landed.batch if layer == "bronze" else store.progress.revision
-        yield asset_key(table.name, layer), metadata, f"{str(log.table.metadata().id)[:8]}-{revision}"
+        yield asset_key(table.name, layer), metadata, f"{log.id[:8]}-{revision}"
 
 
 def _markdown_table(rows: list[dict[str, Any]]) -> str:

@@ -47,10 +47,10 @@ class Erased:
         kinds = self._subjects.hashes.items()
         return {each for own, hashes in kinds if own == kind or ANY_KIND in (own, kind) for each in hashes}
 
-    def names(self, subject: dict[str, str], prefix: str = "") -> str:
+    def names(self, subject: dict[str, str]) -> str:
         """Whether a row is an erased person's, given its subject columns by kind."""
         return sql.any_of(
-            f"coalesce({self.hashed(prefix + sql.name(column))} IN ({sql.literals(sorted(hashes))}), false)"
+            f"coalesce({self.hashed(sql.name(column))} IN ({sql.literals(sorted(hashes))}), false)"
             for kind, column in subject.items()
             if (hashes := self.of_kind(kind))
         )

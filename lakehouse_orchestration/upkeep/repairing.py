@@ -16,7 +16,6 @@ from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
-from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import rebuild
 from lakehouse_orchestration.pipeline.applying import apply_pending
@@ -201,7 +200,6 @@ def _distrust(project: Project, target: Target) -> None:
         gold = Gold(project)
         models = [model for model in gold.models if gold.path_of(model) == target.path]
         gold.ask_for_refresh(models)
-        Readings(project).forget(model.name for model in models)
 
 
 def _clear_other(engine: Engine, target: Target) -> str:

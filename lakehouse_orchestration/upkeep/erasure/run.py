@@ -17,7 +17,6 @@ from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import running, training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
-from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.windows import window_names, windows_of
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.subjects import Erased
@@ -109,7 +108,6 @@ def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str
     if models := [model for model in request.models_on(project, names) if Gold(project).path_of(model).exists()]:
         with exclusive(engine, running.LOCK):
             Gold(project).ask_for_refresh(models)
-            Readings(project).forget(model.name for model in models)
         build_gold(names)
     for target in request.affected(project, names):
         if target.schema == "training":
