@@ -10,13 +10,26 @@ import pytest
 from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
 from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.servers import free_port
 from lakehouse_orchestration.project.loading import load_project
 
 from lake import Lake
 
 os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "GX_ANALYTICS_ENABLED": "false"}
-for name in ("LAKEHOUSE_PROJECT", "LAKEHOUSE_ENV", "DAGSTER_HOME", "SPARK_REMOTE"):
-    os.environ.pop(name, None)
+for name in list(os.environ):
+    if name in ("LAKEHOUSE_PROJECT", "LAKEHOUSE_ENV", "DAGSTER_HOME", "SPARK_REMOTE") or name.startswith("AWS_"):
+        del os.environ[name]
+# No client, here or in a process that a test starts, can reach AWS or find real keys.
+os.environ |= {
+    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test-only",
+    "AWS_REGION": "us-east-1",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 
 def pytest_configure(config):

@@ -16,6 +16,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable, QueryBuilder
 from ruamel.yaml import YAML
 
+from lakehouse_orchestration.engine.delta_log import for_delta_rs
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.applying import apply_pending
@@ -168,7 +169,7 @@ class Lake:
         return TableStore(self.engine, name)
 
     def delta(self, name, layer="silver"):
-        return DeltaTable(self.project.storage / layer / name)
+        return DeltaTable(**for_delta_rs(self.project.storage / layer / name))
 
     def rows(self, name, *columns, layer="silver"):
         """Sorted tuples of `columns`; of one column, its values."""
@@ -181,6 +182,9 @@ class Lake:
             key=lambda row: [(value is not None, value if isinstance(value, int) else str(value)) for value in row]
         )
         return [row[0] for row in rows] if len(columns) == 1 else rows
+
+    def query(self, text):
+        return [json.loads(line) for line in self.run("sql", text, "--format", "json").stdout.splitlines()]
 
     def reasons(self, name):
         return dict(self.rows(name, "offset", "reason", layer="quarantine"))

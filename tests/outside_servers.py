@@ -9,7 +9,9 @@ import subprocess
 import tarfile
 import tempfile
 
-from lakehouse_orchestration.engine.jars import cache_folder
+import psutil
+
+from lakehouse_orchestration.engine.java import cache_folder
 from lakehouse_orchestration.engine.servers import free_port, listens
 
 from lake import wait_for
@@ -53,7 +55,9 @@ def running(command, folder, ready, **environment):
             assert server.poll() is None, log.read_text()[-3000:]
             yield
         finally:
-            server.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]:
+                    process.kill()
 
 
 def connect(folder, **environment):

@@ -22,9 +22,10 @@ def check(
     Example: lakehouse check --live --env production
     """
     project = project_of(context)
+    from lakehouse_orchestration.governance import grants
     from lakehouse_orchestration.pipeline import preflight
 
-    problems: list[str] = []
+    problems = grants.mistakes(project, reads_storage=live)
     for table in project.tables.values():
         problems += preflight.mistakes(project, table)
         for warning in preflight.layout_warnings(project, table):

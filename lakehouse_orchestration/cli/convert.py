@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from lakehouse_orchestration.cli.context import engine_of, project_of
 
 def convert(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of Parquet files. They stay where they are.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder or s3:// prefix of Parquet files. They stay.")],
     name: Annotated[str | None, typer.Option(help="The table is converted.NAME. Left out: the folder's name.")] = None,
     subject: Annotated[
         str | None, typer.Option(metavar="[KIND=]COLUMN", help="Whose data a row is, for `lakehouse erase`.")
@@ -20,10 +19,12 @@ def convert(
 
     Example: lakehouse convert exports/old_orders
     """
+    from lakehouse_orchestration.governance import registering
     from lakehouse_orchestration.upkeep import converting
 
     with engine_of(project_of(context)) as engine:
         table, log = converting.convert(engine, path, name, subject)
+    registering.follow(engine.project)
     print(
         f"{table}: {log.rows:,} rows in {len(log.file_statistic('path')):,} files. From now on, write to it as Delta."
     )

@@ -19,6 +19,7 @@ def data_docs(
 
     Example: lakehouse data-docs --open
     """
+    from lakehouse_orchestration.engine.files import entries
     from lakehouse_orchestration.layers.store import TableStore
     from lakehouse_orchestration.quality import gx
 
@@ -27,7 +28,7 @@ def data_docs(
         files = [
             file
             for name in project.tables
-            for file in sorted(TableStore(engine, name).state_folder.glob("validations/*.json"))
+            for file in entries(TableStore(engine, name).state_folder, "validations/*.json")
         ]
     if not files:
         raise UsageError("No expectation has run yet. Add 'expectations' to a table file, and run `lakehouse sync`.")

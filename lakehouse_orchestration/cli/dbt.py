@@ -13,9 +13,11 @@ def dbt(context: typer.Context) -> None:
 
     Example: lakehouse dbt build --select daily_revenue --full-refresh
     """
+    from lakehouse_orchestration.engine.audit_trail import audited
     from lakehouse_orchestration.gold.models import Gold
     from lakehouse_orchestration.gold.running import dbt_session
     from lakehouse_orchestration.gold.staging import dbt_executable
+    from lakehouse_orchestration.governance import registering
 
     project = project_of(context)
     if project.dbt_folder is None or not context.args:
@@ -24,11 +26,17 @@ def dbt(context: typer.Context) -> None:
     builds = bool({"build", "run", "snapshot"} & set(context.args))
     if builds and (holds := gold.holds(gold.models)):
         raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
-    with engine_of(project) as engine, dbt_session(engine, gold, gold.models if builds else ()):
+    with (
+        engine_of(project) as engine,
+        audited(engine, "dbt", "gold", context.args[0]) as entry,
+        dbt_session(engine, gold, gold.models if builds else ()),
+    ):
         if builds and any(argument.startswith(("--empty", "--vars", "--sample")) for argument in context.args):
             # These leave rows that the project's own code would not give.
             gold.ask_for_refresh(gold.models)
         ended = subprocess.run(
             [dbt_executable(), *context.args, "--target-path", "runs/by_hand"], cwd=gold.folder, check=False
         )
+        entry.outcome = "failed" if ended.returncode else "succeeded"
+    registering.follow(project)
     raise typer.Exit(ended.returncode)

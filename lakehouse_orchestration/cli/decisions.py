@@ -90,6 +90,7 @@ def drop(
 
     Example: lakehouse drop orders --yes
     """
+    from lakehouse_orchestration.governance import registering
     from lakehouse_orchestration.pipeline import decisions
     from lakehouse_orchestration.project.table import TABLE_NAME
 
@@ -101,6 +102,7 @@ def drop(
         question = f"Delete all of {table} from {project.storage}, bronze included?"
         confirm(question, yes=yes, otherwise="Nothing was deleted.")
         decisions.drop(engine, table)
+    registering.follow(project)
     print(
         f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else "")
     )

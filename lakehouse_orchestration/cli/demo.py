@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 import shutil
 import sys
@@ -33,24 +34,26 @@ def demo(
 
     It runs in this project if that is the shop, and else in ./lakehouse-demo. Example: lakehouse demo
     """
-    context.obj = Options(_shop_folder(context.obj.project), None)
+    context.obj = Options(_shop_folder(context.obj.project), context.obj.environment)
     project = project_of(context)
-    if project.settings.kafka:
-        raise UsageError(
-            "The demo writes to its broker, so it runs only on the embedded one. Take 'kafka' out of lakehouse.yaml."
-        )
     from lakehouse_orchestration.demo import traffic
-    from lakehouse_orchestration.engine.broker import ensure_broker
     from lakehouse_orchestration.engine.connect_server import ensure_engine
     from lakehouse_orchestration.engine.servers import Server
+    from lakehouse_orchestration.sources.kafka_settings import client_config
 
     ensure_engine(project, wait=False)
-    broker, server = ensure_broker(project), Server("shop's traffic", project.runtime / "traffic")
+    client, server = client_config(project), Server("shop's traffic", project.runtime / "traffic")
+    broker, security = str(client.pop("bootstrap.servers")), {key: client[key] for key in client if key != "logger"}
+    if project.settings.kafka and not traffic.has_traded(server.folder):
+        _refuse_used_topics(project)
     with server.lock():
         was_live = server.stop()
-        shop = traffic.trade(broker, server.folder)
+        shop = traffic.trade(broker, server.folder, security)
         if live:
-            server.start([sys.executable, "-m", traffic.__name__, broker, str(server.folder)], {})
+            server.start(
+                [sys.executable, "-m", traffic.__name__, broker, str(server.folder)],
+                {traffic.SECURITY: json.dumps(security)},
+            )
     if live:
         servers.up(context)
         print(f"The shop is trading. Stop it all with: lakehouse down --project {project.root}")
@@ -69,6 +72,17 @@ def demo(
     with engine_of(project) as engine:
         _show(project, engine, shop, reports)
     print(f"\nNext: `lakehouse up` opens the UI and `lakehouse down` stops the servers, in {project.root}")
+
+
+def _refuse_used_topics(project: Project) -> None:
+    from lakehouse_orchestration.demo.shop import TOPICS
+    from lakehouse_orchestration.sources.kafka import Kafka
+
+    if used := [topic for topic, state in Kafka(project).describe(list(TOPICS)).items() if any(state.ends.values())]:
+        raise UsageError(
+            f"The demo would write to {', '.join(used)}, which hold records that it did not send. "
+            "Name another broker under 'kafka' in lakehouse.yaml, or take that key out."
+        )
 
 
 def _shop_folder(given: Path | None) -> Path:

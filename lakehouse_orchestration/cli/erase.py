@@ -64,7 +64,7 @@ def _print(receipt: Receipt) -> None:
         print(f"  {sum(proof.rows.values()):,} rows name the subject; {len(proof.traces):,} files have such a text")
     else:
         print("  No record names the subject, so no version was removed.")
-    for path in sorted({*proof.rows, *proof.traces}):
+    for path in sorted(map(str, {*proof.rows, *proof.traces})):
         print(f"    {path}")
     print("  Records of the subject that come later land as stubs.\nNot reached, or not readable:")
     for line in receipt.out_of_reach:

@@ -15,17 +15,21 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli import (
+    access,
     add,
     backfill,
+    catalog,
     check,
     convert,
     data_docs,
     dbt,
     decisions,
     demo,
+    engine,
     erase,
     init,
     maintain,
+    monitor,
     quarantine,
     repair,
     rewind,
@@ -53,10 +57,12 @@ _COMMANDS: list[Callable[..., None]] = [
     *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, backfill.backfill),
     *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
     *(maintain.maintain, rewind.versions, rewind.rewind, repair.repair, erase.erase, convert.convert),
+    *(catalog.catalog, monitor.monitor, engine.engine, engine.jars),
 ]
 for command in _COMMANDS:
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
+app.add_typer(access.app, name="access")
 app.add_typer(quarantine.app, name="quarantine")
 app.add_typer(training_set.app, name="training-set")
 

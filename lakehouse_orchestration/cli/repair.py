@@ -19,12 +19,13 @@ def repair(
 
     Example: lakehouse repair orders
     """
+    from lakehouse_orchestration.engine.audit_trail import audited
     from lakehouse_orchestration.upkeep import repairing, targets
 
     project, has_acted = project_of(context), False
     chosen = targets.select(project, [table])[:1]
     owner = chosen[0].table if chosen else None
-    with engine_of(project) as engine:
+    with engine_of(project) as engine, audited(engine, "repair", table):
         layers = targets.layers_of(project, owner) if owner else chosen
         for line in repairing.repair(engine, layers, rereads=reread) if layers else ():
             print(line, flush=True)

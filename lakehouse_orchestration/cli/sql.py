@@ -24,15 +24,19 @@ def sql(
     ],
     output: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
-    """Query bronze, silver, quarantine and gold.
+    """Query bronze, silver, quarantine, gold and audit.events.
 
     Example: lakehouse sql "SELECT * FROM silver.orders LIMIT 5" --format json
     """
     from lakehouse_orchestration.engine.json_rows import json_rows, unique_names
+    from lakehouse_orchestration.governance import audit
     from lakehouse_orchestration.pipeline import querying
 
     with engine_of(project_of(context, with_tables=False)) as engine, engine.explaining("The query failed"):
-        found = querying.query(engine, sys.stdin.read().lstrip("\ufeff") if query == "-" else query)
+        text = sys.stdin.read().lstrip("\ufeff") if query == "-" else query
+        if "audit" in text.lower():
+            audit.collect(engine.project)
+        found = querying.query(engine, text)
         names, rows = unique_names(found.columns), json_rows(found)
         if output == Format.json:
             for row in rows:

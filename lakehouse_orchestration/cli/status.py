@@ -1,19 +1,15 @@
 from __future__ import annotations
 
 import json
-import logging
 from typing import TYPE_CHECKING
 
 import typer
 
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, project_of
 from lakehouse_orchestration.cli.printing import harmless, print_table
-from lakehouse_orchestration.project.errors import Unavailable
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.upkeep.health import Health
-
-log = logging.getLogger(__name__)
 
 
 def status(context: typer.Context, tables: Tables = None, as_json: AsJson = False) -> None:
@@ -21,27 +17,16 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
 
     Example: lakehouse status --json
     """
-    from lakehouse_orchestration.engine.broker import broker_server
     from lakehouse_orchestration.gold.windows import windows_of
-    from lakehouse_orchestration.pipeline.status import status_of
-    from lakehouse_orchestration.sources.kafka import Kafka
+    from lakehouse_orchestration.pipeline.status import statuses_of
     from lakehouse_orchestration.upkeep import targets
     from lakehouse_orchestration.upkeep.erasure.request import Pending
     from lakehouse_orchestration.upkeep.health import health_of
 
     project = project_of(context)
-    kafka, chosen = Kafka(project), project.select(tables)
-    asks_kafka = any(table.source.topic for table in chosen) and bool(
-        project.settings.kafka or broker_server(project).running()
-    )
-    try:
-        if asks_kafka:
-            kafka.topic_names()
-    except Unavailable as error:
-        log.warning("%s", error)
-        asks_kafka = False
+    chosen = project.select(tables)
     with engine_of(project) as engine:
-        found = [status_of(engine, table, kafka, asks_kafka=asks_kafka) for table in chosen]
+        found = statuses_of(engine, chosen)
     stored = {target.name: health_of(project, target) for target in targets.select(project, tables)}
     windows = {f"gold.{each.name}": each.state for each in windows_of(engine, chosen)}
     is_erasing = Pending.load(project) is not None

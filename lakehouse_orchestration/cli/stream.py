@@ -3,11 +3,16 @@ from __future__ import annotations
 import logging
 import signal
 import threading
+from typing import TYPE_CHECKING
 
 import typer
 
 from lakehouse_orchestration.cli.context import Tables, project_of
 from lakehouse_orchestration.project.errors import UsageError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.engine.session import Engine
+    from lakehouse_orchestration.project.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +36,14 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     from lakehouse_orchestration.gold.following import follow_windows
+    from lakehouse_orchestration.governance import audit
     from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
     from lakehouse_orchestration.pipeline import streaming
     from lakehouse_orchestration.upkeep.maintenance import compact
+
+    def tidy(engine: Engine, table: Table) -> None:
+        compact(engine, table)
+        audit.collect(engine.project)
 
     reporter = StreamReporter()
     windows = threading.Thread(target=follow_windows, args=(project, names, stopping, reporter.add_windows))
@@ -41,7 +51,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     windows.start()
     log.info("Following %s", ", ".join(names))
     try:
-        streaming.stream(project, names, stopping, reporter.add, compact)
+        streaming.stream(project, names, stopping, reporter.add, tidy)
     finally:
         stopping.set()
         windows.join()

@@ -20,7 +20,9 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The rows are the tabl
 
 def _show(project: Project, recipe: TrainingSet) -> None:
     from lakehouse_orchestration.engine.delta_log import DeltaLog
+    from lakehouse_orchestration.governance import registering
 
+    registering.follow(project, [f"training.{recipe.name}"])
     rows = DeltaLog(project.storage / "training" / recipe.name).rows
     print(f"training.{recipe.name}: {rows:,} rows, from {recipe.features} at version {recipe.features_version}")
 
@@ -88,9 +90,11 @@ def drop(context: typer.Context, name: Name, yes: Yes = False) -> None:
     Example: lakehouse training-set drop fraud --yes
     """
     from lakehouse_orchestration.gold import training_sets
+    from lakehouse_orchestration.governance import registering
 
     with engine_of(project_of(context)) as engine:
         training_sets.recipe_of(engine.project, name)
         confirm(f"Delete training.{name} and its copy of the labels?", yes=yes, otherwise="Nothing was deleted.")
         training_sets.drop(engine, name)
+    registering.follow(engine.project)
     print(f"training.{name} is dropped.")

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import datetime
 import json
+import os
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
@@ -17,14 +20,16 @@ from lakehouse_orchestration.demo.shop import TOPICS, Shop
 from lakehouse_orchestration.demo.wire import Message, milliseconds
 
 _FIRST_STEPS, _LATER_STEPS, _LIVE_STEPS = 8000, 1000, 40
+_SPELLS, SECURITY = "spells.jsonl", "LAKEHOUSE_SHOP_KAFKA"
 
 
 class Trader:
-    def __init__(self, broker: str, folder: Path) -> None:
-        self.shop, self._spells = Shop(), folder / "spells.jsonl"
-        self._producer = Producer({"bootstrap.servers": broker, "enable.idempotence": True, "log_level": 0})
+    def __init__(self, broker: str, folder: Path, security: Mapping[str, Any] | None = None) -> None:
+        client = {"bootstrap.servers": broker, "log_level": 0, **(security or {})}
+        self.shop, self._spells = Shop(), folder / _SPELLS
+        self._producer = Producer(client | {"enable.idempotence": True})
         self._until: datetime.datetime | None = None
-        admin = AdminClient({"bootstrap.servers": broker})
+        admin = AdminClient(client)
         for made in admin.create_topics([NewTopic(topic, 2) for topic in TOPICS]).values():
             # It is there already.
             with contextlib.suppress(KafkaException):
@@ -58,14 +63,18 @@ class Trader:
         self._send(self._play(*spell))
 
 
-def trade(broker: str, folder: Path) -> Shop:
-    trader = Trader(broker, folder)
+def has_traded(folder: Path) -> bool:
+    return (folder / _SPELLS).exists()
+
+
+def trade(broker: str, folder: Path, security: Mapping[str, Any] | None = None) -> Shop:
+    trader = Trader(broker, folder, security)
     trader.trade(_LATER_STEPS)
     return trader.shop
 
 
 if __name__ == "__main__":
-    live = Trader(sys.argv[1], Path(sys.argv[2]))
+    live = Trader(sys.argv[1], Path(sys.argv[2]), json.loads(os.environ.get(SECURITY, "{}")))
     while True:
         time.sleep(2)
         live.trade(_LIVE_STEPS)

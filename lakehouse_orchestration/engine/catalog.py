@@ -6,16 +6,19 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.delta_log import is_table
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    entries,
+    write_atomically,
+)
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.yaml_files import nearest
 
 if TYPE_CHECKING:
@@ -23,11 +26,13 @@ if TYPE_CHECKING:
 
 # The tables of this schema stay in the folders where they were found.
 CONVERTED = "converted"
-SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", CONVERTED)
+AUDIT = "audit"
+_SERVES = "lakehouse environment "
+SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", AUDIT, CONVERTED)
 
 
-def _converted_list(project: Project) -> Path:
-    return project.storage / "_lakehouse" / "converted.json"
+def _converted_list(project: Project) -> Location:
+    return project.state / "converted.json"
 
 
 def converted_folders(project: Project) -> dict[str, str]:
@@ -40,20 +45,20 @@ def keep_converted(project: Project, folders: dict[str, str]) -> None:
     write_atomically(_converted_list(project), json.dumps(folders, indent=1))
 
 
-def tables_of(project: Project, schema: str) -> dict[str, Path]:
+def tables_of(project: Project, schema: str) -> dict[str, Location]:
     if schema == CONVERTED:
-        folders = {name: project.path(folder) for name, folder in converted_folders(project).items()}
+        folders = {name: project.place(folder) for name, folder in converted_folders(project).items()}
     else:
-        folders = {folder.name: folder for folder in sorted((project.storage / schema).glob("*"))}
+        folders = {folder.name: folder for folder in entries(project.storage / schema)}
     return {name: folder for name, folder in folders.items() if re.fullmatch(r"\w+", name) and is_table(folder)}
 
 
-def all_tables(project: Project) -> dict[str, Path]:
+def all_tables(project: Project) -> dict[str, Location]:
     """By SQL name."""
     return {f"{schema}.{name}": path for schema in SCHEMAS for name, path in tables_of(project, schema).items()}
 
 
-def path_of(project: Project, sql_name: str) -> Path:
+def path_of(project: Project, sql_name: str) -> Location:
     tables = all_tables(project)
     if sql_name not in tables:
         raise UsageError(f"No stored table '{sql_name}'; {nearest(sql_name, list(tables))}")
@@ -63,7 +68,7 @@ def path_of(project: Project, sql_name: str) -> Path:
 def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCHEMAS, *, used_in: str = "") -> None:
     """Register the tables of `schemas`; with `used_in`, only those whose name that text holds."""
     for schema in schemas:
-        spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} LOCATION {sql.literal(project.storage / schema)}")
+        _claim_schema(spark, project, schema)
         known = _locations(spark, schema)
         for name, folder in tables_of(project, schema).items():
             if known.get(name) == str(folder) or (used_in and name not in used_in.lower()):
@@ -72,6 +77,28 @@ def register(spark: SparkSession, project: Project, schemas: Iterable[str] = SCH
             if name in known:
                 spark.sql(f"DROP TABLE IF EXISTS {table}")
             spark.sql(f"CREATE TABLE IF NOT EXISTS {table} USING delta LOCATION {sql.literal(folder)}")
+
+
+def _claim_schema(spark: SparkSession, project: Project, schema: str) -> None:
+    """An engine has one catalog for all its sessions. Shared by two environments, one's dbt would write the other's."""
+    own, place = f"{_SERVES}{project.environment or 'default'}", sql.literal(project.storage / schema)
+    is_remote = bool(project.settings.spark.remote)
+    if is_remote and project.settings.catalog and project.catalog_prefix and _has_metastore(spark):
+        raise UsageError(
+            f"This engine keeps its names in a metastore, where {project.environment}'s would replace production's. "
+            "Start it with spark.sql.catalogImplementation=in-memory; `catalog` registers the tables."
+        )
+    spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} COMMENT {sql.literal(own)} LOCATION {place}")
+    for _, text in spark.sql(f"DESCRIBE SCHEMA {schema}").collect() if is_remote else ():
+        if text and text.startswith(_SERVES) and text != own:
+            raise UsageError(
+                f"The engine at spark.remote serves the environment {text.removeprefix(_SERVES)}, and has one name "
+                "for each table. Start a Connect server for each environment; they can share a cluster."
+            )
+
+
+def _has_metastore(spark: SparkSession) -> bool:
+    return spark.conf.get("spark.sql.catalogImplementation") == "hive"
 
 
 def forget_strays(spark: SparkSession, project: Project, schema: str, names: Iterable[str]) -> None:
@@ -90,11 +117,11 @@ def _locations(spark: SparkSession, schema: str) -> dict[str, str]:
     return {name: location[1] for name, location in found.items() if location}
 
 
-def unregister(spark: SparkSession, folder: Path) -> None:
+def unregister(spark: SparkSession, folder: Location) -> None:
     spark.sql(f"DROP TABLE IF EXISTS {sql.name(folder.parent.name)}.{sql.name(folder.name)}")
 
 
-def forget(engine: Engine, folder: Path) -> None:
+def forget(engine: Engine, folder: Location) -> None:
     """Unregister a table, without starting an engine that knows none."""
     if engine.project.settings.spark.remote or engine_server(engine.project).running():
         unregister(engine.spark, folder)

@@ -6,17 +6,24 @@ import contextlib
 import json
 import uuid
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.delta_log import APP_ID, DeltaLog
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.delta_log import APP_ID, STAMP, DeltaLog
+from lakehouse_orchestration.engine.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.project.object_path import Location, fences
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+
+def read_table(spark: SparkSession, path: Location, version: int | None = None) -> DataFrame:
+    reader = spark.read.format("delta")
+    return (reader if version is None else reader.option("versionAsOf", version)).load(str(path))
 
 
 class GuardedTable:
@@ -26,7 +33,7 @@ class GuardedTable:
     same state Delta therefore skips the second, silently; `_guard` notices and raises.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         self.sql_name = sql.delta(path)
         self.log = DeltaLog(path)
@@ -40,8 +47,7 @@ class GuardedTable:
         self.log = DeltaLog(self.path)
 
     def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
-        reader, version = spark.read.format("delta"), self.pinned_version if version is None else version
-        return (reader if version is None else reader.option("versionAsOf", version)).load(str(self.path))
+        return read_table(spark, self.path, self.pinned_version if version is None else version)
 
     def note(self) -> dict[str, Any]:
         """The note of the newest guarded commit."""
@@ -84,6 +90,7 @@ class GuardedTable:
             f"{DELTA}commitInfo.userMetadata": text,
         }
         metrics: dict[str, int] = {}
+        fences.check()
         with configured(spark, self.settings | guard):
             yield metrics
         self.refresh()
@@ -139,6 +146,11 @@ class GuardedTable:
     def restore(self, spark: SparkSession, version: int) -> None:
         spark.sql(f"RESTORE TABLE {self.sql_name} TO VERSION AS OF {version}")
         self.refresh()
+
+
+def stamp(engine: Engine, path: Location) -> None:
+    """For a table that Spark or dbt has made."""
+    GuardedTable(path).set_properties(engine, STAMP)
 
 
 def _stored_note(commit: dict[str, Any]) -> dict[str, Any]:

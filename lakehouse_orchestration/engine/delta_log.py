@@ -5,41 +5,87 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from deltalake import DeltaTable, Schema, TableFeatures
 from deltalake.exceptions import DeltaError
 
+from lakehouse_orchestration.engine.files import (
+    remove_tree,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles, summary
+from lakehouse_orchestration.project.bucket import is_store_error
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
 from lakehouse_orchestration.project.types import DataType, parse_type
 
 APP_ID = "lakehouse"
+FORMAT_PROPERTY, FORMAT_VERSION = "lakehouse.format", 1
+STAMP = {FORMAT_PROPERTY: str(FORMAT_VERSION)}
+# An object store cannot rename a folder. This mark sorts before every commit.
+_DROPPED = ".dropped"
 _DELTA_NAMES = {"tinyint": "byte", "smallint": "short", "int": "integer", "bigint": "long"}
 
 
-def is_table(path: Path) -> bool:
+class DamagedLog(NeedsDecision):
+    cause = ""
+
+
+def is_table(path: Location) -> bool:
     """Whether a table was ever made here. Data with no log is a damaged table, not an absent one."""
+    if isinstance(path, ObjectPath):
+        first = next((path / "_delta_log").files(), None)
+        return first.name != _DROPPED if first else any(each.suffix == ".parquet" for each in path.files())
     return any(path.glob("_delta_log/[0-9]*")) or any(path.glob("*.parquet")) or any(path.glob("*=*"))
 
 
-def unreadable(path: Path, cause: str) -> NeedsDecision:
+def remove_table(path: Location) -> None:
+    """A kill cannot leave half a table under the table's name."""
+    if isinstance(path, ObjectPath):
+        mark = path / "_delta_log" / _DROPPED
+        mark.write_bytes(b"dropped")
+        path.remove_tree(sparing=mark)
+        mark.unlink()
+    elif path.exists():
+        doomed = path.with_name(f".{path.name}.dropped")
+        remove_tree(doomed)
+        remove_tree(path.rename(doomed))
+
+
+def for_delta_rs(path: Location) -> dict[str, Any]:
+    if isinstance(path, ObjectPath):
+        return {"table_uri": f"{path.bucket.url}/{quote(path.key)}", "storage_options": path.bucket.delta_options()}
+    return {"table_uri": path}
+
+
+def unreadable(path: Location, cause: str) -> DamagedLog:
     mend = f"`lakehouse repair {path.parent.name}.{path.name}`"
-    return NeedsDecision(f"The Delta log of {path} cannot be read: {cause}. Nothing was written. {mend} mends it.")
+    error = DamagedLog(f"The Delta log of {path} cannot be read: {cause}. Nothing was written. {mend} mends it.")
+    error.cause = cause
+    return error
 
 
 class DeltaLog:
     """A table as it stood when this object was made."""
 
-    def __init__(self, path: Path, version: int | None = None) -> None:
+    def __init__(self, path: Location, version: int | None = None) -> None:
         self.path = path
         try:
-            self.table = DeltaTable(path, version)
+            self.table = DeltaTable(**for_delta_rs(path), version=version)
             self.version = self.table.version()
             self.sequence = self.table.transaction_version(APP_ID) or 0
         except (DeltaError, OSError) as error:
-            raise self.unreadable(summary(LogFiles(path).damage()) or str(error).splitlines()[0]) from None
+            damage = summary(LogFiles(path).damage())
+            if isinstance(path, ObjectPath) and not damage and is_store_error(error):
+                raise path.bucket.failure(error) from None
+            raise self.unreadable(damage or str(error).splitlines()[0]) from None
+        stored_format = self.properties.get(FORMAT_PROPERTY, "0")
+        if not stored_format.isdecimal() or int(stored_format) > FORMAT_VERSION:
+            raise NeedsDecision(
+                f"{path} has format {stored_format}, from a newer release; this one reads up to {FORMAT_VERSION}. "
+                "Upgrade lakehouse-orchestration."
+            )
 
     def unreadable(self, cause: str) -> NeedsDecision:
         return unreadable(self.path, cause)
@@ -60,6 +106,14 @@ class DeltaLog:
             each["name"]: each["metadata"].get("delta.columnMapping.physicalName", each["name"])
             for each in self._fields
         }
+
+    @property
+    def comments(self) -> dict[str, str]:
+        return {each["name"]: each["metadata"]["comment"] for each in self._fields if each["metadata"].get("comment")}
+
+    @property
+    def description(self) -> str | None:
+        return self.table.metadata().description or None
 
     @property
     def required(self) -> list[str]:
@@ -101,18 +155,24 @@ class DeltaLog:
 
 
 def create_table(
-    path: Path,
+    path: Location,
     columns: Mapping[str, DataType],
     *,
     required: Sequence[str] = (),
     partition_by: Sequence[str] = (),
     properties: Mapping[str, str] | None = None,
     description: str | None = None,
+    comments: Mapping[str, str] | None = None,
 ) -> None:
+    if isinstance(path, ObjectPath) and (path / "_delta_log" / _DROPPED).is_file():
+        remove_table(path)
     fields = [_delta_field(name, data_type, name not in required) for name, data_type in columns.items()]
+    for field in fields:
+        if comments and field["name"] in comments:
+            field["metadata"]["comment"] = comments[field["name"]]
     table = DeltaTable.create(
-        path,
-        Schema.from_json(json.dumps({"type": "struct", "fields": fields})),
+        **for_delta_rs(path),
+        schema=Schema.from_json(json.dumps({"type": "struct", "fields": fields})),
         mode="ignore",
         partition_by=list(partition_by),
         configuration=dict(properties or {}),

@@ -10,20 +10,15 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from lakehouse_orchestration.engine.java import find_java, spark_home
+from lakehouse_orchestration.engine.java import cache_folder, find_java, spark_home
 from lakehouse_orchestration.project.errors import Unavailable
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("LAKEHOUSE_CACHE") or user_cache_path("lakehouse-orchestration"))
-
-
 def jars_for(server: str) -> Path:
-    """The folder with the jars of `broker` or `engine`."""
+    """The folder with the jars of `broker`, `engine` or `s3`."""
     lines = (Path(__file__).parent / "jar_lists" / f"{server}.txt").read_text().splitlines()
     return fetch(server, [line for line in lines if not line.startswith("#")])
 
@@ -67,13 +62,13 @@ def _download(name: str, coordinates: Sequence[str], scratch: Path) -> None:
         Progress(*columns, console=Console(stderr=True)) as progress,
         subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as ivy_run,
     ):
-        task = progress.add_task(f"Fetching the {name}'s jars (once)", total=len(coordinates))
+        task = progress.add_task(f"Fetching the {name} jars (once)", total=len(coordinates))
         for line in ivy_run.stdout or ():
             output.append(line)
             progress.advance(task, "[SUCCESSFUL" in line)
     if ivy_run.returncode:
         cause = next((line.strip() for line in output if "Server access" in line or "not found" in line), "")
         raise Unavailable(
-            f"Could not fetch the {name}'s jars from Maven. {cause}\n"
+            f"Could not fetch the {name} jars from Maven. {cause}\n"
             "The first start needs the network. To use a mirror, set LAKEHOUSE_MAVEN_URL."
         )

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import base64
 import json
-import os
 import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+
+from lakehouse_orchestration.engine.files import (
+    entries,
+    files_under,
+    name_in,
+)
+from lakehouse_orchestration.project.object_path import Location
 
 Action = dict[str, Any]
 _NAME = re.compile(r"(\d{20})\.(json|crc|checkpoint(?:\.\d+\.\d+)?\.parquet)")
@@ -57,14 +62,21 @@ def _vector_path(encoded: str) -> str:
 class LogFiles:
     """The log's folder as it was listed on first use."""
 
-    def __init__(self, table: Path) -> None:
+    def __init__(self, table: Location) -> None:
         self.table, self.folder = table, table / "_delta_log"
+
+    @cached_property
+    def _listed(self) -> dict[str, Location]:
+        return {each.name: each for each in entries(self.folder)}
 
     @cached_property
     def names(self) -> dict[str, tuple[int, str]]:
         """Each file's version and kind."""
-        found = map(_NAME.fullmatch, sorted(os.listdir(self.folder)) if self.folder.exists() else ())  # noqa: PTH208
+        found = map(_NAME.fullmatch, self._listed)
         return {each[0]: (int(each[1]), each[2].partition(".")[0]) for each in found if each}
+
+    def file(self, name: str) -> Location:
+        return self._listed.get(name) or self.folder / name
 
     def _versions(self, kind: str) -> list[int]:
         return sorted({version for version, own in self.names.values() if own == kind})
@@ -82,8 +94,10 @@ class LogFiles:
         """The first version that can be read."""
         return 0 if 0 in self.commits[:1] else next(iter(self.checkpoints), 0)
 
-    def commit_file(self, version: int) -> Path:
-        return self.folder / f"{version:020}.json"
+    def commit_file(self, version: int) -> Location:
+        name = f"{version:020}.json"
+        # One commit is not worth a listing.
+        return self.file(name) if "_listed" in vars(self) else self.folder / name
 
     def time_of(self, version: int) -> float:
         """As Delta's time travel takes it."""
@@ -121,10 +135,8 @@ class LogFiles:
         return list(live.values())
 
     def _checkpointed(self, version: int) -> Iterator[DataFile]:
-        import pyarrow.parquet
-
         for name in (name for name, own in self.names.items() if own == (version, "checkpoint")):
-            added = pyarrow.parquet.ParquetFile(self.folder / name).read(["add"])["add"]
+            added = _parquet(self.file(name)).read(["add"])["add"]
             yield from map(DataFile.of, added.drop_null().to_pylist())
 
     def damage(self, since: int = 0) -> dict[str, str]:
@@ -142,22 +154,29 @@ class LogFiles:
         return dict(sorted(found.items()))
 
     def _is_readable(self, name: str, version: int, kind: str) -> bool:
-        import pyarrow.parquet
-
         try:
-            return bool(
-                list(self.actions(version)) if kind == "json" else pyarrow.parquet.read_metadata(self.folder / name)
-            )
+            return bool(list(self.actions(version)) if kind == "json" else _parquet(self.file(name)).metadata)
         except FileNotFoundError:
             # Upkeep has trimmed it meanwhile.
             return True
         except (ValueError, AttributeError, OSError):
             return False
 
-    def before(self, version: int) -> list[Path]:
+    def before(self, version: int) -> list[Location]:
         """The files that are not needed to read `version` and those after it, oldest first."""
         start = max((each for each in self.checkpoints if each <= version), default=0)
-        return [self.folder / name for name, (own, _) in self.names.items() if own < start]
+        return [self.file(name) for name, (own, _) in self.names.items() if own < start]
+
+
+def _parquet(path: Location) -> Any:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(path.read_bytes()))
+
+
+def missing_files(table: Location, files: list[DataFile]) -> list[str]:
+    listed = {name_in(table, path) for path in files_under(table)}
+    return [name for file in files for name in file.paths if name not in listed and not (table / name).is_file()]
 
 
 def summary(damage: dict[str, str]) -> str:

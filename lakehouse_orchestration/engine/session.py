@@ -10,13 +10,16 @@ import re
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from lakehouse_orchestration.engine import remote_engine
 from lakehouse_orchestration.engine.connect_server import Endpoint, engine_server, ensure_engine
 from lakehouse_orchestration.engine.servers import LOOPBACK
+from lakehouse_orchestration.project.bucket import is_store_error
 from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import ObjectPath, fences
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -61,6 +64,11 @@ class Engine:
         self._endpoint: Endpoint | None = None
         # The Dagster run that it works for.
         self.run: str | None = None
+        # What started that work, for the audit table.
+        self.via = "command"
+        # Set once it has taken a lock, since an engine that writes must pass more checks.
+        self.is_writer = False
+        self._checked_as_writer: bool | None = None
 
     @property
     def endpoint(self) -> Endpoint:
@@ -78,7 +86,9 @@ class Engine:
     def spark(self) -> SparkSession:
         from pyspark.sql.connect.session import SparkSession as ConnectSession
 
+        fences.check()
         if self._spark is None:
+            self._checked_as_writer = None
             settings = self.project.settings.spark
             own = {key: value for key, value in _SESSION.items() if key not in settings.conf}
             self._spark = self._connect(self.session_id, own | (settings.conf if settings.remote else {}))
@@ -86,6 +96,11 @@ class Engine:
             atexit.register(self.close)
         # `localCheckpoint` and Great Expectations take the thread's active session, and PySpark has no public setter.
         ConnectSession._active_session.session = self._spark
+        if self._checked_as_writer != self.is_writer:
+            if self.project.settings.spark.remote or isinstance(self.project.storage, ObjectPath):
+                facts = _set_values(self._spark, remote_engine.FACTS)
+                remote_engine.check(self._spark, self.project, facts, writes=self.is_writer)
+            self._checked_as_writer = self.is_writer
         return self._spark
 
     def _connect(self, session_id: str, conf: dict[str, str]) -> SparkSession:
@@ -133,6 +148,9 @@ class Engine:
         try:
             yield
         except Exception as error:
+            storage = self.project.storage
+            if isinstance(storage, ObjectPath) and is_store_error(error):
+                raise storage.bucket.failure(error) from None
             if not is_spark_error(error):
                 raise
             cause = self.project.redact(brief(error))
@@ -144,7 +162,11 @@ class Engine:
                     else f"The next run starts it again; its log is {engine_server(self.project).log}"
                 )
                 raise Unavailable(f"{doing}: the Spark engine does not answer. {advice}") from None
-            kind = Unavailable if re.search(r"(?i)concurrent|timeout", cause) else LakehouseError
+            kind = (
+                Unavailable
+                if re.search(r"(?i)concurrent|timeout|Unable to execute HTTP|fs\.s3a\.", cause)
+                else LakehouseError
+            )
             log.debug("%s", self.project.redact(str(error)))
             raise kind(f"{doing}: {cause}") from None
 
@@ -155,8 +177,7 @@ def configured(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
     from pyspark.sql.connect.proto import ConfigRequest
 
     client, conf, keys = cast("Any", spark).client, cast("Any", spark.conf), list(settings)
-    found = client.config(ConfigRequest.Operation(get_option=ConfigRequest.GetOption(keys=keys))).pairs
-    before = {key: value for key, value in found if value is not None}
+    before = _set_values(spark, keys)
     conf._set_all(dict(settings), silent=False)
     try:
         yield
@@ -164,6 +185,13 @@ def configured(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
         client.config(ConfigRequest.Operation(unset=ConfigRequest.Unset(keys=keys)))
         if before:
             conf._set_all(before, silent=False)
+
+
+def _set_values(spark: SparkSession, keys: Sequence[str]) -> dict[str, str]:
+    from pyspark.sql.connect.proto import ConfigRequest
+
+    asked = ConfigRequest.Operation(get_option=ConfigRequest.GetOption(keys=keys))
+    return {key: value for key, value in cast("Any", spark).client.config(asked).pairs if value is not None}
 
 
 def is_spark_error(error: BaseException) -> bool:

@@ -3,7 +3,8 @@
 import datetime
 import decimal
 from collections.abc import Iterable
-from pathlib import Path
+
+from lakehouse_orchestration.project.object_path import Location
 
 
 def name(identifier: str) -> str:
@@ -46,7 +47,7 @@ def enclosed(expression: str) -> str:
     return f"({expression}\n)"
 
 
-def delta(path: Path) -> str:
+def delta(path: Location) -> str:
     return f"delta.{name(str(path))}"
 
 

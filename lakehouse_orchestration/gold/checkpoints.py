@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.files import (
+    entries,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 
 
-def checkpoints_folder(project: Project) -> Path:
+def checkpoints_folder(project: Project) -> Location:
     """Upkeep keeps what the streams that checkpoint here have yet to read."""
-    return project.storage / "_lakehouse" / "checkpoints"
+    return project.state / "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,10 @@ class MicroBatch:
         return version - 1
 
 
-def micro_batches(checkpoint: Path) -> list[MicroBatch]:
+def micro_batches(checkpoint: Location) -> list[MicroBatch]:
     """Those that are done. Spark keeps the last hundred."""
     found = []
-    for number in sorted(int(file.name) for file in checkpoint.glob("commits/[0-9]*") if file.name.isdecimal()):
+    for number in sorted(int(file.name) for file in entries(checkpoint, "commits/[0-9]*") if file.name.isdecimal()):
         with contextlib.suppress(FileNotFoundError):
             _, header, *sources = (checkpoint / "offsets" / str(number)).read_text().splitlines()
             offsets = [json.loads(line) for line in sources if line.startswith("{") and "reservoirId" in line]

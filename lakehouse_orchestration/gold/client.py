@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.commits import read_table
 from lakehouse_orchestration.engine.delta_log import DeltaLog
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
@@ -31,14 +33,16 @@ class Lakehouse:
 
     def table(self, name: str) -> DataFrame:
         """By its SQL name, such as `silver.orders`."""
-        return self.spark.read.format("delta").load(str(catalog.path_of(self._engine.project, name)))
+        with audited(self._engine, "query", name, "read from Python"):
+            return read_table(self.spark, catalog.path_of(self._engine.project, name))
 
     def changes(self, name: str) -> DataFrame:
         """A stream of a silver table's rows, then of its changes, each with its `_change_type`."""
         path = catalog.path_of(self._engine.project, name)
         if DeltaLog(path).properties.get(CHANGE_FEED) != "true":
             raise UsageError(f"{name} has no change feed. Add 'change_feed: true' to its table file, and sync.")
-        return self.spark.readStream.format("delta").option("readChangeFeed", "true").load(str(path))
+        with audited(self._engine, "query", name, "followed from Python"):
+            return self.spark.readStream.format("delta").option("readChangeFeed", "true").load(str(path))
 
     def checkpoint(self, stream: str) -> str:
         """A checkpoint location that upkeep knows, so that VACUUM keeps what the stream has yet to read."""
@@ -83,4 +87,5 @@ class Lakehouse:
 def connect(project: Path | str | None = None, environment: str | None = None) -> Iterator[Lakehouse]:
     """A session on the project's engine, which is started unless it runs."""
     with contextlib.closing(Engine(load_project(project, environment))) as engine:
+        engine.via = "python"
         yield Lakehouse(engine)

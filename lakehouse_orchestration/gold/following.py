@@ -23,7 +23,7 @@ def follow_windows(
 ) -> None:
     watcher, told = ProjectWatcher(project), set[str]()
     with contextlib.closing(Engine(project)) as engine:
-        problems: set[str] = set()
+        engine.via, problems = "stream", set[str]()
         while not stopping.wait(_RETRY_SECONDS if problems else _POLL_SECONDS):
             problems = set()
             # The followers of bronze and silver report a wrong file.

@@ -24,6 +24,7 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.declaration import fingerprint
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.quality import standing
@@ -78,7 +79,7 @@ class Gold:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.folder: Path = staged(project)
-        self._record = project.storage / "_lakehouse" / "gold.json"
+        self._record = project.state / "gold.json"
         self._lineages: dict[str, set[str]] = {}
         self._stores: dict[str, TableStore] = {}
 
@@ -129,12 +130,12 @@ class Gold:
             owners |= {f"gold.{window}": name for window in table.windows}
         return {owners[name] for name in self._source_names(key) if name in owners}
 
-    def sources_of(self, model: Model) -> dict[str, Path]:
+    def sources_of(self, model: Model) -> dict[str, Location]:
         """The stored tables under a model that are no models, by SQL name."""
         stored = catalog.all_tables(self.project)
         return {name: stored[name] for name in self._source_names(model.unique_id) if name in stored}
 
-    def path_of(self, model: Model) -> Path:
+    def path_of(self, model: Model) -> Location:
         return self.project.storage / "gold" / model.table_name
 
     def logic_of(self, model: Model) -> str:

@@ -44,7 +44,7 @@ class Readings:
     """A model's build is recorded after it, so a kill between the two only repeats work. Writers hold the gold lock."""
 
     def __init__(self, project: Project) -> None:
-        self._file = project.storage / "_lakehouse" / "gold_readings.json"
+        self._file = project.state / "gold_readings.json"
 
     def all(self) -> dict[str, Reading]:
         with contextlib.suppress(FileNotFoundError, ValueError):

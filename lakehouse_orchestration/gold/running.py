@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.commits import stamp
+from lakehouse_orchestration.engine.delta_log import is_table
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.gold import increments
@@ -48,6 +50,10 @@ def dbt_session(
         added = QUIET | {"SPARK_REMOTE": remote, "LAKEHOUSE_GOLD_PLANS": json.dumps(steps)}
         with _environment(added), configured(engine.spark, _SETTINGS):
             yield plans
+        # A seed has no properties, and a model may give its own in the place of ours.
+        with engine.explaining("gold"):
+            for path in filter(is_table, map(gold.path_of, models)):
+                stamp(engine, path)
 
 
 @contextlib.contextmanager

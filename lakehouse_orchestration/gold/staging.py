@@ -19,6 +19,7 @@ from typing import Any
 from filelock import FileLock
 
 from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.delta_log import STAMP
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.yaml_files import YamlFile
@@ -62,7 +63,9 @@ def staged(project: Project) -> Path:
     """The parsed copy. Its manifest is target/manifest.json."""
     folder = project.dbt_folder
     assert folder is not None
-    digest = hashlib.sha256(json.dumps([_sources(project), str(project.storage)]).encode())
+    digest = hashlib.sha256(
+        json.dumps([_sources(project), str(project.storage), bool(project.settings.catalog)]).encode()
+    )
     for path in [*_source_files(folder), Path(__file__), MACROS]:
         digest.update(f"{path}\0".encode() + path.read_bytes())
     copy = project.runtime / "dbt" / digest.hexdigest()[:12]
@@ -83,11 +86,18 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
         (copy / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy / path.relative_to(folder))
     config = json.loads(json.dumps(YamlFile(folder / "dbt_project.yml").document, default=str))
-    stored_as = {"+file_format": "delta", "+location_root": str(project.storage / "gold").replace("'", "\\'")}
+    stored_as: dict[str, Any] = {
+        "+file_format": "delta",
+        "+location_root": str(project.storage / "gold").replace("'", "\\'"),
+    }
+    # It takes a commit for each described column, so only where other readers will see the comments.
+    stored_as |= {"+persist_docs": {"relation": True, "columns": True}} if project.settings.catalog else {}
     for kind in ("models", "seeds", "snapshots"):
         if (copy / kind).exists() or kind in config:
             config[kind] = (
-                stored_as | ({"+materialized": "table"} if kind == "models" else {}) | (config.get(kind) or {})
+                stored_as
+                | ({"+materialized": "table", "+tblproperties": STAMP} if kind == "models" else {})
+                | (config.get(kind) or {})
             )
     config["model-paths"] = [*config.get("model-paths", ["models"]), "lakehouse_sources"]
     config["macro-paths"] = [*config.get("macro-paths", ["macros"]), "lakehouse_macros"]

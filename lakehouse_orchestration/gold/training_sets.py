@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,14 +11,20 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.changes.intervals import comparable
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.commits import read_table, stamp
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import COLUMN_NAME, TABLE_NAME
 from lakehouse_orchestration.project.yaml_files import nearest
 
@@ -27,7 +32,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 LOCK = "_training"
-_REPLACE = {"overwriteSchema": "true"}
 # Spark's cast takes a bare year, or a time of day, for a timestamp.
 _ISO_TIME = r"^\d{4}-\d\d?-\d\d?([T ].*)?$"
 
@@ -47,11 +51,11 @@ class TrainingSet(BaseModel):
     max_age: int | None = None
 
 
-def _folder(project: Project) -> Path:
-    return project.storage / "_lakehouse" / "training"
+def _folder(project: Project) -> Location:
+    return project.state / "training"
 
 
-def labels_path(project: Project, name: str) -> Path:
+def labels_path(project: Project, name: str) -> Location:
     return _folder(project) / name / "labels"
 
 
@@ -95,7 +99,7 @@ def build(
     project = engine.project
     if not TABLE_NAME.fullmatch(name) or not keys:
         raise UsageError("A training set needs a key, and a name of a-z, digits and _, a letter first.")
-    with engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
+    with audited(engine, "build", f"training.{name}"), engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
         if name in training_sets(project):
             raise UsageError(f"training.{name} exists. Give another name, or `lakehouse training-set drop {name}`.")
         stored = DeltaLog(catalog.path_of(project, features))
@@ -116,13 +120,13 @@ def build(
             max_age=max_age,
         )
         rows = _checked(_labelled(engine, labels, recipe), recipe, stored)
-        rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(str(labels_path(project, name)))
+        _replace(engine, rows, labels_path(project, name))
         # The pin comes first, so that VACUUM cannot take the version during the write.
         save(project, recipe)
         try:
             write(engine, recipe)
         except Exception:
-            shutil.rmtree(_folder(project) / name)
+            remove_tree(_folder(project) / name)
             raise
     return recipe
 
@@ -133,12 +137,10 @@ def _labelled(engine: Engine, labels: str | Path | DataFrame, recipe: TrainingSe
     if not Path(labels).is_file() and re.fullmatch(rf"({'|'.join(catalog.SCHEMAS)})\.\w+", str(labels)):
         stored = DeltaLog(catalog.path_of(engine.project, str(labels)))
         recipe.labels_version = stored.version
-        return _read(engine, stored.path, stored.version).drop(*(n for n in stored.columns if n.startswith("_")))
+        return read_table(engine.spark, stored.path, stored.version).drop(
+            *(n for n in stored.columns if n.startswith("_"))
+        )
     return engine.spark.createDataFrame(read_labels(Path(labels), [*recipe.keys, recipe.label_time]))
-
-
-def _read(engine: Engine, path: Path, version: int) -> DataFrame:
-    return engine.spark.read.format("delta").option("versionAsOf", version).load(str(path))
 
 
 def _checked(rows: DataFrame, recipe: TrainingSet, features: DeltaLog) -> DataFrame:
@@ -170,11 +172,14 @@ def write(engine: Engine, recipe: TrainingSet) -> None:
             f"{recipe.features} was made again, so version {recipe.features_version} is gone. "
             f"training.{recipe.name} keeps its rows; build a new set for today's features."
         )
-    labels = engine.spark.read.format("delta").load(str(labels_path(project, recipe.name)))
-    rows = _as_of(labels, _read(engine, stored.path, stored.version), recipe, stored)
-    rows.write.format("delta").mode("overwrite").options(**_REPLACE).save(
-        str(project.storage / "training" / recipe.name)
-    )
+    labels = read_table(engine.spark, labels_path(project, recipe.name))
+    rows = _as_of(labels, read_table(engine.spark, stored.path, stored.version), recipe, stored)
+    _replace(engine, rows, project.storage / "training" / recipe.name)
+
+
+def _replace(engine: Engine, rows: DataFrame, path: Location) -> None:
+    rows.write.format("delta").mode("overwrite").option("overwriteSchema", "true").save(str(path))
+    stamp(engine, path)
 
 
 def _as_of(labels: DataFrame, features: DataFrame, recipe: TrainingSet, stored: DeltaLog) -> DataFrame:
@@ -210,7 +215,7 @@ def _as_of(labels: DataFrame, features: DataFrame, recipe: TrainingSet, stored: 
 
 
 def rebuild(engine: Engine, name: str) -> TrainingSet:
-    with engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
+    with audited(engine, "build", f"training.{name}"), engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
         recipe = recipe_of(engine.project, name)
         write(engine, recipe)
     return recipe
@@ -218,9 +223,9 @@ def rebuild(engine: Engine, name: str) -> TrainingSet:
 
 def drop(engine: Engine, name: str) -> None:
     """With its pin."""
-    with exclusive(engine, LOCK):
+    with audited(engine, "drop", f"training.{name}"), exclusive(engine, LOCK):
         rows = engine.project.storage / "training" / recipe_of(engine.project, name).name
         if is_table(rows):
             catalog.forget(engine, rows)
-            shutil.rmtree(rows)
-        shutil.rmtree(_folder(engine.project) / name)
+            remove_tree(rows)
+        remove_tree(_folder(engine.project) / name)

@@ -6,15 +6,19 @@ import contextlib
 import datetime
 import itertools
 import logging
-import shutil
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import sql
+from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.commits import stamp
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine, brief, configured
@@ -25,6 +29,7 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.declaration import fingerprint
 from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 
 if TYPE_CHECKING:
@@ -52,7 +57,7 @@ class Windowed:
         self.engine, self.table, self.name, self.window = engine, table, name, table.windows[name]
         self.path, self.lock = engine.project.storage / "gold" / name, lock_of(name)
         self.checkpoint = checkpoints_folder(engine.project) / f"gold.{name}"
-        self._state = engine.project.storage / "_lakehouse" / "windows" / f"{name}.json"
+        self._state = _state_file(engine.project, name)
 
     @property
     def state(self) -> WindowState:
@@ -75,7 +80,8 @@ class Windowed:
 
     def catch_up(self) -> WindowState:
         """Take in the rows of now, and write the windows that the watermark has closed."""
-        with self.engine.explaining(f"gold.{self.name}"), exclusive(self.engine, self.lock):
+        name = f"gold.{self.name}"
+        with audited(self.engine, "build", name), self.engine.explaining(name), exclusive(self.engine, self.lock):
             if reason := self.hold():
                 raise NeedsDecision(f"Not built: gold.{self.name}. {reason}")
             store, state = TableStore(self.engine, self.table.name), self.state
@@ -112,10 +118,10 @@ class Windowed:
             place = f"tables/{self.table.name}.yaml: windows.{self.name}"
             raise UsageError(f"{place}: {brief(error).splitlines()[0]}") from None
         log.info("gold.%s: starting from all of silver.%s", self.name, self.table.name)
-        self._state.unlink(missing_ok=True)
-        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        forget(self.engine.project, self.name)
         with configured(self.engine.spark, NEW_TABLES):
             empty.write.format("delta").mode("overwrite").option("overwriteSchema", "true").save(str(self.path))
+        stamp(self.engine, self.path)
         state = WindowState(origin=self._origin(store))
         write_atomically(self._state, state.model_dump_json())
         return state
@@ -166,6 +172,16 @@ class Windowed:
         if batches:
             state.counted_batch = batches[-1].number
             state.watermark = datetime.datetime.fromtimestamp(batches[-1].watermark_ms / 1000, datetime.UTC)
+
+
+def _state_file(project: Project, name: str) -> Location:
+    return project.state / "windows" / f"{name}.json"
+
+
+def forget(project: Project, name: str) -> None:
+    """Its next run starts from all of silver."""
+    _state_file(project, name).unlink(missing_ok=True)
+    remove_tree(checkpoints_folder(project) / f"gold.{name}")
 
 
 def lock_of(name: str) -> str:

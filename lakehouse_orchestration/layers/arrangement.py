@@ -42,6 +42,11 @@ def _own_properties(table: Table, layer: str) -> dict[str, str | None]:
     }
 
 
+def comments(table: Table, layer: str) -> dict[str, str]:
+    described = table.columns.items() if layer in ("silver", "history") else ()
+    return {name: column.description for name, column in described if column.description}
+
+
 def rows_a_file(table: Table, layer: str, log: DeltaLog) -> int:
     """Where a write starts a new file; 0 for nowhere.
 

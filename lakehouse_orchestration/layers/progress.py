@@ -11,8 +11,6 @@ from lakehouse_orchestration.changes.order import Snapshot
 from lakehouse_orchestration.sources.files import FileProgress
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 
-FORMAT_VERSION = 1
-
 
 class Decision(BaseModel):
     """A person's ruling on a range of bronze: whole batches, or offsets within them."""

@@ -7,19 +7,22 @@ ahead of that note belongs to a step that never finished, and is rolled back bef
 from __future__ import annotations
 
 import logging
-import shutil
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.changes.intervals import history_columns
 from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.engine.delta_log import create_table, is_table
+from lakehouse_orchestration.engine.delta_log import FORMAT_PROPERTY, STAMP, create_table, is_table, remove_table
+from lakehouse_orchestration.engine.files import (
+    name_in,
+    remove_tree,
+)
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers import arrangement
-from lakehouse_orchestration.layers.progress import FORMAT_VERSION, BronzeProgress, SideVersion, SilverProgress
+from lakehouse_orchestration.layers.progress import BronzeProgress, SideVersion, SilverProgress
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import DataType, parse_type
 
@@ -27,7 +30,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 log = logging.getLogger(__name__)
-FORMAT_PROPERTY = "lakehouse.format"
 _BEHIND = "it ends before the records that silver has applied"
 _BRONZE = {
     "topic": "string",
@@ -65,7 +67,7 @@ class TableStore:
         storage = engine.project.storage
         self.paths = {layer: storage / layer / name for layer in ("bronze", "journal", "quarantine", "silver")}
         self.paths["history"] = storage / "silver" / f"{name}_history"
-        self.state_folder: Path = storage / "_lakehouse" / "tables" / name
+        self.state_folder: Location = engine.project.state / "tables" / name
         self._open: dict[str, GuardedTable] = {}
 
     def has(self, layer: str) -> bool:
@@ -76,14 +78,8 @@ class TableStore:
             if not self.has(layer):
                 raise NeedsDecision(f"{self.paths[layer]} is missing. {self.rebuild_advice}")
             table = GuardedTable(self.paths[layer])
-            stored_format = table.log.properties.get(FORMAT_PROPERTY)
-            if stored_format is None:
+            if FORMAT_PROPERTY not in table.log.properties:
                 raise NeedsDecision(f"{table.path} is a Delta table from elsewhere. Move it, or rename the table.")
-            if int(stored_format) > FORMAT_VERSION:
-                raise NeedsDecision(
-                    f"{table.path} has format {stored_format}, from a newer release; this one reads up to "
-                    f"{FORMAT_VERSION}. Upgrade lakehouse-orchestration."
-                )
             self._open[layer] = table
         return self._open[layer]
 
@@ -106,8 +102,9 @@ class TableStore:
             columns,
             required=[name for name in table.columns if not table.is_nullable(name)] if layer == "silver" else [],
             partition_by={"journal": ["_lookup"], "silver": table.layout.partition_by}.get(layer, []),
-            properties=properties | {FORMAT_PROPERTY: str(FORMAT_VERSION)},
+            properties=properties | STAMP,
             description=table.description,
+            comments=arrangement.comments(table, layer),
         )
 
     def create_bronze(self, table: Table) -> None:
@@ -151,13 +148,12 @@ class TableStore:
                 stored.settings["spark.sql.files.maxRecordsPerFile"] = str(rows)
 
     def remove(self, *layers: str) -> None:
+        """With their log backups."""
+        project = self.engine.project
         for layer in layers:
             self._open.pop(layer, None)
-            if self.paths[layer].exists():
-                # Renamed first, so that a kill cannot leave half a table under the table's name.
-                doomed = self.paths[layer].with_name(f".{self.paths[layer].name}.dropped")
-                shutil.rmtree(doomed, ignore_errors=True)
-                shutil.rmtree(self.paths[layer].rename(doomed))
+            remove_tree(project.log_backup / name_in(project.storage, self.paths[layer]))
+            remove_table(self.paths[layer])
 
     def _sides(self) -> list[str]:
         return ["journal", "quarantine", *(["history"] if self.progress.shape.get("history") else [])]
@@ -228,5 +224,9 @@ class TableStore:
         return self[layer].read(self.engine.spark)
 
     @property
-    def pause_marker(self) -> Path:
+    def pause_marker(self) -> Location:
         return self.state_folder / "paused"
+
+    @property
+    def is_paused(self) -> bool:
+        return self.pause_marker.is_file()

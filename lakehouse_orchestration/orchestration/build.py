@@ -11,6 +11,7 @@ import dagster as dg
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
+from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
 from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
@@ -39,7 +40,7 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     own = dg.Definitions(assets=days, sensors=sensors, jobs=operations.jobs(project))
     scheduled = scheduled_checks(project), upkeep_definitions(project)
     gold = window_definitions(project, watcher), _of_gold(project, watcher)
-    return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold)
+    return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold, monitoring_definitions(watcher))
 
 
 @dg.definitions

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
 
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.increments import Plan
@@ -14,6 +15,7 @@ from lakehouse_orchestration.gold.models import Gold, Model, increment_of
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.running import dbt_session
 from lakehouse_orchestration.gold.staging import dbt_executable
+from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import stored_metadata
 from lakehouse_orchestration.orchestration.pacing import reason_to_wait
@@ -70,7 +72,13 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
             holds |= gold.holds(wanted)
             held = [model for model in wanted if model.rests_on & holds.keys()]
             if len(held) < len(wanted):
-                yield from _build(context, engine, gold, [model for model in wanted if model not in held], held)
+                ready = [model for model in wanted if model not in held]
+                names = [f"gold.{model.table_name}" for model in ready if model.is_stored]
+                try:
+                    with audited(engine, "build", ", ".join(names)):
+                        yield from _build(context, engine, gold, ready, held)
+                finally:
+                    registering.follow(gold.project, names)
             if held:
                 raise NeedsDecision(
                     f"Not built: {', '.join(f'gold.{model.name}' for model in held)}. {' '.join(holds.values())}"

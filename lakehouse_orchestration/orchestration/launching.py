@@ -13,12 +13,13 @@ from filelock import FileLock
 
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration import build, days, events, operations, upkeep, windows
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
 from lakehouse_orchestration.pipeline.syncing import Synced
 from lakehouse_orchestration.project.dagster_home import dagster_home
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.project.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.watching import ProjectWatcher
@@ -36,7 +37,13 @@ def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
     home = dagster_home(project)
     # Two first runs would both create the databases.
     with FileLock(home / "instance.lock"):
-        instance = dg.DagsterInstance.local_temp(str(home), overrides=_NO_CAPTURE)
+        try:
+            instance = dg.DagsterInstance.local_temp(str(home), overrides=_NO_CAPTURE)
+        except Exception as error:  # dagster-postgres has a kind of its own.
+            if not project.settings.dagster.postgres_url:
+                raise
+            cause = project.redact(str(error.__cause__ or error).strip().splitlines()[0])
+            raise Unavailable(f"Dagster's database did not answer: {cause} Check dagster.postgres_url.") from None
     with instance:
         yield instance
 
@@ -71,6 +78,7 @@ def run_job(
             )
     if not result.success:
         ran.error = _error_of(project, result)
+    alerts.run_ended(project, job, str(ran.error) if ran.error else None)
     return ran
 
 

@@ -6,8 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.orchestration import days, events
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.pipeline import backfilling, redo
@@ -23,16 +27,16 @@ from lakehouse_orchestration.upkeep import rewinding
 
 
 class OfTable(dg.Config):
-    table: str
+    table: str = Field(description="The name of its file in tables/.")
 
 
 class OfDays(OfTable):
-    first_day: str
-    last_day: str
+    first_day: str = Field(description="Such as 2026-03-01.")
+    last_day: str = Field(description="Included.")
 
 
 class ToVersion(OfTable):
-    to: str
+    to: str = Field(description="A version, in quotes, or a time. `lakehouse versions TABLE` lists them.")
 
 
 def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
@@ -84,13 +88,41 @@ _OPERATIONS: dict[str, tuple[Callable[[Engine, Table, Any, Applied], str], type[
 }
 
 
-def _perform(
+def perform(engine: Engine, name: str, given: dict[str, str], applied: Applied) -> str:
+    """Needs no Dagster run. Says what it did."""
+    function, config_type, _ = _OPERATIONS[name]
+    table = engine.project.table(given["table"])
+    asked = ", ".join(f"{key} {value}" for key, value in given.items() if key != "table")
+    with audited(engine, name.partition("_")[0], table.name, asked or None) as entry:
+        summary = function(engine, table, config_type(**given), applied)
+        entry.detail = f"{asked}: {summary}" if asked else summary
+    return summary
+
+
+def _is_for_emr(engine: Engine, table: Table, name: str, config: OfTable) -> bool:
+    settings, store = engine.project.settings.emr_serverless, TableStore(engine, table.name)
+    if settings is None or name not in (BACKFILL, REBUILD) or not store.has("bronze"):
+        return False
+    if isinstance(config, OfDays):
+        return sum(backfilling.records_by_day(store, *_days(config)).values()) >= settings.min_records
+    return store["bronze"].log.rows >= settings.min_records
+
+
+def _in_run(
     context: dg.OpExecutionContext | dg.AssetExecutionContext, engine: Engine, name: str, config: OfTable
 ) -> str:
     applied = Applied()
     with reporting(context.log):
         table = engine.project.table(config.table)
-        summary = _OPERATIONS[name][0](engine, table, config, applied)
+        if _is_for_emr(engine, table, name, config):
+            # Importing dagster-aws takes over a second.
+            from lakehouse_orchestration.orchestration import emr
+
+            summary, written = emr.run(context, engine.project, table, name, config.model_dump())
+            applied.wrote(written)
+        else:
+            summary = perform(engine, name, config.model_dump(), applied)
+        registering.follow_table(engine.project, table)
         # A rewind may go back to rows that today's declaration cannot carry on from.
         with contextlib.suppress(*([UsageError] if name == REWIND else [])), opened(engine, table) as work:
             keep_results(work.store, results := after_writing(work, was_redone=True))
@@ -110,7 +142,7 @@ def job(project: Project, name: str) -> dg.JobDefinition:
     @dg.op(name=f"{name}_step", out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext, config: config_type, lakehouse_spark: LakehouseSpark) -> None:  # type: ignore[valid-type]
         given: OfTable = config
-        _perform(context, lakehouse_spark.engine(project), name, given)
+        _in_run(context, lakehouse_spark.engine(project), name, given)
         if isinstance(given, OfDays):
             redone = days.between(*_days(given))
             for day in days.built(project, days.days_key(project.table(given.table)), redone):
@@ -137,7 +169,7 @@ def days_asset(project: Project, table: Table) -> dg.AssetsDefinition:
         if not chosen:
             return dg.MaterializeResult(metadata={"summary": "No day was chosen, so none was redone."})
         config = OfDays(table=table.name, first_day=str(chosen[0]), last_day=str(chosen[-1]))
-        summary = _perform(context, lakehouse_spark.engine(project), BACKFILL, config)
+        summary = _in_run(context, lakehouse_spark.engine(project), BACKFILL, config)
         return dg.MaterializeResult(metadata={"summary": summary})
 
     return redone

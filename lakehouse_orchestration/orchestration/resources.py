@@ -25,6 +25,13 @@ def this_process() -> dict[str, str]:
     return {PROCESS_TAG: f"{identify(os.getpid())}@{socket.gethostname()}"}
 
 
+def _started_by(run: dg.DagsterRun) -> str:
+    for kind in ("sensor", "schedule"):
+        if name := run.tags.get(f"dagster/{kind}_name"):
+            return f"{kind} {name}"
+    return "Dagster's UI" if run.remote_job_origin else "command"
+
+
 class LakehouseSpark(LazyPySparkResource):
     """Its config names only the project's folder, so that no secret reaches a run's config."""
 
@@ -33,10 +40,12 @@ class LakehouseSpark(LazyPySparkResource):
     spark_config: dict[str, Any] = {}
     _engine: Engine | None = PrivateAttr(default=None)
     _run: str | None = PrivateAttr(default=None)
+    _via: str = PrivateAttr(default="command")
     _spark_session: Any = PrivateAttr(default=None)
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         self._run = context.run.run_id if context.run else None
+        self._via = _started_by(context.run) if context.run else "command"
         if context.instance and context.run and context.instance.has_run(context.run.run_id):
             context.instance.add_run_tags(context.run.run_id, this_process())
 
@@ -47,7 +56,7 @@ class LakehouseSpark(LazyPySparkResource):
 
     def engine(self, project: Project | None = None) -> Engine:
         self._engine = self._engine or Engine(project or load_project(self.project_dir, self.environment))
-        self._engine.run = self._run
+        self._engine.run, self._engine.via = self._run, self._via
         return self._engine
 
     def _init_session(self) -> None:
@@ -69,17 +78,24 @@ class _ToRunLog(logging.Handler):
 
 
 @contextlib.contextmanager
-def reporting(run_log: logging.Logger) -> Iterator[None]:
-    """Put the package's log in the run's, and its errors without their stack."""
+def logging_to(run_log: logging.Logger) -> Iterator[None]:
     logger, handler = logging.getLogger("lakehouse_orchestration"), _ToRunLog(run_log)
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
     logger.addHandler(handler)
     try:
         yield
-    except LakehouseError as error:
-        raise failure([error]) from None
     finally:
         logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def reporting(run_log: logging.Logger) -> Iterator[None]:
+    """Put the package's log in the run's, and its errors without their stack."""
+    with logging_to(run_log):
+        try:
+            yield
+        except LakehouseError as error:
+            raise failure([error]) from None
 
 
 def failure(errors: list[LakehouseError]) -> dg.Failure:

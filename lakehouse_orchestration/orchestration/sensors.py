@@ -58,7 +58,7 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
 
 def _decide(work: Work, backlog: Backlog) -> dg.RunRequest | str:
     store, table, project = work.store, work.table, work.project
-    if store.pause_marker.exists():
+    if store.is_paused:
         return f"Paused. `lakehouse resume {table.name}` goes on."
     if is_locked(project, stream_lock(table.name)):
         return "`lakehouse stream` follows this table."

@@ -11,6 +11,8 @@ import dagster as dg
 
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.windows import Windowed
+from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.launching import instance_of, report_sync
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
 from lakehouse_orchestration.pipeline.syncing import Synced
@@ -55,9 +57,14 @@ class StreamReporter(threading.Thread):
         with self._lock:
             unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
         for name, (engine, synced) in unsent.items():
-            with _tolerated(name), instance_of(engine.project) as instance:
-                report_sync(instance, engine, engine.project.table(name), synced)
+            project = engine.project
+            alerts.run_ended(project, f"sync_{name}", "\n".join(map(str, synced.errors)) or None)
+            with _tolerated(name):
+                registering.follow_table(project, project.table(name))
+            with _tolerated(name), instance_of(project) as instance:
+                report_sync(instance, engine, project.table(name), synced)
         for name, windowed in windows.items():
+            registering.follow(windowed.engine.project, [f"gold.{name}"])
             with _tolerated(name), instance_of(windowed.engine.project) as instance:
                 made = dg.AssetMaterialization(window_key(name), metadata=window_metadata(windowed))
                 instance.report_runless_asset_event(made)

@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations
@@ -74,10 +75,10 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
     )
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
         engine, selected = lakehouse_spark.engine(project), context.selected_asset_keys
-        if TableStore(engine, table.name).pause_marker.exists():
-            context.log.warning(f"{table.name} is paused. `lakehouse resume {table.name}` goes on.")
-            return
         with reporting(context.log):
+            if TableStore(engine, table.name).is_paused:
+                context.log.warning(f"{table.name} is paused. `lakehouse resume {table.name}` goes on.")
+                return
             synced = sync(
                 engine,
                 table,
@@ -86,13 +87,14 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
                 run=context.run.run_id,
                 settle_seconds=project.settings.sensors.file_settle if SENSOR_TAG in context.run.tags else 0,
             )
+            registering.follow_table(project, table)
             for key, metadata, version in materializations(engine, table, synced):
                 if key in selected:
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))
             for day in days.built(project, days.days_key(table), days.days_of(project, synced.applied.extents)):
                 context.log_event(day)
-        # A check that had no batch to look at keeps its last result; Dagster would show it as skipped.
-        standing = latest_results(TableStore(engine, table.name)) if not synced.errors else {}
+            # A check that had no batch to look at keeps its last result; Dagster would show it as skipped.
+            standing = latest_results(TableStore(engine, table.name)) if not synced.errors else {}
         for result in (standing | synced.applied.checks).values():
             if dg.AssetCheckKey(silver, result.name) in context.selected_asset_check_keys:
                 yield dg.AssetCheckResult(**check_fields(table.name, result))

@@ -28,10 +28,10 @@ _WATCHED = (
 )
 
 
-def ask(port: int, query: str) -> Any:
+def ask(port: int, query: str, host: str = LOOPBACK) -> Any:
     """A GraphQL answer, or None while the UI is not up."""
     request = urllib.request.Request(
-        f"http://{LOOPBACK}:{port}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
+        f"http://{host}:{port}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
     )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with contextlib.suppress(OSError, ValueError), direct.open(request, timeout=120) as answer:
@@ -39,8 +39,12 @@ def ask(port: int, query: str) -> Any:
     return None
 
 
-def ensure_ui(project: Project, port: int | None) -> str:
-    server = Server("Dagster UI", project.runtime / "ui")
+def ui_server(project: Project) -> Server:
+    return Server("Dagster UI", project.runtime / "ui")
+
+
+def ensure_ui(project: Project, port: int | None, host: str = LOOPBACK) -> str:
+    server = ui_server(project)
     with server.lock():
         if not server.running():
             chosen = free_port(port or server.last_record().get("port", _USUAL_PORT))
@@ -49,13 +53,13 @@ def ensure_ui(project: Project, port: int | None) -> str:
             log.info("Starting Dagster")
             environment = {"DAGSTER_HOME": str(dagster_home(project)), "LAKEHOUSE_PROJECT": str(project.root)}
             environment["LAKEHOUSE_ENV"] = project.environment or ""
-            server.start([sys.executable, "-m", __name__, str(chosen)], environment, port=chosen)
-        chosen = server.last_record()["port"]
-    server.wait_until(lambda: ask(chosen, "{version}") is not None)
-    return f"http://{LOOPBACK}:{chosen}"
+            server.start([sys.executable, "-m", __name__, str(chosen), host], environment, port=chosen, host=host)
+        chosen, host = server.last_record()["port"], server.last_record().get("host", LOOPBACK)
+    server.wait_until(lambda: ask(chosen, "{version}", host) is not None)
+    return f"http://{host}:{chosen}"
 
 
-def _serve(port: int) -> int:
+def _serve(port: int, host: str) -> int:
     project = load_project(with_tables=False)
     workspace = project.root / "workspace.yaml"
     if not workspace.exists():
@@ -67,7 +71,7 @@ def _serve(port: int) -> int:
         "-w",
         str(workspace),
         "--host",
-        LOOPBACK,
+        host,
         "--port",
         str(port),
     ]
@@ -80,9 +84,9 @@ def _serve(port: int) -> int:
             stamp = files_stamp(project, *_WATCHED)
             # While a file is wrong the last good definitions stay, and the sensors say what is wrong.
             with contextlib.suppress(UsageError):
-                if stamp != loaded and load_project() and ask(port, "mutation {reloadWorkspace {__typename}}"):
+                if stamp != loaded and load_project() and ask(port, "mutation {reloadWorkspace {__typename}}", host):
                     loaded = stamp
 
 
 if __name__ == "__main__":
-    sys.exit(_serve(int(sys.argv[1])))
+    sys.exit(_serve(int(sys.argv[1]), sys.argv[2]))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import dagster as dg
 
+from lakehouse_orchestration.governance import audit, registering
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
@@ -43,6 +44,9 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
                 if done or planners is not maintenance.BACKUP:
                     numbers = health_of(project, target).numbers
                     context.log_event(dg.AssetObservation(_key(target), "\n".join(done), _named(target, numbers)))
+            if not config.tables:
+                audit.collect(project)
+                registering.follow(project, [audit.TABLE] if planners is maintenance.BACKUP else None)
         if errors:
             raise failure(list(errors.values()))
 

@@ -71,7 +71,7 @@ def apply_pending(
             work.progress.run = run or engine.run
             applied.wrote(redo.apply_skips(work))
             # Looked at under the lock, or a run that was waiting for it would take a step past a rewind.
-            is_held = work.is_blocked or work.store.pause_marker.exists()
+            is_held = work.is_blocked or work.store.is_paused
             if work.progress.batch < goal and not is_held:
                 _step(work, goal, applied)
             if work.progress.batch >= goal or is_held or work.is_blocked or stop():

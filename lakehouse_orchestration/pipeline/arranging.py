@@ -28,12 +28,32 @@ def arrange(work: Work) -> None:
         silver.write(store.read("silver"), store.closing_note(), partition_by=layout.partition_by, **replace)
     for layer in ("bronze", *layer_columns(work.table)):
         store[layer].set_properties(store.engine, arrangement.properties(work.table, layer))
+        for statement in _comment_changes(work, layer):
+            store.engine.spark.sql(statement)
+            store[layer].refresh()
     if clustering and CLUSTERED_BY not in silver.log.properties:
         silver.alter(store.engine.spark, f"CLUSTER BY ({clustering})")
         silver.set_properties(store.engine, {CLUSTERED_BY: clustering})
 
 
+def _comment_changes(work: Work, layer: str) -> list[str]:
+    """Trino and Spark show the comments that are in the Delta log."""
+    if layer not in ("silver", "history"):
+        return []
+    stored, wanted, description = work.store[layer], arrangement.comments(work.table, layer), work.table.description
+    changes = [
+        f"ALTER TABLE {stored.sql_name} ALTER COLUMN {sql.name(name)} COMMENT {sql.literal(wanted.get(name, ''))}"
+        for name in stored.log.columns
+        if wanted.get(name) != stored.log.comments.get(name)
+    ]
+    if description and description != stored.log.description:
+        changes.append(f"COMMENT ON TABLE {stored.sql_name} IS {sql.literal(description)}")
+    return changes
+
+
 def is_due(work: Work) -> bool:
+    if _comment_changes(work, "silver"):
+        return True
     log, layout = work.store["silver"].log, work.table.layout
     wanted = arrangement.properties(work.table, "silver") | {CLUSTERED_BY: sql.names(layout.cluster_by) or None}
     return log.partitioned_by != layout.partition_by or any(log.properties.get(key) != wanted[key] for key in wanted)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import datetime
-import getpass
-import shutil
-
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine import audit_trail, catalog
+from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.progress import Block, Decision
 from lakehouse_orchestration.layers.store import TableStore
@@ -25,10 +24,7 @@ from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 
 
 def _signature() -> dict[str, str]:
-    user = "unknown"
-    with contextlib.suppress(KeyError, OSError):
-        user = getpass.getuser()
-    return {"at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"), "by": user}
+    return {"at": audit_trail.now().isoformat(timespec="seconds"), "by": audit_trail.user()}
 
 
 def _on_block(block: Block) -> Decision:
@@ -46,7 +42,7 @@ def _on_offsets(store: TableStore, source: str, partition: int, first: int, last
 
 def accept(engine: Engine, table: Table) -> list[str]:
     """Go on past what stops the table. Returns what was put on record."""
-    with locked(engine, table.name) as store:
+    with audited(engine, "accept", table.name) as entry, locked(engine, table.name) as store:
         states = Kafka(engine.project).describe(table.source.topic) if table.source.topic else {}
         gaps = landing.gaps_of(store, states) if table.source.topic else file_landing.changed_files(store, table)
         for gap in gaps:
@@ -62,6 +58,7 @@ def accept(engine: Engine, table: Table) -> list[str]:
             results = latest_results(store)
             keep_results(store, [results[name].model_copy(update={"is_error": False}) for name in failed])
             accepted.append(f"the rows of now, which fail {', '.join(failed)}")
+        entry.detail = "; ".join(accepted) or None
         return accepted
 
 
@@ -94,17 +91,18 @@ def _pass_gap(store: TableStore, gap: Gap, states: dict[str, TopicState]) -> Non
 
 
 def skip_block(engine: Engine, table: Table) -> str:
-    with locked(engine, table.name) as store:
+    with audited(engine, "skip", table.name) as entry, locked(engine, table.name) as store:
         block = store.progress.blocked
         if block is None:
             raise UsageError(f"{table.name} is not blocked. To leave other records out, name them with --offsets.")
         store.landed.skips.append(_on_block(block))
         store.save_landed()
-        return f"{block.records:,} records that failed {', '.join(block.reasons)}"
+        entry.detail = f"{block.records:,} records that failed {', '.join(block.reasons)}"
+        return entry.detail
 
 
 def skip_offsets(engine: Engine, table: Table, source: str | None, partition: int | None, first: int, last: int) -> str:
-    with locked(engine, table.name) as store:
+    with audited(engine, "skip", table.name) as entry, locked(engine, table.name) as store:
         landed = store.landed
         ends = {topic: saved.offsets for topic, saved in landed.topics.items()}
         ends |= {name: {saved.version: 2**62} for name, saved in landed.files.items()}
@@ -122,18 +120,21 @@ def skip_offsets(engine: Engine, table: Table, source: str | None, partition: in
             )
         landed.skips.append(_on_offsets(store, source, partition, first, last))
         store.save_landed()
-        return f"offsets {first} to {last} of {source} partition {partition}"
+        entry.detail = f"offsets {first} to {last} of {source} partition {partition}"
+        return entry.detail
 
 
 def pause(engine: Engine, table: Table) -> None:
     """Returns once the step that is under way has ended."""
-    write_atomically(TableStore(engine, table.name).pause_marker, _signature()["by"])
+    with audited(engine, "pause", table.name):
+        write_atomically(TableStore(engine, table.name).pause_marker, _signature()["by"])
     with locked(engine, table.name):
         pass
 
 
 def resume(engine: Engine, table: Table) -> None:
-    TableStore(engine, table.name).pause_marker.unlink(missing_ok=True)
+    with audited(engine, "resume", table.name):
+        TableStore(engine, table.name).pause_marker.unlink(missing_ok=True)
 
 
 def stored_layers(engine: Engine, name: str) -> list[str]:
@@ -150,11 +151,9 @@ def stored_layers(engine: Engine, name: str) -> list[str]:
 
 def drop(engine: Engine, name: str) -> None:
     """Silver goes first: without it the table is only rebuilt, whereas without bronze it is damaged."""
-    project = engine.project
-    with locked(engine, name) as store:
+    with audited(engine, "drop", name), locked(engine, name) as store:
         for layer in stored_layers(engine, name):
             if layer != "journal":
                 catalog.forget(engine, store.paths[layer])
-            shutil.rmtree(project.log_backup / store.paths[layer].relative_to(project.storage), ignore_errors=True)
             store.remove(layer)
-        shutil.rmtree(store.state_folder, ignore_errors=True)
+        remove_tree(store.state_folder)

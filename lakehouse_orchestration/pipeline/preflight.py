@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from deltalake.exceptions import DeltaError
@@ -60,7 +61,9 @@ def layout_warnings(project: Project, table: Table) -> Iterator[str]:
     unique = [*(table.identity if len(table.identity) == 1 else ()), *table.references, *table.subject.values()]
     for column in table.layout.partition_by:
         is_many = column in unique or re.search(r"(?i)(^|_)(id|uuid|email)$", column)
-        count = None if is_many or not store.has("silver") else _distinct_values(store, column)
+        # Without --live, `check` asks no server.
+        is_near = isinstance(project.storage, Path) and store.has("silver")
+        count = None if is_many or not is_near else _distinct_values(store, column)
         if is_many or (count or 0) > MAX_PARTITIONS:
             how_many = f"{count:,}" if count else "too many"
             yield (

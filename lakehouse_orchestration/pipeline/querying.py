@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.delta_log import DamagedLog, DeltaLog
 from lakehouse_orchestration.engine.session import Engine, brief
 from lakehouse_orchestration.project.errors import UsageError
 
@@ -25,7 +29,31 @@ def _first_word(query: str) -> str:
     return tokens[0].text.upper() if tokens else ""
 
 
+def without_values(text: str) -> str:
+    """A query may name a person, and the audit table is never erased from. Comments go too."""
+    from sqlglot.dialects import Spark
+    from sqlglot.errors import SqlglotError
+
+    try:
+        tokens = Spark().tokenize(text)
+    except SqlglotError:
+        return "(unreadable)"
+    words = ("?" if re.search("STRING|NUMBER", each.token_type.name) else each.text for each in tokens)
+    return re.sub(r" ?([.(]) | (?=[,)])", lambda found: found[1] or "", " ".join(words))[:10_000]
+
+
 def query(engine: Engine, text: str) -> DataFrame:
+    stored = catalog.all_tables(engine.project)
+    used = [name for name in stored if re.search(rf"\b{re.escape(name)}\b", text.replace("`", ""), re.IGNORECASE)]
+    with audited(engine, "query", ", ".join(used) or None, without_values(text)):
+        for name in used:
+            # It refuses a newer format. Spark may still read the older versions of a damaged table.
+            with contextlib.suppress(DamagedLog):
+                DeltaLog(stored[name])
+        return _analysed(engine, text)
+
+
+def _analysed(engine: Engine, text: str) -> DataFrame:
     from pyspark.errors import AnalysisException, ParseException
 
     spark, lowered = engine.spark, text.lower()
@@ -73,6 +101,7 @@ def quarantine_groups(engine: Engine, name: str, examples: int) -> DataFrame:
         f"topic, `partition`, `offset`) AS number "
         f"FROM {sql.delta(path)}"
     )
-    return engine.spark.sql(
-        f"SELECT * EXCEPT (number) FROM ({ranked}) WHERE number <= {examples} ORDER BY records DESC, reason, number"
-    )
+    with audited(engine, "query", f"quarantine.{name}", "quarantine list"):
+        return engine.spark.sql(
+            f"SELECT * EXCEPT (number) FROM ({ranked}) WHERE number <= {examples} ORDER BY records DESC, reason, number"
+        )

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from pydantic import BaseModel
 
+from lakehouse_orchestration.engine.broker import broker_server
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.backlog import Backlog, backlog_now, backlog_of, freshness
+from lakehouse_orchestration.pipeline.last_batch import LastBatch, last_batch
 from lakehouse_orchestration.pipeline.opening import refusal
 from lakehouse_orchestration.pipeline.work import Work
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue, standing
 from lakehouse_orchestration.quality.results import CheckResult, latest_results
 from lakehouse_orchestration.sources.kafka import Kafka
+
+log = logging.getLogger(__name__)
 
 
 class Status(BaseModel):
@@ -31,6 +36,26 @@ class Status(BaseModel):
     offsets: dict[str, dict[int, int]] = {}
     gaps: list[dict[str, Any]] = []
     checks: list[CheckResult] = []
+    records: int = 0
+    last_batch: LastBatch | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.state in ("stopped", "blocked", "failed")
+
+
+def statuses_of(engine: Engine, tables: list[Table]) -> list[Status]:
+    """Starts no broker. Without one, the lag of a topic is not known."""
+    project, kafka = engine.project, Kafka(engine.project)
+    has_broker = bool(project.settings.kafka or broker_server(project).running())
+    asks_kafka = has_broker and any(table.source.topic for table in tables)
+    try:
+        if asks_kafka:
+            kafka.topic_names()
+    except Unavailable as error:
+        log.warning("%s", error)
+        asks_kafka = False
+    return [status_of(engine, table, kafka, asks_kafka=asks_kafka) for table in tables]
 
 
 def status_of(engine: Engine, table: Table, kafka: Kafka, *, asks_kafka: bool) -> Status:
@@ -51,6 +76,7 @@ def _fill(status: Status, work: Work, backlog: Backlog, *, is_lag_known: bool) -
     status.offsets = {topic: saved.offsets for topic, saved in store.landed.topics.items()}
     status.gaps = [gap.model_dump(exclude_none=True) for gap in store.landed.gaps]
     status.waiting, status.order = backlog.waiting, _order(work)
+    status.records, status.last_batch = progress.records, last_batch(store)
     results = latest_results(store)
     if is_lag_known:
         status.unread, status.lag_seconds = backlog.unread, backlog.lag_seconds
@@ -60,7 +86,7 @@ def _fill(status: Status, work: Work, backlog: Backlog, *, is_lag_known: bool) -
         status.state, status.problem = "stopped", problem
     elif progress.blocked:
         status.state, status.problem = "blocked", standing.block_message(table, progress.blocked)
-    elif store.pause_marker.exists():
+    elif store.is_paused:
         status.state, status.problem = "paused", f"`lakehouse resume {table.name}` goes on."
     elif not store.has("silver"):
         status.state = "new"

@@ -16,6 +16,7 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import file_landing, landing
 from lakehouse_orchestration.pipeline.syncing import Synced, silver_is_due, sync
 from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.watching import ProjectWatcher
@@ -51,6 +52,7 @@ class _Follower:
 
     def run(self) -> None:
         with contextlib.closing(Engine(self.watcher.current())) as engine:
+            engine.via = "stream"
             kafka, idle_since = Kafka(engine.project), time.monotonic()
             while not self.stopping.is_set():
                 has_worked = self._attempt(engine, kafka)
@@ -71,6 +73,7 @@ class _Follower:
             errors: list[Exception] = [*synced.errors] if synced else []
         except Exception as error:  # One table's failure leaves the others running.
             synced, errors = None, [error]
+            self.report(engine, self.name, Synced(errors=[LakehouseError(str(error))]))
         problem = engine.project.redact("\n".join(map(str, errors)))
         if problem and problem != self._last_problem:
             log.error("%s", problem)
@@ -86,7 +89,7 @@ class _Follower:
         project = engine.project = self.watcher.current()
         table, store = project.table(self.name), TableStore(engine, self.name)
         settle = project.settings.sensors.file_settle
-        if store.pause_marker.exists():
+        if store.is_paused:
             return None
         if table.source.files:
             has_news = bool(file_landing.waiting_files(store, table, settle))

@@ -25,7 +25,7 @@ class _Subjects(BaseModel):
 
 class Erased:
     def __init__(self, project: Project) -> None:
-        self.folder = project.storage / "_lakehouse" / "erased"
+        self.folder = project.state / "erased"
         self._file = self.folder / "subjects.json"
         try:
             self._subjects = _Subjects.model_validate_json(self._file.read_bytes())

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import arranging
 from lakehouse_orchestration.pipeline.applying import Applied, apply_pending
 from lakehouse_orchestration.pipeline.file_landing import land_files
 from lakehouse_orchestration.pipeline.landing import Landed, land_topics
+from lakehouse_orchestration.pipeline.last_batch import keep_last_batch
 from lakehouse_orchestration.pipeline.publishing import due_sweeps
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
@@ -56,24 +59,30 @@ def sync(
     stop: Callable[[], bool] = bool,
 ) -> Synced:
     """What bronze already has is applied even when the source fails."""
-    synced, paused = Synced(), TableStore(engine, table.name).pause_marker
+    synced, store, started = Synced(), TableStore(engine, table.name), time.monotonic()
 
     def should_stop() -> bool:
-        return stop() or paused.exists()
+        return stop() or store.is_paused
 
-    try:
-        if lands:
-            land(engine, table, synced.landed, kafka=kafka, settle_seconds=settle_seconds, stop=should_stop)
-    except LakehouseError as error:
-        synced.errors.append(error)
-    try:
-        if applies and (not synced.errors or _has_waiting(engine, table)):
-            apply_pending(engine, table, run=run, applied=synced.applied, stop=should_stop)
-    except LakehouseError as error:
-        if str(error) not in map(str, synced.errors):
+    with audited(engine, "sync", table.name) as entry:
+        try:
+            if lands:
+                land(engine, table, synced.landed, kafka=kafka, settle_seconds=settle_seconds, stop=should_stop)
+        except LakehouseError as error:
             synced.errors.append(error)
-    if synced.applied.blocked:
-        synced.errors.append(NeedsDecision(block_message(table, synced.applied.blocked)))
+        try:
+            if applies and (not synced.errors or _has_waiting(engine, table)):
+                apply_pending(engine, table, run=run, applied=synced.applied, stop=should_stop)
+        except LakehouseError as error:
+            if str(error) not in map(str, synced.errors):
+                synced.errors.append(error)
+        if synced.applied.blocked:
+            synced.errors.append(NeedsDecision(block_message(table, synced.applied.blocked)))
+        landed, applied = synced.landed.records, synced.applied.outcomes.total()
+        entry.detail = f"{landed:,} records landed, {applied:,} applied"
+        entry.outcome = "failed" if synced.errors else "succeeded"
+    if applied:
+        keep_last_batch(store, applied, time.monotonic() - started)
     return synced
 
 

@@ -1,8 +1,14 @@
 """Where a project keeps Dagster's history."""
 
+import json
 import os
+import re
 from pathlib import Path
+from typing import Any
 
+from ruamel.yaml import YAML
+
+from lakehouse_orchestration.project.bucket import s3_endpoint
 from lakehouse_orchestration.project.loading import Project
 
 INSTANCE_SETTINGS = """\
@@ -21,9 +27,27 @@ def dagster_home(project: Project) -> Path:
     home = Path(given).expanduser() if given else project.runtime / "dagster"
     home.mkdir(parents=True, exist_ok=True)
     own, settings = project.root / "dagster.yaml", home / "dagster.yaml"
-    wanted = own.read_text() if own.exists() else INSTANCE_SETTINGS
+    wanted = _with_services(own.read_text() if own.exists() else INSTANCE_SETTINGS, project)
     if not given and (not settings.exists() or settings.read_text() != wanted):
         draft = home / f".dagster.{os.getpid()}.yaml"
+        draft.touch(0o600)
         draft.write_text(wanted)
         draft.replace(settings)
     return home
+
+
+def _with_services(text: str, project: Project) -> str:
+    given, s3, added = project.settings.dagster, project.settings.s3, dict[str, Any]()
+    if given.postgres_url:
+        url = re.sub("^postgres:", "postgresql:", given.postgres_url.get_secret_value())
+        added["storage"] = {"postgres": {"postgres_url": url}}
+    if given.compute_logs:
+        bucket, _, prefix = given.compute_logs.removeprefix("s3://").partition("/")
+        config = {"bucket": bucket, "prefix": prefix or "dagster", "upload_interval": 30, "skip_empty_files": True}
+        if endpoint := s3_endpoint(s3):
+            config["endpoint_url"] = endpoint
+        if s3.kms_key:
+            config["upload_extra_args"] = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": s3.kms_key}
+        manager = {"module": "dagster_aws.s3.compute_log_manager", "class": "S3ComputeLogManager"}
+        added["compute_logs"] = manager | {"config": config}
+    return json.dumps((YAML(typ="safe").load(text) or {}) | added, indent=1) if added else text

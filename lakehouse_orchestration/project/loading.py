@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
+from lakehouse_orchestration.project.production import checked_place
 from lakehouse_orchestration.project.settings import Settings
 from lakehouse_orchestration.project.suites import flatten
 from lakehouse_orchestration.project.table import TABLE_NAME, Table
@@ -26,8 +28,20 @@ class Project:
     tables: Mapping[str, Table]
 
     @property
-    def storage(self) -> Path:
-        return self.path(self.settings.storage)
+    def storage(self) -> Location:
+        return self.place(self.settings.storage)
+
+    @property
+    def state(self) -> Location:
+        """What the tables need besides their own files."""
+        return self.storage / "_lakehouse"
+
+    @property
+    def catalog_prefix(self) -> str:
+        """What keeps environments apart in one metastore."""
+        given = self.settings.catalog.prefix if self.settings.catalog else None
+        own = "" if self.environment in (None, "production") else f"{self.environment}_".lower().replace("-", "_")
+        return own if given is None else given
 
     @property
     def runtime(self) -> Path:
@@ -35,9 +49,11 @@ class Project:
         return runtime_folder(self.root, self.environment)
 
     @property
-    def log_backup(self) -> Path:
-        given = self.settings.upkeep.log_backup
-        return self.path(given) if given else self.storage.with_name(f"{self.storage.name}-logs")
+    def log_backup(self) -> Location:
+        if given := self.settings.upkeep.log_backup:
+            return self.place(given)
+        # A whole bucket has nothing beside it.
+        return self.storage.with_name(f"{self.storage.name}-logs") if self.storage.name else self.storage / "_logs"
 
     @property
     def dbt_folder(self) -> Path | None:
@@ -50,6 +66,14 @@ class Project:
 
     def path(self, declared: str) -> Path:
         return (self.root / Path(declared).expanduser()).resolve()
+
+    def place(self, declared: str) -> Location:
+        """A folder, or a prefix in an object store."""
+        try:
+            is_remote = "://" in checked_place(declared)
+        except ValueError as error:
+            raise UsageError(f"{declared}: {error}") from None
+        return ObjectPath.of(declared, self.settings.s3) if is_remote else self.path(declared)
 
     def table(self, name: str) -> Table:
         if name not in self.tables:
@@ -89,7 +113,13 @@ def load_project(
     root = find_root(folder)
     environment = environment or os.environ.get("LAKEHOUSE_ENV") or None
     settings = _load_settings(YamlFile(root / SETTINGS_FILE), environment)
-    return Project(root, environment, settings, _load_tables(root, settings) if with_tables else {})
+    tables = _load_tables(root, settings) if with_tables else {}
+    if "://" in settings.storage and not settings.kafka and any(table.source.topic for table in tables.values()):
+        raise UsageError(
+            f"{root / SETTINGS_FILE}: storage in an object store needs 'kafka'. The embedded broker is on one machine, "
+            "and its offsets would mean nothing on another."
+        )
+    return Project(root, environment, settings, tables)
 
 
 def _load_settings(file: YamlFile, environment: str | None) -> Settings:
@@ -105,7 +135,7 @@ def _load_settings(file: YamlFile, environment: str | None) -> Settings:
     if environment not in environments:
         choices = nearest(environment, [str(name) for name in environments])
         raise file.error(["environments"], f"no environment '{environment}'; {choices}")
-    return file.validate(Settings, _overlay(base, environments[environment] or {}))
+    return file.validate(Settings, _overlay(base, environments[environment] or {}), under=("environments", environment))
 
 
 def _overlay(base: Any, overrides: Any) -> Any:

@@ -10,22 +10,23 @@ from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from lakehouse_orchestration.project.units import Bytes, Names, Seconds
+from lakehouse_orchestration.project.access import AccessSettings
+from lakehouse_orchestration.project.production import (
+    CatalogSettings,
+    DagsterSettings,
+    EmrSettings,
+    MonitoringSettings,
+    S3Settings,
+    Storage,
+)
+from lakehouse_orchestration.project.units import Bytes, Names, Properties, Seconds, Secret
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
 SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
 
 
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _comma_joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
-
-
-Secret = Annotated[SecretStr, BeforeValidator(_text)]
-Properties = dict[str, Annotated[str, BeforeValidator(_text)]]
 
 
 class KafkaSettings(Declared):
@@ -111,7 +112,7 @@ class UpkeepSettings(Declared):
     file_size: Bytes = Field(128 << 20, ge=1024)
     retention: Seconds = 7 * 86400
     log_retention: Seconds = 30 * 86400
-    log_backup: str | None = None
+    log_backup: Storage | None = None
     checkpoints: Names = []
 
 
@@ -120,7 +121,8 @@ class GoldSettings(Declared):
 
 
 class Settings(Declared):
-    storage: str = Field("lake", min_length=1)
+    storage: Storage = "lake"
+    s3: S3Settings = S3Settings()
     kafka: KafkaSettings | None = None
     spark: SparkSettings = SparkSettings()
     schema_registry: RegistrySettings | None = None
@@ -128,25 +130,31 @@ class Settings(Declared):
     schedules: ScheduleSettings = ScheduleSettings()
     gold: GoldSettings = GoldSettings()
     upkeep: UpkeepSettings = UpkeepSettings()
+    catalog: CatalogSettings | None = None
+    access: AccessSettings = AccessSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
+    dagster: DagsterSettings = DagsterSettings()
+    emr_serverless: EmrSettings | None = None
     first_day: datetime.date | None = None
     environments: dict[str, Any] = Field({}, repr=False)
 
-    @field_validator("storage")
-    @classmethod
-    def _folder(cls, storage: str) -> str:
-        if "://" in storage:
-            raise ValueError("object stores are not supported; give a folder")
-        return storage
+    @model_validator(mode="after")
+    def _parts_suit_the_storage(self) -> Self:
+        if self.emr_serverless and not self.storage.startswith("s3"):
+            raise Misdeclared("needs storage on S3", "emr_serverless")
+        return self
 
     def secrets(self) -> list[str]:
         """Every value that must not be shown, longest first."""
         found: list[str] = []
-        for section in (self.kafka, self.spark, self.schema_registry):
+        for section in (self.kafka, self.spark, self.schema_registry, self.monitoring, self.dagster):
             for name, value in section or ():
                 if name == "remote" and value:
                     found += re.findall(r"token=([^;]+)", value.get_secret_value())
-                elif name == "url":
-                    found += [unquote(password) for password in re.findall(r"//[^/:]*:([^/]*)@", value)]
+                elif name in ("url", "postgres_url") and value:
+                    url = value.get_secret_value() if isinstance(value, SecretStr) else value
+                    passwords = re.findall(r"//[^/:]*:([^/]*)@", url)
+                    found += [*passwords, *map(unquote, passwords)]
                 elif isinstance(value, SecretStr):
                     found.append(value.get_secret_value())
                 elif isinstance(value, dict):

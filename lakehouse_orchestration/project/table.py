@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lakehouse_orchestration.project.column import Column
 from lakehouse_orchestration.project.layout import Layout
+from lakehouse_orchestration.project.production import Place
 from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule, mentioned
 from lakehouse_orchestration.project.types import INTEGER_DIGITS
 from lakehouse_orchestration.project.units import Names, Seconds
@@ -31,7 +32,7 @@ class CsvDialect(Declared):
 
 class Source(Declared):
     topic: Names = []
-    files: str | None = None
+    files: Place | None = None
     start: Literal["earliest", "latest"] | datetime.datetime = "earliest"
     format: Literal["debezium", "debezium-flat", "plain"] = "plain"
     encoding: Literal["json", "avro", "csv"] = "json"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, SecretStr
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -28,6 +28,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def size_text(size: float) -> str:
     unit = next((power for power in (3, 2, 1) if size >= 1024**power), 0)
     return f"{size / 1024**unit:,.{1 if unit else 0}f} {('B', 'KB', 'MB', 'GB')[unit]}"
@@ -36,3 +40,5 @@ def size_text(size: float) -> str:
 Seconds = Annotated[int, BeforeValidator(seconds, json_schema_input_type=int | str)]
 Bytes = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)]
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Secret = Annotated[SecretStr, BeforeValidator(_text)]
+Properties = dict[str, Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]]

@@ -16,13 +16,14 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project import aws
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 from lakehouse_orchestration.project.text_files import marked_encoding
 
 MAX_FILE_BYTES = 1 << 20
 # Anchors can make a small file expand without bound.
 _MAX_VALUES = 100_000
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(?:(\w+)(?::-([^}]*))?|secret:([^}]+))\}")
 # Word processors and chat tools put in curly quotes, which YAML would take as part of the value.
 _CURLY_QUOTED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]", re.DOTALL)
 
@@ -71,6 +72,7 @@ class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._values = 0
+        self._overrides: Location = ()
         try:
             documents = [found for found in YAML().load_all(self._text()) if found is not None]
         except DuplicateKeyError as error:
@@ -125,9 +127,14 @@ class YamlFile:
             raise self.error(location, "the value is in curly quotes; use straight ones (\" or ')")
 
         def value_of(found: re.Match[str]) -> str:
-            escaped, name, default = found.groups()
+            escaped, name, default, secret = found.groups()
             if escaped:
                 return found[0][1:]
+            if secret:
+                try:
+                    return aws.secret(secret)
+                except LakehouseError as error:
+                    raise type(error)(str(self.error(location, str(error)))) from None
             if default is not None:
                 return os.environ.get(name) or default
             if name not in os.environ:
@@ -136,8 +143,9 @@ class YamlFile:
 
         return _VARIABLE.sub(value_of, str(node))
 
-    def validate(self, model: type[Model], data: Any = None, **extra: Any) -> Model:
-        """Validate the document, or `data` that was drawn from it."""
+    def validate(self, model: type[Model], data: Any = None, under: Location = (), **extra: Any) -> Model:
+        """Validate the document, or `data` that was drawn from it. Keys below `under` have overridden the others."""
+        self._overrides = under
         try:
             return model.model_validate(self._expand(self.document if data is None else data, ()) | extra)
         except ValidationError as error:
@@ -151,7 +159,15 @@ class YamlFile:
             raise UsageError("\n".join(lines)) from None
 
     def error(self, location: Location, message: str) -> UsageError:
-        node, line = self.document, 0
+        overridden = (*self._overrides, *location)
+        if self._find(overridden)[0] - len(self._overrides) >= max(1, self._find(location)[0]):
+            location = overridden
+        where = ".".join(str(step) for step in location)
+        return UsageError(f"{self.path}:{self._find(location)[1] + 1}: {where + ': ' if where else ''}{message}")
+
+    def _find(self, location: Location) -> tuple[int, int]:
+        """How many of its steps the file has, and the line of the last of them."""
+        node, depth, line = self.document, 0, 0
         for step in location:
             if isinstance(node, CommentedMap) and step in (node.lc.data or ()):
                 line = node.lc.key(step)[0]
@@ -159,6 +175,5 @@ class YamlFile:
                 line = node.lc.item(step)[0]
             else:
                 break
-            node = node[step]
-        where = ".".join(str(step) for step in location)
-        return UsageError(f"{self.path}:{line + 1}: {where + ': ' if where else ''}{message}")
+            node, depth = node[step], depth + 1
+        return depth, line

@@ -7,11 +7,11 @@ import datetime
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
 from pydantic import BaseModel, Field, TypeAdapter
 
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.json_rows import json_rows
+from lakehouse_orchestration.engine.locks import claimed
 from lakehouse_orchestration.layers.store import TableStore
 
 if TYPE_CHECKING:
@@ -78,6 +78,5 @@ def drop_samples(store: TableStore) -> None:
 
 
 def _update(store: TableStore, change: Callable[[dict[str, CheckResult]], dict[str, CheckResult]]) -> None:
-    store.state_folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(store.state_folder / "checks.lock"):
+    with claimed(store.engine.project, f"{store.name}.checks"):
         write_atomically(store.state_folder / "checks.json", _Results.dump_json(change(latest_results(store))).decode())

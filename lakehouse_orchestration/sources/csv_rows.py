@@ -8,9 +8,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
 
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 
 _DELIMITERS = ",;\t|"
@@ -27,7 +27,7 @@ def _spelling(name: str) -> str:
     return header_name(name).replace("_", "")
 
 
-def csv_records(lines: Iterator[str], table: Table, path: Path) -> Iterator[tuple[int, str]]:
+def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[tuple[int, str]]:
     """A row that does not match the header comes as a JSON array, which the decoder quarantines."""
     csv.field_size_limit(32 << 20)
     head = list(itertools.islice(lines, max(_HEADER_WITHIN, table.source.csv.header_line or 0)))
@@ -54,7 +54,7 @@ def csv_records(lines: Iterator[str], table: Table, path: Path) -> Iterator[tupl
         ) from None
 
 
-def _find_header(head: list[str], table: Table, declared: set[str], path: Path) -> tuple[int, str]:
+def _find_header(head: list[str], table: Table, declared: set[str], path: Location) -> tuple[int, str]:
     """The line and the delimiter that give the most declared columns."""
     dialect = table.source.csv
     hinted = re.fullmatch(r'"?sep=(.)"?\s*', head[0])

@@ -10,10 +10,10 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, cast
 
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.text_files import marked_encoding
 from lakehouse_orchestration.sources.csv_rows import csv_records
@@ -28,7 +28,7 @@ _FOREIGN = {
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],]|[^\s{}\[\],"]+|"')
 
 
-def read_records(path: Path, table: Table) -> Iterator[tuple[int, bytes]]:
+def read_records(path: Location, table: Table) -> Iterator[tuple[int, bytes]]:
     """Each record as JSON, with a rising number: its line or, in a JSON document, its place."""
     try:
         with _open_text(path, table) as text:
@@ -43,11 +43,11 @@ def read_records(path: Path, table: Table) -> Iterator[tuple[int, bytes]]:
 
 
 @contextlib.contextmanager
-def _open_text(path: Path, table: Table) -> Iterator[IO[str]]:
+def _open_text(path: Location, table: Table) -> Iterator[IO[str]]:
     with path.open("rb") as raw:
         is_gzip = raw.read(2) == b"\x1f\x8b"
         raw.seek(0)
-        content = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_gzip else raw
+        content = cast("IO[bytes]", gzip.GzipFile(fileobj=raw, mode="rb")) if is_gzip else raw
         head = content.read(64)
         content.seek(0)
         if foreign := _FOREIGN.get(head[:4]):
@@ -61,7 +61,7 @@ def _open_text(path: Path, table: Table) -> Iterator[IO[str]]:
         yield io.TextIOWrapper(content, encoding, errors="surrogateescape", newline="")
 
 
-def _lines(text: IO[str], path: Path) -> Iterator[str]:
+def _lines(text: IO[str], path: Location) -> Iterator[str]:
     number = 0
     while line := text.readline(2 * MAX_RECORD_BYTES):
         number += 1
@@ -70,7 +70,7 @@ def _lines(text: IO[str], path: Path) -> Iterator[str]:
         yield line.lstrip("\ufeff").rstrip("\x1a")
 
 
-def _json_records(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
+def _json_records(text: IO[str], path: Location) -> Iterator[tuple[int, str]]:
     head = text.read(1 << 16)
     text.seek(0)
     if not _is_document(head):

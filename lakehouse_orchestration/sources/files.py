@@ -5,13 +5,19 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from lakehouse_orchestration.engine.files import (
+    entries,
+    files_under,
+)
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
 
 # What editors, browsers and copy tools name a file while they write it.
 _UNFINISHED = (".tmp", ".part", ".crdownload", ".swp", "._copying_")
@@ -31,27 +37,40 @@ class FileProgress(BaseModel):
 @dataclass(frozen=True)
 class LandingFile:
     name: str
-    path: Path
+    path: Location
     size: int
     modified: int
 
 
 def list_files(project: Project, pattern: str) -> list[LandingFile]:
     """The files that match, by name. A folder stands for all that is below it."""
+    found = []
+    for name, path in _in_store(project, pattern) if "://" in pattern else _on_disk(project, pattern):
+        # Such as Spark's `_temporary`, whose files come again under their final names.
+        is_internal = any(part.startswith(("_", "~$")) and part not in Path(pattern).parts for part in Path(name).parts)
+        if not is_internal and not name.lower().endswith(_UNFINISHED) and path.is_file():
+            status = path.stat()
+            found.append(LandingFile(name, path, status.st_size, status.st_mtime_ns))
+    return found
+
+
+def _on_disk(project: Project, pattern: str) -> Iterator[tuple[str, Location]]:
     pattern = str(Path(pattern).expanduser())
     if (project.root / pattern).is_dir():
         pattern = f"{glob.escape(pattern)}/**/*"
-    found = []
     for name in sorted(glob.glob(pattern, root_dir=project.root, recursive=True)):  # noqa: PTH207
-        path = project.root / name
-        # Such as Spark's `_temporary`, whose files come again under their final names.
-        is_internal = any(part.startswith(("_", "~$")) and part not in Path(pattern).parts for part in Path(name).parts)
-        if path.is_file() and not is_internal and not name.lower().endswith(_UNFINISHED):
-            status = path.stat()
-            # A name need not be UTF-8, but bronze's column must.
-            printable = os.fsencode(os.path.normpath(name)).decode(errors="backslashreplace")
-            found.append(LandingFile(printable, path, status.st_size, status.st_mtime_ns))
-    return found
+        # A name need not be UTF-8, but bronze's column must.
+        yield os.fsencode(os.path.normpath(name)).decode(errors="backslashreplace"), project.root / name
+
+
+def _in_store(project: Project, pattern: str) -> Iterator[tuple[str, Location]]:
+    fixed = re.sub(r"/[^/]*[*?\[].*", "", pattern).rstrip("/")
+    top, rest = project.place(fixed), pattern[len(fixed) :].strip("/")
+    found = entries(top, rest) if rest else [top] if top.is_file() else list(files_under(top))
+    for path in found:
+        below = str(path).removeprefix(str(top))
+        if "/." not in below and (path.listed if isinstance(path, ObjectPath) and rest else True):
+            yield fixed + below, path
 
 
 def unread_files(files: list[LandingFile], read: Mapping[str, FileProgress]) -> list[LandingFile]:

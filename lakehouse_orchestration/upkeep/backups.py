@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
-from pathlib import Path
-
 from lakehouse_orchestration.engine.delta_log import unreadable
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    copy_file,
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles, summary
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.upkeep.health import Survey
@@ -15,7 +16,7 @@ from lakehouse_orchestration.upkeep.tasks import Task
 
 
 def copy_of(project: Project, target: Target) -> LogFiles:
-    return LogFiles(project.log_backup.joinpath(*target.name.split(".")))
+    return LogFiles(project.log_backup / target.name.replace(".", "/"))
 
 
 def copied_id(copy: LogFiles) -> str | None:
@@ -23,12 +24,8 @@ def copied_id(copy: LogFiles) -> str | None:
     return file.read_text() if file.exists() else None
 
 
-def copy_file(source: Path, destination: Path) -> None:
-    """With its time, which is the commit's for time travel."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    draft = destination.with_name(f".{destination.name}.draft")
-    shutil.copy2(source, draft)
-    draft.replace(destination)
+def discard(project: Project, target: Target) -> None:
+    remove_tree(copy_of(project, target).table)
 
 
 def differences(own: LogFiles, copy: LogFiles) -> dict[str, str]:
@@ -36,7 +33,7 @@ def differences(own: LogFiles, copy: LogFiles) -> dict[str, str]:
     found = {}
     for version in (each for each in copy.commits if each >= own.oldest):
         file = own.commit_file(version)
-        if not file.exists():
+        if not file.is_file():
             found[file.name] = f"the commit of version {version} is missing"
         elif file.stat().st_size != copy.commit_file(version).stat().st_size:
             found[file.name] = f"the commit of version {version} is damaged"
@@ -58,7 +55,7 @@ def backup(project: Project, survey: Survey) -> Task | None:
 
     def run(_: object) -> None:
         if not is_same_table:
-            shutil.rmtree(copy.table, ignore_errors=True)
+            discard(project, survey.target)
             write_atomically(copy.table / "table_id", survey.log.id)
         for name in new:
             copy_file(own.folder / name, copy.folder / name)
@@ -67,5 +64,5 @@ def backup(project: Project, survey: Survey) -> Task | None:
         for name in trimmed:
             (copy.folder / name).unlink()
 
-    size = sum((own.folder / name).stat().st_size for name in new)
+    size = sum(own.file(name).stat().st_size for name in new)
     return Task(survey.target.name, "back up log", f"the copy lacks version {survey.log.version}", len(new), size, run)

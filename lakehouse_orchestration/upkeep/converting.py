@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.delta_log import STAMP, DeltaLog
+from lakehouse_orchestration.engine.files import (
+    as_pattern,
+    files_under,
+    is_inside,
+    name_in,
+)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import TABLE_NAME
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK
@@ -19,12 +26,12 @@ from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK
 SUBJECT = "lakehouse.subject"
 
 
-def _partition_columns(folder: Path) -> list[str]:
+def _partition_columns(folder: Location) -> list[str]:
     """Delta would take every visible file for Parquet, and every folder for a partition."""
     layouts = set()
-    for path in folder.rglob("*"):
-        parts = path.relative_to(folder).parts
-        if not path.is_file() or any(part.startswith((".", "_")) and "=" not in part for part in parts):
+    for path in files_under(folder):
+        parts = name_in(folder, path).split("/")
+        if any(part.startswith((".", "_")) and "=" not in part for part in parts):
             continue
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - 4))
@@ -38,44 +45,44 @@ def _partition_columns(folder: Path) -> list[str]:
     return list(layouts.pop())
 
 
-def convert(engine: Engine, given: Path, name: str | None, subject: str | None) -> tuple[str, DeltaLog]:
+def convert(engine: Engine, given: Path | str, name: str | None, subject: str | None) -> tuple[str, DeltaLog]:
     """A folder that is a Delta table already is only registered."""
-    project, folder = engine.project, given.expanduser().resolve()
+    project = engine.project
+    folder = project.place(str(given)) if "://" in str(given) else Path(given).expanduser().resolve()
     name = name or re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")
     if not folder.is_dir():
         raise UsageError(f"{given} is no folder. Name the folder that holds the Parquet files.")
     if not TABLE_NAME.fullmatch(name):
         raise UsageError(f"'{name}' is no table name. Give one with --name: a-z, digits and _, a letter first.")
     layers = [project.storage / schema for schema in (*catalog.SCHEMAS[:-1], "journal", "_lakehouse")]
-    if any(folder.is_relative_to(layer) or layer.is_relative_to(folder) for layer in layers):
+    if any(is_inside(folder, layer) or is_inside(layer, folder) for layer in layers):
         raise UsageError(f"{folder} overlaps the project's own tables. Move the files elsewhere first.")
-    with engine.explaining(str(folder)), exclusive(engine, CONVERTED_LOCK):
+    with (
+        audited(engine, "convert", f"{catalog.CONVERTED}.{name}"),
+        engine.explaining(str(folder)),
+        exclusive(engine, CONVERTED_LOCK),
+    ):
         known = catalog.converted_folders(project)
         for other, path in known.items():
-            if (other == name) != (project.path(path) == folder) and project.path(path).exists():
-                raise UsageError(f"converted.{other} is {project.path(path)} already. A name has one folder.")
+            if (other == name) != (project.place(path) == folder) and project.place(path).exists():
+                raise UsageError(f"converted.{other} is {project.place(path)} already. A name has one folder.")
         if not (folder / "_delta_log").exists():
             _convert(engine, folder, _partition_columns(folder))
-        GuardedTable(folder).set_properties(engine, {"delta.enableExpiredLogCleanup": "false"})
-        is_inside = folder.is_relative_to(project.root)
-        catalog.keep_converted(
-            project, known | {name: os.path.relpath(folder, project.root) if is_inside else str(folder)}
-        )
+        GuardedTable(folder).set_properties(engine, STAMP | {"delta.enableExpiredLogCleanup": "false"})
+        catalog.keep_converted(project, known | {name: name_in(project.root, folder)})
         if subject:
             _name_subject(engine, folder, subject)
     return f"{catalog.CONVERTED}.{name}", DeltaLog(folder)
 
 
-def _convert(engine: Engine, folder: Path, partitions: list[str]) -> None:
-    # Spark reads a path as a pattern.
-    pattern = re.sub(r"([\\*?\[\]{}])", r"\\\1", str(folder))
-    kinds = dict(engine.spark.read.parquet(pattern).dtypes) if partitions else {}
+def _convert(engine: Engine, folder: Location, partitions: list[str]) -> None:
+    kinds = dict(engine.spark.read.parquet(as_pattern(folder)).dtypes) if partitions else {}
     typed = ", ".join(f"{sql.name(name)} {kinds[name].replace('void', 'string')}" for name in partitions)
     engine.spark.sql(f"CONVERT TO DELTA parquet.{sql.name(str(folder))} {f'PARTITIONED BY ({typed})' if typed else ''}")
 
 
-def _name_subject(engine: Engine, folder: Path, subject: str) -> None:
+def _name_subject(engine: Engine, folder: Location, subject: str) -> None:
     columns, column = DeltaLog(folder).columns, subject.rpartition("=")[2]
     if column not in columns:
         raise UsageError(f"The table is converted, but has no column '{column}'; {nearest(column, list(columns))}")
-    engine.spark.sql(f"ALTER TABLE {sql.delta(folder)} SET TBLPROPERTIES ('{SUBJECT}' = {sql.literal(subject)})")
+    GuardedTable(folder).set_properties(engine, {SUBJECT: subject})

@@ -89,7 +89,7 @@ def health_of(project: Project, target: Target) -> Health:
     sizes, log_bytes = [file.size for file in survey.files], 0
     for name in survey.log_files.names:
         with contextlib.suppress(FileNotFoundError):
-            log_bytes += (survey.log_files.folder / name).stat().st_size
+            log_bytes += survey.log_files.file(name).stat().st_size
     return Health(
         files=len(sizes),
         bytes=sum(sizes),

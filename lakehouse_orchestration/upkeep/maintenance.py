@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
@@ -35,9 +36,10 @@ def plan(project: Project, target: Target, planners: Sequence[Planner] = EVERYTH
 
 def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERYTHING) -> Iterator[Task]:
     """Yields each task once it is done."""
-    project = engine.project
+    project, survey = engine.project, None
     for planner in planners:
-        tasks = _tasks(planner, project, Survey(project, target))
+        survey = survey or Survey(project, target)
+        tasks = _tasks(planner, project, survey)
         if any(task.run for task in tasks):
             with held(engine, target):
                 # Planned again, since a writer may have had the lock.
@@ -45,7 +47,9 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
                 for task in tasks:
                     if task.run:
                         log.debug("%s", task)
-                        task.run(engine)
+                        with audited(engine, task.action, target.name, f"{task.files:,} files"):
+                            task.run(engine)
+            survey = None
         yield from tasks
 
 

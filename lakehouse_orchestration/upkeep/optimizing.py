@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.engine.log_files import DataFile, LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.layers import arrangement, bronze
 from lakehouse_orchestration.pipeline.arranging import CLUSTERED_BY
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.units import size_text
 from lakehouse_orchestration.upkeep.health import Partition, Survey, by_partition
+from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
 
 ENOUGH_FILES = 10
@@ -32,13 +35,18 @@ class _Done(BaseModel):
     files: set[str] = set()
 
 
-def _record(project: Project, survey: Survey) -> Path:
-    return project.storage / "_lakehouse" / "upkeep" / f"{survey.target.name}.json"
+def _record(project: Project, target: Target) -> Location:
+    return project.state / "upkeep" / f"{target.name}.json"
+
+
+def forget(project: Project, target: Target) -> None:
+    """The record names files, and so the values of partitions."""
+    _record(project, target).unlink(missing_ok=True)
 
 
 def _done(project: Project, survey: Survey) -> _Done:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return _Done.model_validate_json(_record(project, survey).read_bytes())
+        return _Done.model_validate_json(_record(project, survey.target).read_bytes())
     return _Done()
 
 
@@ -79,7 +87,7 @@ def _task(
             now = {file.path for file in LogFiles(target.path).files_at(DeltaLog(target.path).version)}
             done, before = _done(project, survey), {file.path for file in survey.files}
             settled = {file.path for file in files} | (now - before) | (done.files if done.order == order else set())
-            write_atomically(_record(project, survey), _Done(order=order, files=settled & now).model_dump_json())
+            write_atomically(_record(project, survey.target), _Done(order=order, files=settled & now).model_dump_json())
 
     return Task(target.name, action, reason, len(files), sum(file.size for file in files), run)
 

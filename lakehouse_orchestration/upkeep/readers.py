@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.files import (
+    entries,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.training_sets import pinned, training_sets
 from lakehouse_orchestration.gold.windows import window_names
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,14 @@ class Reader:
     follows: bool
 
 
-def _checkpoints(project: Project) -> list[Path]:
+def _checkpoints(project: Project) -> list[Location]:
     # Windows that are no longer declared read nothing.
     own = [
         folder
-        for folder in sorted(checkpoints_folder(project).glob("*"))
+        for folder in entries(checkpoints_folder(project))
         if not folder.name.startswith("gold.") or folder.name.removeprefix("gold.") in window_names(project)
     ]
-    return [*own, *map(project.path, project.settings.upkeep.checkpoints)]
+    return [*own, *map(project.place, project.settings.upkeep.checkpoints)]
 
 
 def readers_of(project: Project, log: DeltaLog) -> list[Reader]:

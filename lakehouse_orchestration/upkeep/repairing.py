@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import json
-import shutil
 from collections.abc import Iterator
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.delta_log import DamagedLog, DeltaLog
+from lakehouse_orchestration.engine.files import (
+    copy_file,
+    remove_tree,
+)
 from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles, summary
+from lakehouse_orchestration.engine.log_files import LogFiles, missing_files, summary
 from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.gold import training_sets
-from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
+from lakehouse_orchestration.gold import training_sets, windows
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import rebuild
 from lakehouse_orchestration.pipeline.applying import apply_pending
 from lakehouse_orchestration.pipeline.opening import opened
-from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.project.errors import NeedsDecision
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.upkeep import backups
@@ -33,7 +35,7 @@ def _copy(project: Project, target: Target) -> LogFiles | None:
     own, copy = LogFiles(target.path), backups.copy_of(project, target)
     if not copy.names:
         return None
-    with contextlib.suppress(LakehouseError):
+    with contextlib.suppress(DamagedLog):
         # A whole build of a model gives it a new id, in the same log.
         if target.table and DeltaLog(target.path).id != backups.copied_id(copy):
             return None
@@ -58,10 +60,10 @@ def diagnosis(project: Project, target: Target) -> str | None:
         log = DeltaLog(target.path)
         if target.layer in ("bronze", "silver"):
             GuardedTable(target.path).note()
-    except LakehouseError as error:
-        return str(error).partition("cannot be read: ")[2].partition(". Nothing was")[0]
+    except DamagedLog as error:
+        return error.cause
     files = LogFiles(target.path).files_at(log.version)
-    lost = [name for file in files for name in file.paths if not (target.path / name).exists()]
+    lost = missing_files(target.path, files)
     return f"{len(lost):,} data files are missing, such as {lost[0]}" if lost else None
 
 
@@ -71,7 +73,7 @@ def _restore(project: Project, target: Target) -> str | None:
     names = [name for name in copy.names if name in damage or not own.names] if copy else []
     for name in names:
         assert copy
-        backups.copy_file(copy.folder / name, own.folder / name)
+        copy_file(copy.folder / name, own.folder / name)
     if names:
         done.append(f"restored {len(names):,} of its log's files from {project.log_backup}")
     own = LogFiles(target.path)
@@ -84,7 +86,7 @@ def _restore(project: Project, target: Target) -> str | None:
     later = next((each for each in own.checkpoints if worst is not None and each > worst), None)
     if later is not None:
         unlink_log_files(own.before(later))
-        shutil.rmtree(backups.copy_of(project, target).table, ignore_errors=True)
+        backups.discard(project, target)
     done += ["removed a damaged checkpoint"] if broken else []
     done += [f"gave up the versions before {later}"] if later is not None else []
     if done:
@@ -97,10 +99,10 @@ def _restore(project: Project, target: Target) -> str | None:
 def _restore_note(target: Target, copy: LogFiles) -> bool:
     """Once the commit that held it is trimmed, the copy beside the log is all there is."""
     note, kept = target.path / "_progress" / "latest.json", copy.table / "_progress" / "latest.json"
-    with contextlib.suppress(LakehouseError, FileNotFoundError):
+    with contextlib.suppress(DamagedLog, FileNotFoundError):
         table = GuardedTable(target.path)
         if not table.copied_sequence and json.loads(kept.read_bytes())["sequence"] == table.log.sequence:
-            backups.copy_file(kept, note)
+            copy_file(kept, note)
             return True
     return False
 
@@ -136,7 +138,7 @@ def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: boo
         )
     if "bronze" in lost or (store.has("bronze") and store.is_ahead_of_bronze()):
         lost = [*lost, "silver"]
-    if "silver" in lost and store.pause_marker.exists():
+    if "silver" in lost and store.is_paused:
         raise NeedsDecision(f"A rebuild applies all of bronze, so first run `lakehouse resume {table.name}`.")
     if lost and "bronze" not in lost:
         rebuild.refuse_losses(store, table)
@@ -146,7 +148,6 @@ def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: boo
     for target in (each for each in reversed(others) if each.layer in lost):
         if target.layer != "journal":
             catalog.forget(engine, target.path)
-        shutil.rmtree(backups.copy_of(engine.project, target).table, ignore_errors=True)
         store.remove(str(target.layer))
     if first_lost is not None:
         yield _roll_back(engine.project, bronze, first_lost)
@@ -156,19 +157,19 @@ def _first_lost(bronze: Target) -> int:
     own = LogFiles(bronze.path)
     damaged = (int(name[:20]) for name in own.damage() if name[:20].isdecimal())
     first = min(damaged, default=max(own.commits, default=-1) + 1)
-    if first <= own.oldest or not all((bronze.path / file.path).exists() for file in own.files_at(first - 1)):
+    if first <= own.oldest or missing_files(bronze.path, own.files_at(first - 1)):
         raise NeedsDecision(f"{bronze.name} has no sound version. `lakehouse drop` starts again from the source.")
     return first
 
 
 def _roll_back(project: Project, bronze: Target, first: int) -> str:
     own, aside = LogFiles(bronze.path), bronze.path / "_damaged_log"
-    aside.mkdir(exist_ok=True)
     for name in reversed([name for name, (version, _) in own.names.items() if version >= first]):
-        (own.folder / name).replace(aside / name)
+        copy_file(own.file(name), aside / name)
+        own.file(name).unlink()
     for path in (own.folder / "_last_checkpoint", bronze.path / "_progress" / "latest.json"):
         path.unlink(missing_ok=True)
-    shutil.rmtree(backups.copy_of(project, bronze).table, ignore_errors=True)
+    backups.discard(project, bronze)
     return (
         f"{bronze.name}: back at version {first - 1}; the next sync reads the rest again. Later commits are in {aside}"
     )
@@ -194,8 +195,7 @@ def _make_again(engine: Engine, table: Table) -> Iterator[str]:
 
 def _distrust(project: Project, target: Target) -> None:
     """The backup may be older than the last build, so the next one starts from nothing."""
-    shutil.rmtree(checkpoints_folder(project) / target.name, ignore_errors=True)
-    (project.storage / "_lakehouse" / "windows" / f"{target.path.name}.json").unlink(missing_ok=True)
+    windows.forget(project, target.path.name)
     if project.has_models:
         gold = Gold(project)
         models = [model for model in gold.models if gold.path_of(model) == target.path]
@@ -206,8 +206,8 @@ def _clear_other(engine: Engine, target: Target) -> str:
     if target.schema not in ("gold", "training"):
         raise NeedsDecision(f"{target.name} follows from no other table. Put its folder back from a backup.")
     catalog.forget(engine, target.path)
-    shutil.rmtree(backups.copy_of(engine.project, target).table, ignore_errors=True)
-    shutil.rmtree(target.path)
+    backups.discard(engine.project, target)
+    remove_tree(target.path)
     if target.schema == "gold":
         return f"{target.name}: removed, to be built again"
     training_sets.write(engine, training_sets.recipe_of(engine.project, target.path.name))

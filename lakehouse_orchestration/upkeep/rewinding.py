@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.log_files import LogFiles, missing_files
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.progress import SideVersion, SilverProgress
 from lakehouse_orchestration.layers.store import TableStore
@@ -47,8 +47,7 @@ def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | N
         return f"its {layer} was made again since"
     if then.properties.get(_MAPPING) != now.properties.get(_MAPPING):
         return "column mapping was turned on since"
-    is_whole = all((path / name).exists() for file in files.files_at(version) for name in file.paths)
-    return None if is_whole else f"VACUUM has removed files of its {layer}"
+    return f"VACUUM has removed files of its {layer}" if missing_files(path, files.files_at(version)) else None
 
 
 def rewind(engine: Engine, table: Table, moment: str) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import is_table
@@ -16,6 +15,7 @@ from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.opening import locked
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.yaml_files import nearest
 
@@ -27,7 +27,7 @@ class Target:
     """`table` and `layer` are set for the layers of a declared table."""
 
     name: str
-    path: Path
+    path: Location
     lock: str
     table: Table | None = None
     layer: str | None = None

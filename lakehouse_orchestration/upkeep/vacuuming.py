@@ -6,15 +6,19 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 from lakehouse_orchestration.engine import catalog, sql
-from lakehouse_orchestration.engine.commits import note_of
+from lakehouse_orchestration.engine.commits import GuardedTable, note_of
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.files import (
+    files_under,
+    name_in,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location, ObjectPath, Status
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.readers import Reader, behind
 from lakehouse_orchestration.upkeep.tasks import Task
@@ -25,16 +29,15 @@ _ORPHAN_SECONDS = 86400
 _COMMITS_A_CHECKPOINT = 20
 
 
-def stored_files(survey: Survey) -> dict[str, os.stat_result]:
+def stored_files(survey: Survey) -> dict[str, os.stat_result | Status]:
     """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
     root, found = survey.target.path, {}
     own = _needed(survey, survey.log_files.oldest, []) if survey.target.schema == catalog.CONVERTED else None
-    for folder, inner, names in os.walk(root):
-        inner[:] = [name for name in inner if name not in ("_delta_log", "_progress")]
-        for path in (Path(folder, name) for name in names):
-            name = path.relative_to(root).as_posix()
-            if _DATA_FILE.fullmatch(path.name) if own is None else name in own:
-                found[name] = path.stat()
+    for path in files_under(root):
+        name = name_in(root, path)
+        is_data = _DATA_FILE.fullmatch(path.name) and not name.startswith(("_delta_log/", "_damaged_log/"))
+        if is_data if own is None else name in own:
+            found[name] = path.stat()
     return found
 
 
@@ -86,14 +89,15 @@ def remove(engine: Engine, survey: Survey, paths: list[str]) -> None:
     import pyarrow
 
     root = survey.target.path
-    rows = [{"path": f"file:{root / path}", "length": 0, "isDir": False, "modificationTime": 0} for path in paths]
+    scheme = "" if isinstance(root, ObjectPath) else "file:"
+    rows = [{"path": f"{scheme}{root / path}", "length": 0, "isDir": False, "modificationTime": 0} for path in paths]
     engine.spark.createDataFrame(pyarrow.Table.from_pylist(rows)).createOrReplaceTempView("lakehouse_inventory")
     unchecked = {f"{DELTA}retentionDurationCheck.enabled": "false"}
     with configured(engine.spark, unchecked):
         engine.spark.sql(f"VACUUM {sql.delta(root)} USING INVENTORY (SELECT * FROM lakehouse_inventory) RETAIN 0 HOURS")
     engine.spark.catalog.dropTempView("lakehouse_inventory")
-    if left := next((path for path in paths if (root / path).exists()), None):
-        raise LakehouseError(f"VACUUM did not remove {root / left}. Check that the engine may delete it.")
+    if left := stored_files(survey).keys() & set(paths):
+        raise LakehouseError(f"VACUUM did not remove {root / min(left)}. Check that the engine may delete it.")
 
 
 def checkpoint(_: Project, survey: Survey) -> Task | None:
@@ -111,18 +115,10 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
     wanted = {"delta.checkpointInterval": "1"}
     wanted |= {"delta.deletedFileRetentionDuration": "interval 0 seconds"} if forgetting else {}
     # A run that was killed between the two commits has left its own values.
-    before = {key: log.properties[key] for key in wanted if log.properties.get(key, wanted[key]) != wanted[key]}
-
-    def alter(change: str) -> None:
-        engine.spark.sql(f"ALTER TABLE {sql.delta(log.path)} {change}")
-
-    def pairs(properties: dict[str, str]) -> str:
-        return ", ".join(f"'{key}' = {sql.literal(value)}" for key, value in properties.items())
-
-    alter(f"SET TBLPROPERTIES ({pairs(wanted)})")
-    alter(f"UNSET TBLPROPERTIES ({sql.literals(wanted)})")
-    if before:
-        alter(f"SET TBLPROPERTIES ({pairs(before)})")
+    before = {key: None if log.properties.get(key) == wanted[key] else log.properties.get(key) for key in wanted}
+    table = GuardedTable(log.path)
+    table.set_properties(engine, wanted)
+    table.set_properties(engine, before)
 
 
 def log_trim(project: Project, survey: Survey) -> Task | None:
@@ -139,7 +135,7 @@ def log_trim(project: Project, survey: Survey) -> Task | None:
     return Task(survey.target.name, "trim log", reason, len(old), size, lambda _: unlink_log_files(old))
 
 
-def unlink_log_files(paths: list[Path]) -> None:
+def unlink_log_files(paths: list[Location]) -> None:
     """Checkpoints go first, and then commits from the oldest, so that a kill leaves no gap after a checkpoint."""
     for path in sorted(paths, key=lambda path: (".checkpoint" not in path.name, path.name)):
         path.unlink(missing_ok=True)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import shutil
-
+from lakehouse_orchestration.engine.files import (
+    entries,
+    remove_empty_partitions,
+    remove_tree,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.targets import Target, held
+
+_LEFTOVERS = ("_delta_log/.*.tmp*", "_delta_log/_commit_*", "_progress/.*")
 
 
 def forget(engine: Engine, target: Target) -> int:
@@ -26,9 +31,7 @@ def forget(engine: Engine, target: Target) -> int:
             path.unlink()
             path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
         # A partition's folder is named by its value.
-        for folder in sorted((each for each in target.path.rglob("*=*") if each.is_dir()), reverse=True):
-            if not any(folder.iterdir()):
-                folder.rmdir()
+        remove_empty_partitions(target.path)
         vacuuming.write_checkpoint(engine, survey.log, forgetting=True)
         files = LogFiles(target.path)
         old = files.before(survey.log.version + 1)
@@ -38,9 +41,9 @@ def forget(engine: Engine, target: Target) -> int:
             store = TableStore(engine, target.table.name)
             (store.save_landed if target.layer == "bronze" else store.save_progress)()
         # What killed writers and repairs have left.
-        for path in [*files.folder.glob(".*.tmp*"), *files.folder.glob("_commit_*"), *target.path.glob("_progress/.*")]:
+        for path in (each for pattern in _LEFTOVERS for each in entries(target.path, pattern)):
             path.unlink()
-        shutil.rmtree(target.path / "_damaged_log", ignore_errors=True)
-        shutil.rmtree(backups.copy_of(project, target).table, ignore_errors=True)
-        (project.storage / "_lakehouse" / "upkeep" / f"{target.name}.json").unlink(missing_ok=True)
+        remove_tree(target.path / "_damaged_log")
+        backups.discard(project, target)
+        optimizing.forget(project, target)
     return len(dead) + len(old)

@@ -8,11 +8,14 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.files import (
+    files_under,
+)
 from lakehouse_orchestration.pipeline.subjects import Erased
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
 from lakehouse_orchestration.upkeep.targets import Target
 
 _CHUNK = 16 << 20
@@ -24,8 +27,8 @@ class Proof:
 
     files: int = 0
     texts: int = 0
-    rows: dict[Path, int] = field(default_factory=dict)
-    traces: set[Path] = field(default_factory=set)
+    rows: dict[Location, int] = field(default_factory=dict)
+    traces: set[Location] = field(default_factory=set)
 
 
 class Scan:
@@ -34,15 +37,16 @@ class Scan:
         self._spellings = {each.encode(): text for text in texts for each in _spellings(text)}
         choices = b"|".join(map(re.escape, sorted(self._spellings, key=len, reverse=True))) or rb"(?!)"
         self._pattern = re.compile(rb"(?<![\w-])(?:" + choices + rb")(?![\w-])")
-        self._found: dict[str, set[Path]] = {}
+        self._found: dict[str, set[Location]] = {}
         self._shared: set[str] = set()
 
     def table(self, target: Target, subject: dict[str, str]) -> None:
         # With column mapping, files have other names for the columns.
         stored = DeltaLog(target.path).physical_names
         columns = {stored[column]: self._erased.of_kind(kind) for kind, column in subject.items() if column in stored}
-        is_typed = target.layer in ("journal", "silver") or target.schema == "converted"
-        for path in _files(target.path):
+        # Without a subject column, nothing shows that a row is someone else's.
+        is_typed = bool(columns) and (target.layer in ("journal", "silver") or target.schema == "converted")
+        for path in files_under(target.path):
             found = self._file(path, columns)
             if (
                 is_typed
@@ -53,11 +57,11 @@ class Scan:
                 # Someone else's row has it too.
                 self._shared |= found
 
-    def folder(self, folder: Path) -> None:
-        for path in _files(folder):
+    def folder(self, folder: Location) -> None:
+        for path in files_under(folder):
             self._file(path, {})
 
-    def _file(self, path: Path, columns: dict[str, set[str]]) -> set[str]:
+    def _file(self, path: Location, columns: dict[str, set[str]]) -> set[str]:
         self._proof.files += 1
         found: set[str] = set()
         # Ingest goes on meanwhile, and replaces small files.
@@ -68,11 +72,11 @@ class Scan:
             self._found.setdefault(text, set()).add(path)
         return found
 
-    def _parquet(self, path: Path, columns: dict[str, set[str]]) -> Iterator[bytes]:
+    def _parquet(self, path: Location, columns: dict[str, set[str]]) -> Iterator[bytes]:
         import pyarrow.parquet
 
         try:
-            file = pyarrow.parquet.ParquetFile(path)
+            file = pyarrow.parquet.ParquetFile(path.open("rb") if isinstance(path, ObjectPath) else path)
         except pyarrow.ArrowInvalid:
             # A write that began after the erasure is under way.
             return
@@ -97,11 +101,7 @@ def _spellings(text: str) -> set[str]:
     return {text, json.dumps(text)[1:-1], json.dumps(escaped)[1:-1]}
 
 
-def _files(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.rglob("*")) if path.is_file()]
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
+def _chunks(path: Location) -> Iterator[bytes]:
     with path.open("rb") as file:
         tail = b""
         while chunk := file.read(_CHUNK):

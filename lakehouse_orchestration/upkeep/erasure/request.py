@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.training_sets import training_sets
 from lakehouse_orchestration.pipeline.subjects import ANY_KIND
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.upkeep import targets
 from lakehouse_orchestration.upkeep.converting import SUBJECT
@@ -31,8 +33,8 @@ class Pending(BaseModel):
     records: dict[str, int] = {}
 
     @staticmethod
-    def file(project: Project) -> Path:
-        return project.storage / "_lakehouse" / "erased" / "pending.json"
+    def file(project: Project) -> Location:
+        return project.state / "erased" / "pending.json"
 
     @classmethod
     def load(cls, project: Project) -> Pending | None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.changes import keyed, schema
 from lakehouse_orchestration.changes.keyed import Keys
 from lakehouse_orchestration.engine import catalog, sql
+from lakehouse_orchestration.engine.commits import read_table
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.files import (
+    remove_tree,
+)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
@@ -55,7 +58,6 @@ def from_table(engine: Engine, table: Table, erased: Erased, pending: Pending) -
         if store.has("history") and not table.history and f"{table.name}_history" not in engine.project.tables:
             # It is no longer kept up, so it cannot be mended.
             store.remove("history")
-            shutil.rmtree(engine.project.log_backup / "silver" / f"{table.name}_history", ignore_errors=True)
     return texts
 
 
@@ -97,7 +99,7 @@ def unread_records(store: TableStore, table: Table) -> int:
 def from_converted(engine: Engine, name: str, subject: dict[str, str], erased: Erased, pending: Pending) -> None:
     path, is_theirs = catalog.path_of(engine.project, name), erased.names(subject)
     with engine.explaining(name), exclusive(engine, CONVERTED_LOCK):
-        if count := engine.spark.read.format("delta").load(str(path)).where(is_theirs).count():
+        if count := read_table(engine.spark, path).where(is_theirs).count():
             pending.records[name] = pending.records.get(name, 0) + count
             pending.save(engine.project)
             engine.spark.sql(f"DELETE FROM {sql.delta(path)} WHERE {is_theirs}")
@@ -108,20 +110,19 @@ def from_training_set(engine: Engine, name: str, erased: Erased) -> None:
     project = engine.project
     with engine.explaining(f"training.{name}"), exclusive(engine, training_sets.LOCK):
         recipe, labels = training_sets.recipe_of(project, name), training_sets.labels_path(project, name)
-        now, read = DeltaLog(catalog.path_of(project, recipe.features)), engine.spark.read.format("delta")
+        now, spark = DeltaLog(catalog.path_of(project, recipe.features)), engine.spark
         keys, same = (
             list(map(sql.name, recipe.keys)),
             sql.all_of(f"_l.{k} <=> _r.{k}" for k in map(sql.name, recipe.keys)),
         )
-        stored = read.load(str(project.storage / "training" / name))
+        stored = read_table(spark, project.storage / "training" / name)
         renamed = f"feature_{recipe.feature_time}"
         matched_at = renamed if renamed in stored.columns else recipe.feature_time
         had = stored.where(f"{sql.name(matched_at)} IS NOT NULL").select(*keys)
         if then := training_sets.pinned(project, recipe):
-            earlier = engine.spark.read.format("delta").option("versionAsOf", then.version)
-            had = had.union(earlier.load(str(now.path)).select(*keys))
-        gone = keyed.join(had.distinct(), read.load(str(now.path)), same, "left_anti")
-        kept = keyed.join(read.load(str(labels)), gone, same, "left_anti")
+            had = had.union(read_table(spark, now.path, then.version).select(*keys))
+        gone = keyed.join(had.distinct(), read_table(spark, now.path), same, "left_anti")
+        kept = keyed.join(read_table(spark, labels), gone, same, "left_anti")
         if source := project.tables.get(recipe.labels.removeprefix("silver.")):
             kept = kept.where(f"NOT {erased.names({k: c for k, c in source.subject.items() if c in kept.columns})}")
         kept = kept.localCheckpoint()
@@ -136,4 +137,4 @@ def forget_samples(engine: Engine, table: Table) -> None:
     store = TableStore(engine, table.name)
     drop_samples(store)
     for folder in (store.state_folder / "validations", engine.project.runtime / "data_docs"):
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import datetime
 import logging
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.engine.files import (
+    entries,
+    remove_tree,
+)
 from lakehouse_orchestration.engine.idle_watch import live_clients
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
@@ -21,6 +25,7 @@ from lakehouse_orchestration.gold.windows import window_names, windows_of
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.subjects import Erased
 from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.upkeep import maintenance, targets
 from lakehouse_orchestration.upkeep.erasure import past, request, rows
 from lakehouse_orchestration.upkeep.erasure.proof import Proof, Scan
@@ -49,7 +54,7 @@ def erase(
 ) -> Receipt:
     """`build_gold` builds what is due on some tables, or raises. `forget_shown` takes their samples out of the UI."""
     project = engine.project
-    with exclusive(engine, "_erasure"):
+    with audited(engine, "erase") as entry, exclusive(engine, "_erasure"):
         pending, erased, columns = Pending.load(project) or Pending(), Erased(project), request.subject_columns(project)
         pending.save(project)
         erased.add(subjects)
@@ -84,6 +89,13 @@ def erase(
         ]
         log.info("Scanning the files")
         proof = _scan(project, erased, texts, columns, affected)
+        # A short id can be guessed from its hash only with the salt, which is not in the audit table.
+        whom = ", ".join(erased.hash_of(value)[:12] for _, value in subjects) or "an earlier request"
+        entry.target, entry.detail = (
+            ", ".join(pending.records) or None,
+            f"{sum(pending.records.values()):,} records of {whom}",
+        )
+        entry.outcome = "failed" if proof.rows else "succeeded"
         if not proof.rows:
             Pending.file(project).unlink()
     now = datetime.datetime.now(datetime.UTC)
@@ -105,7 +117,8 @@ def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str
     for windowed in windows_of(engine, [project.tables[name] for name in names & project.tables.keys()]):
         if windowed.path.exists():
             windowed.catch_up()
-    if models := [model for model in request.models_on(project, names) if Gold(project).path_of(model).exists()]:
+    stored = catalog.tables_of(project, "gold")
+    if models := [model for model in request.models_on(project, names) if model.table_name in stored]:
         with exclusive(engine, running.LOCK):
             Gold(project).ask_for_refresh(models)
         build_gold(names)
@@ -138,7 +151,7 @@ def _unread(engine: Engine, names: list[str]) -> list[str]:
 
 def _out_of_reach(project: Project, columns: dict[str, dict[str, str]]) -> list[str]:
     tables = project.tables.values()
-    own = [each.name for each in checkpoints_folder(project).glob("*") if not each.name.startswith("gold.")]
+    own = [each.name for each in entries(checkpoints_folder(project)) if not each.name.startswith("gold.")]
     models = Gold(project).models if project.has_models else []
     rebuilt = {model.table_name for model in models if not model.unique_id.startswith("snapshot.")}
     kinds = {
@@ -151,6 +164,12 @@ def _out_of_reach(project: Project, columns: dict[str, dict[str, str]]) -> list[
         "what these streams wrote; they may need a new checkpoint": [*own, *project.settings.upkeep.checkpoints],
     }
     found = [f"{what}: {', '.join(names)}" for what, names in kinds.items() if names]
+    if isinstance(project.storage, ObjectPath):
+        found.append("the bucket's noncurrent versions and replicas, until a lifecycle rule removes them")
+    if project.settings.dagster.postgres_url:
+        found.append("dead rows and backups of Dagster's PostgreSQL, until they are vacuumed or expire")
+    if project.settings.dagster.compute_logs:
+        found.append(f"the output of runs, in {project.settings.dagster.compute_logs}")
     return [*found, "copies made outside the project, and earlier snapshots of its disk"]
 
 
@@ -162,7 +181,7 @@ def _clear_engine(engine: Engine) -> list[str]:
             if len(live_clients(server)) <= 1:
                 engine.close()
                 server.stop()
-                shutil.rmtree(server.folder / "scratch", ignore_errors=True)
+                remove_tree(server.folder / "scratch")
                 for path in server.folder.glob("server*.log"):
                     path.unlink()
                 return []
@@ -177,7 +196,7 @@ def _scan(
     for target in targets.all_targets(project) if affected else ():
         own = columns.get(target.table.name if target.table else target.name, {})
         scan.table(target, own if target.layer not in ("bronze", "quarantine") else {})
-    folders = [project.storage / "_lakehouse", project.log_backup, project.runtime / "dagster", project.runtime / "dbt"]
+    folders = [project.state, project.log_backup, project.runtime / "dagster", project.runtime / "dbt"]
     for folder in folders if affected else ():
         scan.folder(folder)
     return scan.result()

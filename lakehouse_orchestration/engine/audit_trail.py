@@ -1,0 +1,83 @@
+"""Puts who does what on record, before it is done. `governance/audit.py` makes a table of these files.
+
+A file for each action needs no lock and no commit, and is there even if its process is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import getpass
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Iterator
+
+from pydantic import BaseModel, Field
+
+from lakehouse_orchestration.engine.files import write_atomically
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
+
+log = logging.getLogger(__name__)
+
+
+def now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC)
+
+
+def user() -> str:
+    with contextlib.suppress(KeyError, OSError):
+        return os.environ.get("LAKEHOUSE_USER") or getpass.getuser()
+    return "unknown"
+
+
+class Entry(BaseModel):
+    """It holds no value from any row, so that an erasure need not change it."""
+
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    at: datetime.datetime = Field(default_factory=now)
+    ended_at: datetime.datetime | None = None
+    who: str = Field(default_factory=user)
+    host: str = Field(default_factory=socket.gethostname)
+    via: str
+    action: str
+    target: str | None = None
+    detail: str | None = None
+    outcome: str = "unfinished"
+    run_id: str | None = None
+
+
+def pending_folder(project: Project) -> Location:
+    return project.state / "audit"
+
+
+@contextlib.contextmanager
+def audited(engine: Engine, action: str, target: str | None = None, detail: str | None = None) -> Iterator[Entry]:
+    """A write that cannot be put on record does not begin. A query does, for those who may only read the storage."""
+    entry = Entry(via=engine.via, action=action, target=target, detail=detail, run_id=engine.run)
+    file = pending_folder(engine.project) / f"{entry.id}.json"
+
+    def keep(*, is_required: bool) -> None:
+        try:
+            write_atomically(file, entry.model_dump_json())
+        except (OSError, LakehouseError) as error:
+            if is_required:
+                raise
+            log.warning(
+                "The audit table lacks %s of this %s: %s", "the end" if entry.ended_at else "all", action, error
+            )
+
+    keep(is_required=action != "query")
+    try:
+        yield entry
+        entry.outcome = "succeeded" if entry.outcome == "unfinished" else entry.outcome
+    except Exception:
+        entry.outcome = "failed"
+        raise
+    finally:
+        entry.ended_at = now()
+        keep(is_required=False)

@@ -1,0 +1,98 @@
+"""Checks an engine that this package did not start, and that engines on S3 cannot lose each other's commits."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import re
+import uuid
+from typing import TYPE_CHECKING
+
+from lakehouse_orchestration.engine import s3a
+from lakehouse_orchestration.engine.files import as_pattern, write_atomically, write_new
+from lakehouse_orchestration.project.bucket import is_loopback
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import ObjectPath
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# The client's own pair.
+NEEDED = {"Spark": (4, 2), "Delta": (4, 4)}
+_SET_UP = "`lakehouse engine` starts one that suits; see docs/deployment.md."
+_DELTA_CATALOG = "spark.sql.catalog.spark_catalog"
+_SAFE_LOG_STORES = (s3a.LOG_STORE, "io.delta.storage.S3DynamoDBLogStore")
+FACTS = ("spark.app.id", "spark.sql.extensions", _DELTA_CATALOG, s3a.LOG_STORE_KEY, s3a.KMS_KEY)
+
+
+def _address(project: Project) -> str:
+    remote = project.settings.spark.remote
+    return re.split(r"/?;", remote.get_secret_value())[0].rstrip("/") if remote else "an embedded engine"
+
+
+def check(spark: SparkSession, project: Project, facts: dict[str, str], *, writes: bool) -> None:
+    """`facts` are the engine's own values of `FACTS`. What takes a Spark job is checked once for each of its starts."""
+    is_remote, storage = bool(project.settings.spark.remote), project.storage
+    passed = project.runtime / "engine_checks" / ("writer" if writes else "reader")
+    start = hashlib.sha256(json.dumps([facts, _address(project), str(storage)]).encode()).hexdigest()
+    if is_remote and not (passed.exists() and passed.read_text() == start):
+        _check_versions(spark, _address(project), facts)
+        if writes and (isinstance(storage, ObjectPath) or not is_loopback(_address(project))):
+            _check_storage(spark, project)
+        with contextlib.suppress(OSError):
+            write_atomically(passed, start)
+    if writes and isinstance(storage, ObjectPath) and storage.bucket.is_s3:
+        if (key := project.settings.s3.kms_key) and facts.get(s3a.KMS_KEY) != key:
+            raise UsageError(f"{_address(project)} would write without s3.kms_key: it lacks {s3a.KMS_KEY}. {_SET_UP}")
+        _check_rivals(storage, _address(project), is_safe=facts.get(s3a.LOG_STORE_KEY) in _SAFE_LOG_STORES)
+
+
+def refuse_old(address: str, part: str, version: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < NEEDED[part]:
+        needed = ".".join(map(str, NEEDED[part]))
+        raise UsageError(f"The engine at {address} has {part} {version}; this release needs {needed}. {_SET_UP}")
+
+
+def _check_versions(spark: SparkSession, address: str, facts: dict[str, str]) -> None:
+    refuse_old(address, "Spark", spark.version)
+    if "Delta" not in facts.get("spark.sql.extensions", "") or _DELTA_CATALOG not in facts:
+        raise UsageError(f"The engine at {address} lacks Delta's SQL extension or its catalog. {_SET_UP}")
+    refuse_old(address, "Delta", spark.sql("SELECT reflect('io.delta.package', 'VERSION')").collect()[0][0])
+
+
+def _check_storage(spark: SparkSession, project: Project) -> None:
+    """Else it would make tables of its own, on its disk or at another endpoint."""
+    from pyspark.errors import PySparkException
+
+    probe = project.state / f"probe-{uuid.uuid4().hex}.txt"
+    write_atomically(probe, "seen")
+    try:
+        spark.read.text(as_pattern(probe)).collect()
+    except PySparkException as error:
+        # An outage is no fault of the set-up, and fails this too.
+        probe.read_bytes()
+        cause = project.redact(str(error).strip().splitlines()[0][:300])
+        advice = _SET_UP if isinstance(probe, ObjectPath) else "Use an object store, or a disk that all machines mount."
+        raise UsageError(
+            f"The engine at {_address(project)} cannot read {project.storage}: {cause}\n{advice}"
+        ) from None
+    finally:
+        probe.unlink()
+
+
+def _check_rivals(storage: ObjectPath, address: str, *, is_safe: bool) -> None:
+    """Delta's default log store is safe only while one engine makes every commit, so that engine is put on record."""
+    claim, sole = storage / "_lakehouse" / "sole_engine", None
+    if not is_safe:
+        write_new(claim, address)
+    with contextlib.suppress(FileNotFoundError):
+        sole = claim.read_text()
+    if sole not in (None, address):
+        raise UsageError(
+            f"{storage} is written by {sole} with Delta's default log store, which loses commits beside a second "
+            f"engine. Use that engine, or stop it for good and delete {claim}. {_SET_UP}"
+        )
+    if sole and is_safe:
+        claim.unlink()

@@ -1,0 +1,93 @@
+"""What each role may read, checked against the tables. A mistyped mask would leave its column open."""
+
+from __future__ import annotations
+
+import fnmatch
+
+from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.project.access import EVERYTHING, Grant
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.loading import SETTINGS_FILE, Project
+from lakehouse_orchestration.project.yaml_files import nearest
+
+HASH = "hash"
+
+
+def _declared_columns(project: Project) -> dict[str, dict[str, str]]:
+    return {
+        f"silver.{name}{suffix}": {column: declared.type for column, declared in table.columns.items()}
+        for name, table in project.tables.items()
+        for suffix in (("", "_history") if table.history else ("",))
+    }
+
+
+def _columns(project: Project, name: str) -> dict[str, str]:
+    stored = catalog.all_tables(project).get(name)
+    found = {column: str(kind) for column, kind in DeltaLog(stored).columns.items()} if stored else {}
+    return found | _declared_columns(project).get(name, {})
+
+
+def mistakes(project: Project, *, reads_storage: bool) -> list[str]:
+    """Without the storage, only declared tables can be checked."""
+    declared, found = _declared_columns(project), []
+    for role_name, role in project.settings.access.roles.items():
+        for name, grant in role.tables.items():
+            place = f"{SETTINGS_FILE}: access.roles.{role_name}.tables.{name}"
+            if name.startswith("silver.") and "*" not in name and name not in declared:
+                found.append(f"{place}: no such table; {nearest(name, list(declared))}")
+            elif grant.is_restricted and (reads_storage or (name in declared and not _learns(project, name))):
+                columns = _columns(project, name) if reads_storage else declared[name]
+                found += [f"{place}: {problem}" for problem in _problems(grant, columns)]
+    return found
+
+
+def _learns(project: Project, name: str) -> bool:
+    tables = (project.tables.get(each) for each in (name[7:], name[7:].removesuffix("_history")))
+    return any(table and table.new_columns == "add" for table in tables)
+
+
+def _problems(grant: Grant, columns: dict[str, str]) -> list[str]:
+    if not columns:
+        return ["no such table is stored, so its name and columns cannot be checked; run `lakehouse sync` first"]
+    problems = []
+    for column, mask in grant.masks.items():
+        if column not in columns:
+            problems.append(f"no column '{column}'; {nearest(column, list(columns))}")
+        elif mask == HASH and columns[column] != "string":
+            problems.append(f"'{HASH}' is for strings, and {column} is {columns[column]}; use null")
+    return problems
+
+
+def grants_of(project: Project) -> dict[str, dict[str, Grant]]:
+    """By role and then by table, with patterns after the names that they must not override."""
+    if problems := mistakes(project, reads_storage=True):
+        raise UsageError("\n".join(problems))
+    return {name: _spelled_out(project, role.tables) for name, role in project.settings.access.roles.items()}
+
+
+def _spelled_out(project: Project, given: dict[str, Grant]) -> dict[str, Grant]:
+    named = {name: grant for name, grant in given.items() if "*" not in name}
+    patterns = [
+        each
+        for name in given
+        if "*" in name
+        for each in ([f"{own}.*" for own in EVERYTHING] if name == "*" else [name])
+    ]
+    for table in project.tables.values():
+        silver, history = f"silver.{table.name}", f"silver.{table.name}_history"
+        # History has the same values, also once it is no longer kept up. Named alone, it is restricted as silver is.
+        is_reached = history in named or "silver.*" in patterns
+        if silver in named and is_reached and f"{table.name}_history" not in project.tables:
+            own = named.get(history, Grant())
+            named[history] = own if own.is_restricted else named[silver]
+        for name in named.keys() & {silver, history}:
+            if not named[name].masks.keys().isdisjoint(table.order_by):
+                # A row's position holds the values that order it.
+                hidden = dict.fromkeys(["_position", *(["_opened_by"] if name == history else [])])
+                named[name] = named[name].model_copy(update={"masks": named[name].masks | hidden})
+    return named | dict.fromkeys(patterns, Grant())
+
+
+def grant_for(grants: dict[str, Grant], sql_name: str) -> Grant | None:
+    return next((grant for pattern, grant in grants.items() if fnmatch.fnmatchcase(sql_name, pattern)), None)

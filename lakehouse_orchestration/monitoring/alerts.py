@@ -1,0 +1,114 @@
+"""Calls the webhook when a trouble begins, and not again until it has ended.
+
+An open trouble is a file in the storage, which all machines see. While that is down, a file on this machine stands in.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import urllib.request
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from lakehouse_orchestration.engine.audit_trail import now
+from lakehouse_orchestration.engine.files import entries, write_new
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.status import Status
+from lakehouse_orchestration.project.bucket import is_loopback
+from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.quality.standing import block_message
+
+log = logging.getLogger(__name__)
+
+FAILED, BLOCKED, LAG = "run_failed", "table_blocked", "lag"
+_TIMEOUT_SECONDS = 5
+
+
+@contextlib.contextmanager
+def tolerated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Monitoring never fails a run.
+        log.warning("%s failed: %s", doing, error)
+
+
+def _marks(project: Project, kind: str, subject: str) -> tuple[Location, Path]:
+    return project.state / "alerts" / f"{kind}.{subject}", project.runtime / "alerts" / f"{kind}.{subject}"
+
+
+def failed_jobs(project: Project) -> int:
+    return len(entries(project.state / "alerts", f"{FAILED}.*"))
+
+
+def _begin(project: Project, kind: str, subject: str, message: str) -> None:
+    shared, own = _marks(project, kind, subject)
+    try:
+        is_new = write_new(shared, "open") and not own.exists()
+        own.unlink(missing_ok=True)
+    except (LakehouseError, OSError):
+        is_new = write_new(own, "open")
+    try:
+        if is_new:
+            _call(project, kind, subject, message)
+    except Exception:
+        # So that the next round tries again.
+        _end(project, kind, subject)
+        raise
+
+
+def _end(project: Project, kind: str, subject: str) -> None:
+    for mark in reversed(_marks(project, kind, subject)):
+        mark.unlink(missing_ok=True)
+
+
+def _call(project: Project, kind: str, subject: str, message: str) -> None:
+    if not (webhook := project.settings.monitoring.webhook):
+        return
+    url, environment = webhook.get_secret_value(), project.environment or "default"
+    # Slack shows `text`, and would take < and & for markup.
+    text = project.redact(f"[{project.root.name}, {environment}] {message}")[:1500]
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    body = {"text": text, "kind": kind, "subject": subject, "environment": environment, "at": now().isoformat()}
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if is_loopback(url) else []))
+    opener.open(request, timeout=_TIMEOUT_SECONDS).close()
+
+
+def run_ended(project: Project, job: str, error: str | None) -> bool:
+    """False if the webhook is still owed a call. A block fails its runs too, and is told only as a block."""
+    if not project.settings.monitoring.is_on:
+        return True
+    with tolerated("The webhook"):
+        table, block = project.tables.get(job.removeprefix("sync_")) if job.startswith("sync_") else None, None
+        with contextlib.suppress(LakehouseError):
+            block = TableStore(Engine(project), table.name).progress.blocked if table else None
+        if table and block:
+            _begin(project, BLOCKED, table.name, block_message(table, block))
+        elif error is not None:
+            _begin(project, FAILED, job, f"{job} failed. {error}")
+        else:
+            _end(project, FAILED, job)
+            if table:
+                _end(project, BLOCKED, table.name)
+        return True
+    return False
+
+
+def review(project: Project, statuses: Iterable[Status]) -> None:
+    """Lag ends at half its bound, so that a table which hovers there is told of once."""
+    for status in statuses:
+        name, lag, bound = status.table, status.lag_seconds, project.tables[status.table].checks.max_lag
+        with tolerated("The webhook"):
+            if status.is_stopped:
+                _begin(project, BLOCKED, name, status.problem or "")
+                continue
+            _end(project, BLOCKED, name)
+            if lag is not None and lag > bound and status.state != "paused":
+                _begin(project, LAG, name, f"{name} is {lag:,.0f} s behind; checks.max_lag is {bound:,} s.")
+            elif lag is not None and lag <= bound / 2:
+                _end(project, LAG, name)
