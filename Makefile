@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, each process spends seconds compiling Dagster and dbt.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up down test test-services lint bench chaos lock
+.PHONY: demo up down test test-slow test-services lint docs bench chaos lock
 
 demo: $(INSTALLED)
 	$(BIN)/lakehouse demo
@@ -18,14 +18,20 @@ down: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -m "not services and not slow"
 
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m "slow and not services" $(ARGS)
+
 test-services: $(INSTALLED)
-	$(BIN)/pytest -m "services or slow"
+	$(BIN)/pytest -m services $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/write_reference.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=.lakehouse/schemas/lakehouse.json
 # The example shop. With no `kafka` and no `spark.remote`, both are embedded.
 storage: lake
 spark:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each page view. A click that was sent twice is here once.
 source: {topic: shop.clicks, format: plain}
 unique_by: [event_id]

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each customer, as the shop's database has it now.
 source: {topic: shop.public.customers, format: debezium}
 key: [id]

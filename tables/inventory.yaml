@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: The stock of each product.
 source: {topic: shop.public.inventory, format: debezium}
 key: [sku]

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each order. An order that is abandoned before payment is deleted.
 source: {topic: shop.public.orders, format: debezium}
 key: [id]

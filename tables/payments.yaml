@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each card payment. A payment is never changed, so the table is append-only.
 source: {topic: shop.public.payments, format: debezium}
 unique_by: [id]

@@ -14,7 +14,8 @@ from typing import Any
 
 from lakehouse_orchestration.changes.times import CLOCK_UNITS
 from lakehouse_orchestration.changes.toast import placeholders
-from lakehouse_orchestration.project.table import COLUMN_NAME, Source
+from lakehouse_orchestration.project.source import Source
+from lakehouse_orchestration.project.table import COLUMN_NAME
 from lakehouse_orchestration.project.types import MAX_TYPE_DEPTH, DataType, parse_type
 
 STRING = parse_type("string")

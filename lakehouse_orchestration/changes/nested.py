@@ -9,7 +9,7 @@ from lakehouse_orchestration.changes import scalars
 from lakehouse_orchestration.changes.value import OBJECT, Value, is_whole, let, parse, pick, text_of
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.project.column import Column
-from lakehouse_orchestration.project.table import Source
+from lakehouse_orchestration.project.source import Source
 from lakehouse_orchestration.project.types import DataType
 
 NO_FIELDS = "CAST(array() AS array<string>)"

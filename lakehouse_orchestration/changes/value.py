@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.project.column import Wire
-from lakehouse_orchestration.project.table import Source
+from lakehouse_orchestration.project.source import Source
 
 OBJECT = "map<string,variant>"
 _END = "\u241e end"

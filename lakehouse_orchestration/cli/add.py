@@ -22,10 +22,12 @@ def add(
     Example: lakehouse add 'shop.public.*'
     """
     from lakehouse_orchestration.pipeline import drafting
+    from lakehouse_orchestration.project.json_schemas import TABLE_LINE, write_schemas
     from lakehouse_orchestration.project.table import TABLE_NAME
     from lakehouse_orchestration.sources.kafka import Kafka
 
     project = project_of(context)
+    write_schemas(project.root)
     kafka = Kafka(project)
     topics = drafting.matching_topics(kafka, topic)
     if name and (len(topics) > 1 or not TABLE_NAME.fullmatch(name)):
@@ -44,7 +46,7 @@ def add(
             log.warning("%s", error)
             continue
         (project.root / "tables").mkdir(exist_ok=True)
-        (project.root / "tables" / f"{table}.yaml").write_text(draft.text, encoding="utf-8")
+        (project.root / "tables" / f"{table}.yaml").write_text(TABLE_LINE + draft.text, encoding="utf-8")
         print(f"tables/{table}.yaml from {each}")
         for doubt in draft.doubts:
             print(f"    {drafting.MARK} {harmless(doubt)}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import engine_of, exit_for, going_on, project_of
+from lakehouse_orchestration.cli.context import engine_of, exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
 from lakehouse_orchestration.cli.sync import build_gold
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
@@ -13,7 +13,7 @@ from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
 def backfill(
     context: typer.Context,
-    tables: Annotated[list[str], typer.Argument(metavar="TABLE...")],
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", autocompletion=table_names)],
     first: Annotated[
         datetime.datetime | None,
         typer.Option("--from", formats=["%Y-%m-%d"], metavar="DAY", help="By Kafka time, in UTC."),

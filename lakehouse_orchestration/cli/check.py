@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import Annotated
 
@@ -19,8 +20,16 @@ def check(
 ) -> None:
     """Validate lakehouse.yaml and the table files. Needs no Java.
 
+    It also writes their JSON Schemas for editors, to .lakehouse/schemas.
+
     Example: lakehouse check --live --env production
     """
+    from lakehouse_orchestration.project.json_schemas import write_schemas
+    from lakehouse_orchestration.project.loading import find_root
+
+    # First, since an editor's help is needed most while a file is wrong.
+    with contextlib.suppress(OSError):
+        write_schemas(find_root(context.obj.project))
     project = project_of(context)
     from lakehouse_orchestration.governance import grants
     from lakehouse_orchestration.pipeline import preflight

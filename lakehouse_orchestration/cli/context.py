@@ -19,8 +19,21 @@ if TYPE_CHECKING:
     from lakehouse_orchestration.project.loading import Project
 
 log = logging.getLogger(__name__)
-OneTable = Annotated[str, typer.Argument(metavar="TABLE")]
-Tables = Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="Left out: all of them.")]
+
+
+def table_names(incomplete: str) -> list[str]:
+    """For shell completion, so by the files' names alone."""
+    from lakehouse_orchestration.project.loading import find_root
+
+    with contextlib.suppress(UsageError):
+        return sorted(path.stem for path in find_root().glob("tables/*.y*ml") if path.stem.startswith(incomplete))
+    return []
+
+
+OneTable = Annotated[str, typer.Argument(metavar="TABLE", autocompletion=table_names)]
+Tables = Annotated[
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Left out: all of them.", autocompletion=table_names)
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

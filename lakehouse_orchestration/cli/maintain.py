@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import exit_for, going_on, project_of
+from lakehouse_orchestration.cli.context import exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
 from lakehouse_orchestration.project.errors import LakehouseError
 
@@ -13,7 +13,11 @@ def maintain(
     context: typer.Context,
     tables: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TABLE]...", help="A declared table, or one such as gold.revenue. Left out: all."),
+        typer.Argument(
+            metavar="[TABLE]...",
+            help="A declared table, or one such as gold.revenue. Left out: all.",
+            autocompletion=table_names,
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")] = False,
 ) -> None:

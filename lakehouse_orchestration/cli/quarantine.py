@@ -12,7 +12,11 @@ from lakehouse_orchestration.cli.printing import harmless
 if TYPE_CHECKING:
     from lakehouse_orchestration.engine.session import Engine
 
-app = typer.Typer(help="See why records are held, and try them again.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="See why records are held, and try them again.\n\nExample: lakehouse quarantine list orders",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 
 @app.command("list")

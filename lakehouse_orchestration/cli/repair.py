@@ -4,13 +4,18 @@ from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import engine_of, exit_for, project_of
+from lakehouse_orchestration.cli.context import engine_of, exit_for, project_of, table_names
 from lakehouse_orchestration.cli.sync import build_gold
 
 
 def repair(
     context: typer.Context,
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="A declared table, or one such as gold.revenue.")],
+    table: Annotated[
+        str,
+        typer.Argument(
+            metavar="TABLE", help="A declared table, or one such as gold.revenue.", autocompletion=table_names
+        ),
+    ],
     reread: Annotated[
         bool, typer.Option("--reread", help="If bronze cannot be restored, read what it lost from the source again.")
     ] = False,

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from lakehouse_orchestration.project.loading import Project
 
 app = typer.Typer(
-    help="Join labels to features as they stood at the time.", no_args_is_help=True, rich_markup_mode=None
+    help="Join labels to features as they stood at the time.\n\nExample: lakehouse training-set list",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The rows are the table training.NAME.")]
 

@@ -15,7 +15,8 @@ from lakehouse_orchestration.changes.inference import column_name, guess_fields
 from lakehouse_orchestration.pipeline.samples import avro_description, opened, sample_of
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import MAX_COLUMNS, Source
+from lakehouse_orchestration.project.source import Source
+from lakehouse_orchestration.project.table import MAX_COLUMNS
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.sources.registry import Registry

@@ -29,7 +29,7 @@ from lakehouse_orchestration.quality import gx
 from lakehouse_orchestration.sources.registry import Registry
 
 SHUTS_OUT = {
-    "type_widening": "Trino 434 and delta-rs",
+    "type_widening": "Trino 434, delta-rs's SQL and delta-rs's to_pyarrow_table()",
     "column_mapping": "delta-rs's to_pyarrow_table()",
     "deletion_vectors": "delta-rs's to_pyarrow_table()",
 }

@@ -38,7 +38,11 @@ def is_store_error(error: BaseException) -> bool:
 
 
 def s3_endpoint(settings: S3Settings) -> str | None:
-    endpoint = settings.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    own = os.environ.get("AWS_ENDPOINT_URL_S3")
+    endpoint = settings.endpoint or own or os.environ.get("AWS_ENDPOINT_URL")
+    if own and own != endpoint:
+        # Some of the clients would take one, and some the other.
+        raise UsageError("s3.endpoint in lakehouse.yaml differs from AWS_ENDPOINT_URL_S3. Keep one.")
     if endpoint and not (endpoint.startswith("https://") or settings.allow_http or is_loopback(endpoint)):
         raise UsageError(f"The S3 endpoint {endpoint} has no TLS. Use https://, or set s3.allow_http to true.")
     return endpoint.rstrip("/") if endpoint else None
@@ -56,7 +60,7 @@ class Bucket:
         endpoint, key = s3_endpoint(self.settings), self.settings.kms_key
         return {
             "aws_region": aws.region(self.settings.region),
-            **({"aws_endpoint_url_s3": endpoint, "aws_endpoint": endpoint} if endpoint else {}),
+            **({"aws_endpoint": endpoint} if endpoint else {}),
             **({"aws_server_side_encryption": "aws:kms", "aws_sse_kms_key_id": key} if key else {}),
         }
 

@@ -17,23 +17,29 @@ Unit = Literal["days", "seconds", "millis", "micros", "nanos"]
 class Wire(Declared):
     """How a value is written in a record that carries no schema."""
 
-    unit: Unit | None = None
-    source_scale: int | None = Field(None, ge=0, le=1000)
-    bits: int | None = Field(None, ge=1, le=4096)
-    format: str | None = None
-    timezone: str | None = None
-    infinity: Literal["quarantine", "clamp"] = "quarantine"
+    unit: Unit | None = Field(None, description="What an integer counts. On a string column, a time of day.")
+    source_scale: int | None = Field(
+        None, ge=0, le=1000, description="The scale of a base64 decimal. Else the scale declared at the first sync."
+    )
+    bits: int | None = Field(None, ge=1, le=4096, description="The width of a bit string.")
+    format: str | None = Field(None, description="A pattern such as `dd/MM/yyyy`.")
+    timezone: str | None = Field(None, description="The zone of times that name none. Else UTC.")
+    infinity: Literal["quarantine", "clamp"] = Field(
+        "quarantine", description="`clamp` takes it to the year 1 or 9999."
+    )
 
 
 class Column(Wire):
-    type: str
-    nullable: bool | None = None
-    description: str | None = None
-    source_field: str | None = Field(None, alias="from", min_length=1)
-    renamed_from: str | None = None
-    default: JsonValue = None
-    references: str | None = Field(None, pattern=r"^\w+\.[^.]+$")
-    fields: dict[str, Wire] = {}
+    type: str = Field(description="A Spark SQL type. Inside `{ }`, quote one that has a comma.")
+    nullable: bool | None = Field(None, description="Else false for key columns, and true for others.")
+    description: str | None = Field(None, description="Shown in Dagster and in catalogs.")
+    source_field: str | None = Field(None, alias="from", min_length=1, description="The record's name for the field.")
+    renamed_from: str | None = Field(None, description="The column's name before a rename.")
+    default: JsonValue = Field(None, description="The value when the field is absent.")
+    references: str | None = Field(
+        None, pattern=r"^\w+\.[^.]+$", description="The `table.column` that each value should be in."
+    )
+    fields: dict[str, Wire] = Field({}, description="How a struct's fields are written, by dotted path.")
 
     @model_validator(mode="before")
     @classmethod

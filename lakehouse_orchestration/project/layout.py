@@ -25,7 +25,9 @@ class Layout(Declared):
     auto_compact: bool = Field(False, description="Have Delta compact after a write, once there are 50 small files.")
     bloom_filters: Names = Field([], description="Parquet bloom filters. They skip row groups, not files.")
     statistics: Names = Field([], description="The columns whose ranges the log keeps. Else the first 32.")
-    compression: Literal["zstd", "snappy", "gzip", "lz4", "uncompressed"] = "zstd"
+    compression: Literal["zstd", "snappy", "gzip", "lz4", "uncompressed"] = Field(
+        "zstd", description="Of silver's files."
+    )
 
     def check_against(self, columns: Mapping[str, Column]) -> None:
         """Refuse what Delta would reject or ignore."""

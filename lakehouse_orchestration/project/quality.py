@@ -22,10 +22,12 @@ def mentioned(sql: str, names: Iterable[str]) -> list[str]:
 
 
 class Rule(Declared):
-    name: str = Field(pattern=CHECK_NAME)
-    sql: str = Field(min_length=1)
-    on_fail: Literal["quarantine", "drop", "warn", "block"] = "quarantine"
-    description: str | None = None
+    name: str = Field(pattern=CHECK_NAME, description="Its check is `rule_NAME`.")
+    sql: str = Field(min_length=1, description="A condition on a row. NULL passes.")
+    on_fail: Literal["quarantine", "drop", "warn", "block"] = Field(
+        "quarantine", description="What becomes of a row that fails."
+    )
+    description: str | None = Field(None, description="Shown on its check.")
 
 
 class Expectation(Declared):
@@ -33,11 +35,13 @@ class Expectation(Declared):
 
     model_config = ConfigDict(extra="allow")
 
-    type: str | None = None
-    suite: str | None = None
-    name: str | None = Field(None, pattern=CHECK_NAME)
-    on_fail: Literal["warn", "block"] = "warn"
-    scope: Literal["batch", "table"] = "batch"
+    type: str | None = Field(None, description="One of Great Expectations'. Its arguments go beside this key.")
+    suite: str | None = Field(None, description="Or a suite's JSON file.")
+    name: str | None = Field(None, pattern=CHECK_NAME, description="Of its check. Else its type and column.")
+    on_fail: Literal["warn", "block"] = Field("warn", description="`block` holds the batch back.")
+    scope: Literal["batch", "table"] = Field(
+        "batch", description="The batch before its MERGE, or the whole table after it."
+    )
 
     @model_validator(mode="after")
     def _type_or_suite(self) -> Self:
@@ -56,9 +60,9 @@ class Expectation(Declared):
 class Bounds(Declared):
     """When the built-in checks warn."""
 
-    max_quarantined_share: float = Field(0.01, ge=0, le=1)
-    max_lag: Seconds = 600
-    reference_grace: Seconds = 300
+    max_quarantined_share: float = Field(0.01, ge=0, le=1, description="Of all records.")
+    max_lag: Seconds = Field(600, description="For the oldest record that is not applied.")
+    reference_grace: Seconds = Field(300, description="How long a child may come before its parent.")
 
 
 def undeclared_types(sql: str, declared: Iterable[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lakehouse_orchestration.project.dagster_home import INSTANCE_SETTINGS
+from lakehouse_orchestration.project.json_schemas import SETTINGS_LINE, TABLE_LINE, write_schemas
 
 WORKSPACE = """\
 load_from:
@@ -13,7 +14,8 @@ load_from:
       working_directory: .
 """
 _FILES = {
-    "lakehouse.yaml": """\
+    "lakehouse.yaml": SETTINGS_LINE
+    + """\
 # Every key is optional. ${VAR} and ${VAR:-default} read the environment.
 storage: lake
 
@@ -21,7 +23,8 @@ storage: lake
 # kafka:
 #   bootstrap_servers: 127.0.0.1:9092
 """,
-    "tables/example.yaml.sample": """\
+    "tables/example.yaml.sample": TABLE_LINE
+    + """\
 # A table file is tables/NAME.yaml. `lakehouse add TOPIC` drafts one.
 source: {topic: shop.public.orders, format: debezium}
 key: [id]
@@ -56,3 +59,4 @@ def scaffold(folder: Path) -> None:
         if not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(content)
+    write_schemas(folder)

@@ -30,20 +30,22 @@ def _comma_joined(value: Any) -> Any:
 
 
 class KafkaSettings(Declared):
-    bootstrap_servers: Annotated[str, BeforeValidator(_comma_joined), Field(min_length=1)]
+    bootstrap_servers: Annotated[
+        str, BeforeValidator(_comma_joined, json_schema_input_type=str | list[str]), Field(min_length=1)
+    ] = Field(description="`HOST:PORT`, or a list of them.")
     security_protocol: Annotated[
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(lambda name: str(name).upper())
-    ] = "PLAINTEXT"
-    sasl_mechanism: str = "PLAIN"
-    sasl_username: str | None = None
-    sasl_password: Secret | None = None
-    ssl_ca_location: str | None = None
-    ssl_certificate_location: str | None = None
-    ssl_key_location: str | None = None
-    ssl_key_password: Secret | None = None
-    librdkafka: Properties = Field({}, repr=False)
-    java: Properties = Field({}, repr=False)
-    timeout: Seconds = 15
+    ] = Field("PLAINTEXT", description="As the broker's listener has it.")
+    sasl_mechanism: str = Field("PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`.")
+    sasl_username: str | None = Field(None, description="For SASL.")
+    sasl_password: Secret | None = Field(None, description="For SASL.")
+    ssl_ca_location: str | None = Field(None, description="A PEM file with the broker's authority.")
+    ssl_certificate_location: str | None = Field(None, description="A PEM file with the client's certificate.")
+    ssl_key_location: str | None = Field(None, description="A PEM file with its key.")
+    ssl_key_password: Secret | None = Field(None, description="Of that key.")
+    librdkafka: Properties = Field({}, repr=False, description="Any other setting, for the Python client.")
+    java: Properties = Field({}, repr=False, description="Any other setting, for Spark's client.")
+    timeout: Seconds = Field(15, description="How long to wait for an answer.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -55,12 +57,14 @@ class KafkaSettings(Declared):
 
 
 class SparkSettings(Declared):
-    remote: Secret | None = None
-    ui_url: str | None = Field(None, pattern=r"^https?://")
-    memory: str = Field("4g", pattern=r"^\d+[mMgG]$")
-    tables_at_once: int = Field(2, ge=1)
-    idle_stop: Seconds = 3600
-    conf: Properties = Field({}, repr=False)
+    remote: Secret | None = Field(
+        None, description="A Spark Connect server, as `sc://HOST:PORT`. Else an embedded engine."
+    )
+    ui_url: str | None = Field(None, pattern=r"^https?://", description="Its UI, for links and metrics.")
+    memory: str = Field("4g", pattern=r"^\d+[mMgG]$", description="Of the embedded engine, and of `lakehouse engine`.")
+    tables_at_once: int = Field(2, ge=1, description="For `sync` and `stream`.")
+    idle_stop: Seconds = Field(3600, description="The embedded engine stops after so long with no client.")
+    conf: Properties = Field({}, repr=False, description="Any Spark setting.")
 
     @field_validator("remote")
     @classmethod
@@ -71,27 +75,29 @@ class SparkSettings(Declared):
 
 
 class RegistrySettings(Declared):
-    url: str = Field(pattern=r"^https?://")
-    username: str | None = None
-    password: Secret | None = None
-    token: Secret | None = None
-    ssl_ca_location: str | None = None
+    url: str = Field(pattern=r"^https?://", description="Of a Confluent-compatible registry.")
+    username: str | None = Field(None, description="For basic authentication.")
+    password: Secret | None = Field(None, description="For basic authentication.")
+    token: Secret | None = Field(None, description="Or a bearer token.")
+    ssl_ca_location: str | None = Field(None, description="A PEM file with its authority.")
 
 
 class SensorSettings(Declared):
-    interval: Seconds = 5
-    retries: int = Field(5, ge=0)
-    backoff: Seconds = 10
-    file_settle: Seconds = 10
+    interval: Seconds = Field(5, description="How often a table's sensor looks.")
+    retries: int = Field(5, ge=0, description="After so many failed runs, it tries once an hour.")
+    backoff: Seconds = Field(10, description="The wait after a failed run. It doubles each time.")
+    file_settle: Seconds = Field(
+        10, description="How long a file must be unchanged before a sensor or stream reads it."
+    )
 
 
 class ScheduleSettings(Declared):
-    timezone: str = "UTC"
-    table_checks: str = "*/10 * * * *"
-    verify: str = "30 3 * * *"
-    optimize: str = "15 * * * *"
-    vacuum: str = "45 2 * * *"
-    backup_logs: str = "5-55/10 * * * *"
+    timezone: str = Field("UTC", description="Of the cron lines below.")
+    table_checks: str = Field("*/10 * * * *", description="The checks that read whole tables.")
+    verify: str = Field("30 3 * * *", description="The proof that silver follows from the source.")
+    optimize: str = Field("15 * * * *", description="Compaction and ordering.")
+    vacuum: str = Field("45 2 * * *", description="The removal of old files.")
+    backup_logs: str = Field("5-55/10 * * * *", description="The copy of each Delta log.")
 
     @field_validator("timezone")
     @classmethod
@@ -109,34 +115,42 @@ class ScheduleSettings(Declared):
 
 
 class UpkeepSettings(Declared):
-    file_size: Bytes = Field(128 << 20, ge=1024)
-    retention: Seconds = 7 * 86400
-    log_retention: Seconds = 30 * 86400
-    log_backup: Storage | None = None
-    checkpoints: Names = []
+    file_size: Bytes = Field(128 << 20, ge=1024, description="What compaction aims for.")
+    retention: Seconds = Field(7 * 86400, description="How far back time travel and rewind reach.")
+    log_retention: Seconds = Field(30 * 86400, description="How long commits stay.")
+    log_backup: Storage | None = Field(
+        None, description="Where logs are copied. Else beside `storage`, with `-logs` added."
+    )
+    checkpoints: Names = Field([], description="The checkpoint folders of streams that VACUUM waits for.")
 
 
 class GoldSettings(Declared):
-    interval: Seconds = 60
+    interval: Seconds = Field(60, description="How often gold follows silver.")
 
 
 class Settings(Declared):
-    storage: Storage = "lake"
-    s3: S3Settings = S3Settings()
-    kafka: KafkaSettings | None = None
-    spark: SparkSettings = SparkSettings()
-    schema_registry: RegistrySettings | None = None
-    sensors: SensorSettings = SensorSettings()
-    schedules: ScheduleSettings = ScheduleSettings()
-    gold: GoldSettings = GoldSettings()
-    upkeep: UpkeepSettings = UpkeepSettings()
-    catalog: CatalogSettings | None = None
-    access: AccessSettings = AccessSettings()
-    monitoring: MonitoringSettings = MonitoringSettings()
-    dagster: DagsterSettings = DagsterSettings()
-    emr_serverless: EmrSettings | None = None
-    first_day: datetime.date | None = None
-    environments: dict[str, Any] = Field({}, repr=False)
+    storage: Storage = Field(
+        "lake", description="A folder, relative to this file, or `s3://BUCKET/PREFIX`; also `gs://` and `abfss://`."
+    )
+    s3: S3Settings = Field(S3Settings(), description="For storage on S3.")
+    kafka: KafkaSettings | None = Field(None, description="Left out, an embedded broker starts.")
+    spark: SparkSettings = Field(SparkSettings(), description="The engine.")
+    schema_registry: RegistrySettings | None = Field(None, description="For Avro.")
+    sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
+    schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
+    gold: GoldSettings = Field(GoldSettings(), description="When dbt runs.")
+    upkeep: UpkeepSettings = Field(UpkeepSettings(), description="What is kept, and for how long.")
+    catalog: CatalogSettings | None = Field(None, description="Where other readers find the tables.")
+    access: AccessSettings = Field(AccessSettings(), description="Who may read what, through Trino and Lake Formation.")
+    monitoring: MonitoringSettings = Field(MonitoringSettings(), description="Metrics and alerts.")
+    dagster: DagsterSettings = Field(DagsterSettings(), description="Where Dagster keeps its history.")
+    emr_serverless: EmrSettings | None = Field(None, description="Where big backfills run.")
+    first_day: datetime.date | None = Field(
+        None, description="Where daily partitions start. Else 1 January of last year."
+    )
+    environments: dict[str, Any] = Field(
+        {}, repr=False, description="Overrides of all the above, chosen with `--env` or `LAKEHOUSE_ENV`."
+    )
 
     @model_validator(mode="after")
     def _parts_suit_the_storage(self) -> Self:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import datetime
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from lakehouse_orchestration.project.column import Column
 from lakehouse_orchestration.project.layout import Layout
-from lakehouse_orchestration.project.production import Place
 from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule, mentioned
+from lakehouse_orchestration.project.source import Source
 from lakehouse_orchestration.project.types import INTEGER_DIGITS
 from lakehouse_orchestration.project.units import Names, Seconds
 from lakehouse_orchestration.project.window import Window
@@ -22,98 +21,55 @@ TABLE_NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
 COLUMN_NAME = re.compile(r"[^\W_][^\s,;{}()=.`]*")
 
 
-class CsvDialect(Declared):
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
-    header_line: int | None = Field(None, ge=1)
-    charset: str | None = None
-    decimal_mark: Literal[".", ","] | None = None
-    null_values: Names = []
-
-
-class Source(Declared):
-    topic: Names = []
-    files: Place | None = None
-    start: Literal["earliest", "latest"] | datetime.datetime = "earliest"
-    format: Literal["debezium", "debezium-flat", "plain"] = "plain"
-    encoding: Literal["json", "avro", "csv"] = "json"
-    decimals: Literal["precise", "string", "double"] = "precise"
-    resnapshot: Literal["warn", "sweep"] = "warn"
-    order: Literal["source", "kafka"] = "source"
-    unavailable_value: str = Field("__debezium_unavailable_value", min_length=1)
-    csv: CsvDialect = CsvDialect()
-    batch_records: int = Field(500_000, ge=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _csv_by_suffix(cls, data: Any) -> Any:
-        if isinstance(data, dict) and re.search(r"(?i)\.[ct]sv(\.gz|\*)?$", str(data.get("files"))):
-            return {"encoding": "csv"} | data
-        return data
-
-    @field_validator("start", mode="before")
-    @classmethod
-    def _start(cls, start: Any) -> Any:
-        if start in ("earliest", "latest"):
-            return start
-        try:
-            time = datetime.datetime.fromisoformat(str(start))
-        except ValueError:
-            raise ValueError("expected earliest, latest or a time such as 2026-03-01T00:00:00Z") from None
-        return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if bool(self.topic) == bool(self.files):
-            raise Misdeclared("give either 'topic' or 'files'")
-        for topic in self.topic:
-            if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
-                raise Misdeclared(f"'{topic}' is no topic name: use letters, digits, '.', '_', '-'", "topic")
-        if len(set(self.topic)) < len(self.topic):
-            raise Misdeclared("a topic is listed twice", "topic")
-        if self.encoding == ("avro" if self.files else "csv"):
-            raise Misdeclared("topics are json or avro; files are json or csv", "encoding")
-        if self.encoding == "csv" and self.format != "plain":
-            raise Misdeclared("CSV files are 'plain'", "format")
-        if self.files and self.start != "earliest":
-            raise Misdeclared("is for topics; narrow 'files' to leave files out", "start")
-        if self.resnapshot == "sweep" and (self.format != "debezium" or self.order != "source"):
-            raise Misdeclared("needs format: debezium, in the source's order", "resnapshot")
-        return self
+def _by_kind(given: Any) -> Any:
+    return {"": given} if isinstance(given, str) else given
 
 
 class Transform(Declared):
-    sql: dict[str, str] = {}
-    python: str | None = Field(None, pattern=r"^.+:\w+$")
+    sql: dict[str, str] = Field({}, description="Expressions, by the column that they give.")
+    python: str | None = Field(
+        None, pattern=r"^.+:\w+$", description="`file.py:function`, from a DataFrame to a DataFrame."
+    )
 
 
 class Table(Declared):
     name: str
-    description: str | None = None
-    owners: Names = []
-    source: Source
-    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
-    key: Names = []
-    unique_by: Names = []
-    order_by: Names = []
-    delete_when: str | None = None
-    updates: Literal["full", "partial"] = "full"
-    new_columns: Literal["warn", "add", "ignore", "quarantine"] = "warn"
-    history: bool = False
-    untracked: Names = []
-    transform: Transform = Transform()
-    delta_features: Annotated[
-        list[Literal["type_widening", "column_mapping", "deletion_vectors"]], Field(default_factory=list)
-    ]
-    rules: list[Rule] = []
-    expectations: list[Expectation] = []
-    checks: Bounds = Bounds()
-    layout: Layout = Layout()
-    change_feed: bool | None = None
-    windows: dict[str, Window] = {}
-    bronze_retention: Seconds | None = None
-    subject: Annotated[
-        dict[str, str], BeforeValidator(lambda given: {"": given} if isinstance(given, str) else given)
-    ] = {}
+    description: str | None = Field(None, description="Shown in Dagster and in catalogs.")
+    owners: Names = Field([], description="E-mail addresses or teams, shown in Dagster.")
+    source: Source = Field(description="Where the records come from.")
+    columns: dict[str, Column] = Field(
+        min_length=1, max_length=MAX_COLUMNS, description="Each a Spark SQL type, or the keys below."
+    )
+    key: Names = Field([], description="The primary key. Without one, each record is a row.")
+    unique_by: Names = Field([], description="With no key: the first record of each value is the row.")
+    order_by: Names = Field(
+        [], description="Which of a key's records is newer. Else Kafka's order. Not for `debezium`."
+    )
+    delete_when: str | None = Field(None, description="A SQL condition. It may name fields that are no column.")
+    updates: Literal["full", "partial"] = Field(
+        "full", description="`partial`: an absent field keeps its value, and null clears it."
+    )
+    new_columns: Literal["warn", "add", "ignore", "quarantine"] = Field(
+        "warn", description="What a field that is no column does. Bronze always keeps it."
+    )
+    history: bool = Field(False, description="Also keep `silver.NAME_history`.")
+    untracked: Names = Field([], description="Columns whose change opens no new interval of history.")
+    transform: Transform = Field(Transform(), description="Changes each row before the rules see it.")
+    delta_features: list[Literal["type_widening", "column_mapping", "deletion_vectors"]] = Field(
+        [], description="`check` says which readers each shuts out."
+    )
+    rules: list[Rule] = Field([], description="Checks on each row.")
+    expectations: list[Expectation] = Field([], description="Checks on each batch.")
+    checks: Bounds = Field(Bounds(), description="When the built-in checks warn.")
+    layout: Layout = Field(Layout(), description="How silver's files are arranged.")
+    change_feed: bool | None = Field(
+        None, description="Delta's change data feed. Else on once a model or window needs it."
+    )
+    windows: dict[str, Window] = Field({}, description="Aggregates by event time, each the table `gold.NAME`.")
+    bronze_retention: Seconds | None = Field(None, description="Remove superseded records after so long. Else never.")
+    subject: Annotated[dict[str, str], BeforeValidator(_by_kind, json_schema_input_type=str | dict[str, str])] = Field(
+        {}, description="For `erase`: the column that says whose a row is, or such columns by kind."
+    )
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:

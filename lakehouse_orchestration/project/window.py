@@ -15,8 +15,8 @@ MAX_OVERLAP = 100
 
 
 class Sliding(Declared):
-    size: Seconds = Field(ge=1)
-    every: Seconds = Field(ge=1)
+    size: Seconds = Field(ge=1, description="The length of each window.")
+    every: Seconds = Field(ge=1, description="How often one starts.")
 
     @model_validator(mode="after")
     def _overlaps(self) -> Self:
@@ -33,7 +33,7 @@ class Window(Declared):
     watermark: Seconds = Field(600, description="How far behind the newest row another may be, and still count.")
     by: Names = Field([], description="The columns to group by.")
     aggregates: dict[str, str] = Field(min_length=1, description="SQL aggregates by the name of their column.")
-    description: str | None = None
+    description: str | None = Field(None, description="Shown in Dagster.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

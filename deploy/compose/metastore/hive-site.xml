@@ -1,0 +1,9 @@
+<configuration>
+  <property><name>javax.jdo.option.ConnectionURL</name><value>jdbc:derby:/home/lakehouse/metastore;create=true</value></property>
+  <property><name>datanucleus.schema.autoCreateAll</name><value>true</value></property>
+  <property><name>hive.metastore.schema.verification</name><value>false</value></property>
+  <property><name>hive.metastore.warehouse.dir</name><value>file:/home/lakehouse/warehouse</value></property>
+  <property><name>fs.s3a.endpoint</name><value>http://s3:8333</value></property>
+  <property><name>fs.s3a.endpoint.region</name><value>us-east-1</value></property>
+  <property><name>fs.s3a.path.style.access</name><value>true</value></property>
+</configuration>

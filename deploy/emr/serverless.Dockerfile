@@ -1,0 +1,13 @@
+# An image for EMR Serverless. BASE is AWS's image of a release that has Spark 4.2 and Python 3.11 or newer.
+#   docker build -f deploy/emr/serverless.Dockerfile --build-arg BASE=IMAGE:TAG .
+ARG BASE
+# hadolint ignore=DL3006
+FROM ${BASE}
+
+USER root
+COPY . /source
+# The driver uses the release's own PySpark and its own S3A, so only Delta, Kafka, Avro and the log store are added.
+RUN python3 -m pip install --no-cache-dir --constraint /source/requirements.lock /source \
+    && LAKEHOUSE_CACHE=/opt/lakehouse lakehouse jars \
+    && cp /opt/lakehouse/engine-*/*.jar /opt/lakehouse/lakehouse-log-store-*.jar /usr/lib/spark/jars/
+USER hadoop:hadoop
