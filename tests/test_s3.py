@@ -18,10 +18,12 @@ from deltalake import write_deltalake
 from lakehouse_orchestration.engine import leases, remote_engine
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
 from lakehouse_orchestration.engine.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
+from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.locks import claimed, is_locked
 from lakehouse_orchestration.project.errors import Unavailable, UsageError
 from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.project.types import parse_type
+from lakehouse_orchestration.sources.files import list_files
 
 import production_servers
 from lake import Lake, wait_for
@@ -29,6 +31,7 @@ from relay import Relay
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("s3")]
 
+FACTS = {"spark.sql.extensions": "Delta", "spark.sql.catalog.spark_catalog": ""}
 HOLDER = """
 import sys
 from lakehouse_orchestration.engine import leases, locks
@@ -110,30 +113,31 @@ def test_a_commit_is_neither_lost_to_a_rival_nor_doubled_by_a_retry(lake, s3):
     assert sorted(DeltaLog(path).table.to_pyarrow_table()["id"].to_pylist()) == [1, 2, 100]
 
 
-def test_an_engine_with_the_default_log_store_must_be_the_only_one(lake):
-    def check(address, is_safe):
-        remote_engine._check_rivals(lake.project.storage, address, is_safe=is_safe)
-
-    check("sc://plain:15002", False)
-    check("sc://plain:15002", False)
+def test_engines_that_could_lose_commits_or_skip_encryption_are_refused(lake):
+    remote_engine.check_rivals(lake.project, None)
+    remote_engine.check_rivals(lake.project, None)
     lake.declare("t", {"id": "int"})
     lake.produce("t", [{"id": 1}])
-    assert "loses commits beside a second engine" in lake.run("sync", expect=2).stderr
-    with pytest.raises(UsageError, match="written by sc://plain:15002"):
-        check("sc://other:15002", False)
-    check("sc://plain:15002", True)
-    assert "1 inserted" in lake.run("sync").stdout
+    assert "could lose commits" in lake.run("sync", expect=2).stderr
+    with mock.patch("socket.gethostname", return_value="other"), pytest.raises(UsageError, match="default log store"):
+        remote_engine.check_rivals(lake.project, None)
+    (lake.project.state / "writers").unlink()
     lake.configure(s3={"kms_key": "alias/lake"})
-    with (
-        pytest.raises(UsageError, match=r"would write without s3\.kms_key"),
-        mock.patch.object(remote_engine, "_check_storage"),
-    ):
-        remote_engine.check(
-            lake.engine.spark,
-            lake.project,
-            {"spark.sql.extensions": "Delta", "spark.sql.catalog.spark_catalog": ""},
-            writes=True,
-        )
+    with pytest.raises(UsageError, match=r"would write without s3\.kms_key"):
+        remote_engine.check(lake.engine.spark, lake.project, FACTS, writes=True)
+    lake.configure(s3={})
+    assert "1 inserted" in lake.run("sync").stdout
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "/**", "/*.csv", "/*/*.csv", "/**/*.csv", "/**/eu/**/*.csv", "/**/*/*.csv", "/a.csv"]
+)
+def test_a_pattern_finds_the_files_that_it_finds_on_disk(lake, pattern):
+    for top in (lake.root, lake.project.storage):
+        for name in ("a.csv", "eu/b.csv", "x/eu/2026/c.csv", "x/_temporary/d.csv", "x/.e.csv", "x/f.csv.tmp"):
+            write_atomically(top / "in" / name, "id")
+    on_disk, in_store = (list_files(lake.project, f"{top}in{pattern}") for top in ("", f"{lake.settings['storage']}/"))
+    assert [f"{lake.settings['storage']}/{each.name}" for each in on_disk] == [each.name for each in in_store] != []
 
 
 def test_a_drop_that_is_cut_short_leaves_no_half_table(lake):

@@ -49,9 +49,11 @@ def copy_file(source: Location, destination: Location) -> None:
 def remove_tree(folder: Location) -> None:
     if isinstance(folder, ObjectPath):
         folder.remove_tree()
-    else:
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(folder)
+        return
+    # Another process may be removing some of it too.
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder)
 
 
 def remove_empty_partitions(table: Location) -> None:

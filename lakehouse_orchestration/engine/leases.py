@@ -36,10 +36,15 @@ def _machine() -> str | None:
     return None
 
 
+def _version_of(answer: Any) -> dict[str, str]:
+    """Google's store compares the version, and the others the ETag."""
+    return {key: answer[key] for key in ("e_tag", "version") if answer[key]}
+
+
 @dataclass(frozen=True)
 class _Seen:
     record: dict[str, Any]
-    version: dict[str, str | None]
+    version: dict[str, str]
     written_at: float
 
     @property
@@ -53,7 +58,7 @@ class Lease:
     def __init__(self, path: ObjectPath) -> None:
         self.path, self._holder = path, uuid.uuid4().hex
         self._wanted = path.with_name(f"{path.name}.wanted")
-        self._session, self._version = "", dict[str, str | None]()
+        self._session, self._version = "", dict[str, str]()
         self._renewed = (0.0, 0.0)
         self._ending, self._renewing = threading.Event(), threading.Lock()
         self._fences = fences.checks
@@ -64,10 +69,10 @@ class Lease:
             meta, record = answer.meta, {}
             with contextlib.suppress(ValueError):
                 record = json.loads(bytes(answer.bytes()))
-            return _Seen(record, {key: meta[key] for key in ("e_tag", "version")}, meta["last_modified"].timestamp())
+            return _Seen(record, _version_of(meta), meta["last_modified"].timestamp())
         return None
 
-    def _write(self, over: dict[str, str | None] | None, *, holds: bool = True) -> bool:
+    def _write(self, over: dict[str, str] | None, *, holds: bool = True) -> bool:
         record = {"holder": self._holder if holds else None, "session": self._session, "host": socket.gethostname()}
         # An ETag may be a hash of the content, so no two writes may be alike.
         record |= {"machine": _machine(), "process": identify(os.getpid()), "write": uuid.uuid4().hex}
@@ -75,7 +80,7 @@ class Lease:
         try:
             with self.path.bucket.asking() as store:
                 answer = store.put(self.path.key, json.dumps(record).encode(), mode=over or "create")
-            self._version = {key: answer[key] for key in ("e_tag", "version")}
+            self._version = _version_of(answer)
         except (LostRace, FileNotFoundError):
             # An earlier try may have landed, with its answer lost.
             seen = self._read()

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import re
+import socket
 import uuid
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,9 @@ def _address(project: Project) -> str:
 def check(spark: SparkSession, project: Project, facts: dict[str, str], *, writes: bool) -> None:
     """`facts` are the engine's own values of `FACTS`. What takes a Spark job is checked once for each of its starts."""
     is_remote, storage = bool(project.settings.spark.remote), project.storage
+    is_on_s3 = isinstance(storage, ObjectPath) and storage.bucket.is_s3
+    if writes and is_on_s3 and (key := project.settings.s3.kms_key) and facts.get(s3a.KMS_KEY) != key:
+        raise UsageError(f"{_address(project)} would write without s3.kms_key: it lacks {s3a.KMS_KEY}. {_SET_UP}")
     passed = project.runtime / "engine_checks" / ("writer" if writes else "reader")
     start = hashlib.sha256(json.dumps([facts, _address(project), str(storage)]).encode()).hexdigest()
     if is_remote and not (passed.exists() and passed.read_text() == start):
@@ -43,10 +47,8 @@ def check(spark: SparkSession, project: Project, facts: dict[str, str], *, write
             _check_storage(spark, project)
         with contextlib.suppress(OSError):
             write_atomically(passed, start)
-    if writes and isinstance(storage, ObjectPath) and storage.bucket.is_s3:
-        if (key := project.settings.s3.kms_key) and facts.get(s3a.KMS_KEY) != key:
-            raise UsageError(f"{_address(project)} would write without s3.kms_key: it lacks {s3a.KMS_KEY}. {_SET_UP}")
-        _check_rivals(storage, _address(project), is_safe=facts.get(s3a.LOG_STORE_KEY) in _SAFE_LOG_STORES)
+    if writes and is_on_s3:
+        check_rivals(project, facts.get(s3a.LOG_STORE_KEY))
 
 
 def refuse_old(address: str, part: str, version: str) -> None:
@@ -82,17 +84,15 @@ def _check_storage(spark: SparkSession, project: Project) -> None:
         probe.unlink()
 
 
-def _check_rivals(storage: ObjectPath, address: str, *, is_safe: bool) -> None:
-    """Delta's default log store is safe only while one engine makes every commit, so that engine is put on record."""
-    claim, sole = storage / "_lakehouse" / "sole_engine", None
-    if not is_safe:
-        write_new(claim, address)
-    with contextlib.suppress(FileNotFoundError):
-        sole = claim.read_text()
-    if sole not in (None, address):
+def check_rivals(project: Project, log_store: str | None) -> None:
+    """Engines exclude each other only through one and the same log store. Delta's default allows just one."""
+    address, record = _address(project), project.state / "writers"
+    where = f"{address} on {socket.gethostname()}" if is_loopback(address) else address
+    own = f"engines with {log_store}" if log_store in _SAFE_LOG_STORES else f"{where}, with Delta's default log store"
+    if not record.is_file():
+        write_new(record, own)
+    if (first := record.read_text()) != own:
         raise UsageError(
-            f"{storage} is written by {sole} with Delta's default log store, which loses commits beside a second "
-            f"engine. Use that engine, or stop it for good and delete {claim}. {_SET_UP}"
+            f"{project.storage} is written by {first}, and beside that {own} could lose commits. "
+            f"Set this engine up the same way, or stop the others for good and delete {record}. {_SET_UP}"
         )
-    if sole and is_safe:
-        claim.unlink()

@@ -7,12 +7,12 @@ import fnmatch
 import io
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, NamedTuple, TypeAlias
 
-from lakehouse_orchestration.project.bucket import Bucket, bucket_at
+from lakehouse_orchestration.project.bucket import Bucket, LostRace, bucket_at
 from lakehouse_orchestration.project.production import S3Settings
 
 
@@ -33,6 +33,7 @@ fences = _Fences()
 class Status(NamedTuple):
     st_size: int
     st_mtime: float
+    e_tag: str | None
 
     @property
     def st_mtime_ns(self) -> int:
@@ -41,7 +42,15 @@ class Status(NamedTuple):
 
 
 def _status(meta: Any) -> Status:
-    return Status(meta["size"], meta["last_modified"].timestamp())
+    return Status(meta["size"], meta["last_modified"].timestamp(), meta["e_tag"])
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern:
+        return not parts
+    if pattern[0] == "**":
+        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    return bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
 @dataclass(frozen=True, order=True)
@@ -125,10 +134,11 @@ class ObjectPath:
 
     def glob(self, pattern: str) -> Iterator[ObjectPath]:
         first, _, rest = pattern.partition("/")
-        if not rest:
+        if first == "**":
+            wanted = pattern.split("/")
+            yield from (each for each in self.files() if _matches(each.parts[len(self.parts) :], wanted))
+        elif not rest:
             yield from (each for each in self.iterdir() if fnmatch.fnmatchcase(each.name, first))
-        elif first == "**":
-            yield from (each for each in self.files() if PurePosixPath(each.key).match(rest.replace("**/", "")))
         else:
             for folder in self.glob(first) if re.search(r"[*?\[]", first) else [self / first]:
                 yield from folder.glob(rest)
@@ -168,8 +178,11 @@ class ObjectPath:
 
 
 class _Ranges(io.RawIOBase):
+    """An object that is replaced meanwhile is no longer found, so that no reader gets a mix of the two."""
+
     def __init__(self, path: ObjectPath) -> None:
-        self._path, self._size, self._position = path, path.stat().st_size, 0
+        self._path, self._position = path, 0
+        self._size, _, self._e_tag = path.stat()
 
     def readable(self) -> bool:
         return True
@@ -184,8 +197,12 @@ class _Ranges(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         length = max(0, min(len(buffer), self._size - self._position))
         if length:
-            with self._path.bucket.asking() as store:
-                buffer[:length] = bytes(store.get_range(self._path.key, start=self._position, length=length))
+            wanted = {"range": (self._position, self._position + length), "if_match": self._e_tag}
+            try:
+                with self._path.bucket.asking() as store:
+                    buffer[:length] = bytes(store.get(self._path.key, options=wanted).bytes())
+            except LostRace:
+                raise FileNotFoundError(f"{self._path} was replaced while it was read") from None
         self._position += length
         return length
 

@@ -40,7 +40,7 @@ def _address(text: str) -> str:
 
 
 Place = Annotated[str, AfterValidator(checked_place)]
-Storage = Annotated[str, Field(min_length=1), AfterValidator(_storage)]
+Storage = Annotated[str, AfterValidator(_storage)]
 Address = Annotated[str, BeforeValidator(_port_alone, json_schema_input_type=int | str), AfterValidator(_address)]
 
 

@@ -130,7 +130,9 @@ class GoldSettings(Declared):
 
 class Settings(Declared):
     storage: Storage = Field(
-        "lake", description="A folder, relative to this file, or `s3://BUCKET/PREFIX`; also `gs://` and `abfss://`."
+        "lake",
+        min_length=1,
+        description="A folder, relative to this file, or `s3://BUCKET/PREFIX`; also `gs://` and `abfss://`.",
     )
     s3: S3Settings = Field(S3Settings(), description="For storage on S3.")
     kafka: KafkaSettings | None = Field(None, description="Left out, an embedded broker starts.")

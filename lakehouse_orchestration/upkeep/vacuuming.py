@@ -16,7 +16,7 @@ from lakehouse_orchestration.engine.files import (
 )
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location, ObjectPath, Status
 from lakehouse_orchestration.upkeep.health import Survey
@@ -117,8 +117,13 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
     # A run that was killed between the two commits has left its own values.
     before = {key: None if log.properties.get(key) == wanted[key] else log.properties.get(key) for key in wanted}
     table = GuardedTable(log.path)
-    table.set_properties(engine, wanted)
+    # Even where they stand already, since it is the commit that brings the checkpoint.
+    table.alter(
+        engine.spark, f"SET TBLPROPERTIES ({', '.join(f'{key!r} = {value!r}' for key, value in wanted.items())})"
+    )
     table.set_properties(engine, before)
+    if max(LogFiles(log.path).checkpoints, default=-1) <= log.version:
+        raise Unavailable(f"Spark could not write a checkpoint of {log.path}. Run it again.")
 
 
 def log_trim(project: Project, survey: Survey) -> Task | None:

@@ -13,6 +13,7 @@ from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.layers.progress import SilverProgress
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.object_path import ObjectPath
 
 _COUNTS = {"inserted": "numTargetRowsInserted", "updated": "numTargetRowsUpdated", "deleted": "numTargetRowsDeleted"}
 
@@ -46,9 +47,15 @@ def versions_of(store: TableStore) -> Iterator[Version]:
         if info.get("operation") == "WRITE":
             counts["inserted"] = metrics.get("numOutputRows", 0)
         is_note = info.get("operation") == "WRITE" and not files.changes_rows(number - 1, number)
+        # An object's time cannot be set, so a commit that was restored has the time of its repair.
+        at = (
+            info["timestamp"] / 1000
+            if isinstance(files.table, ObjectPath) and "timestamp" in info
+            else files.time_of(number)
+        )
         yield Version(
             version=number,
-            at=datetime.datetime.fromtimestamp(files.time_of(number), datetime.UTC),
+            at=datetime.datetime.fromtimestamp(at, datetime.UTC),
             operation="PROGRESS" if is_note else info.get("operation", ""),
             offsets=note.get("offsets", {}),
             run=note.get("run"),
