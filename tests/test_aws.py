@@ -106,7 +106,7 @@ def test_compute_logs_go_to_s3(cloud):
     cloud.configure(dagster={"compute_logs": f"s3://{bucket}/logs"})
     instance = dg.DagsterInstance.from_config(str(dagster_home(cloud.project)))
     with instance, instance.compute_log_manager.capture_logs(["run", "step"]):
-        os.write(1, b"from the run\n")
+        os.write(sys.stdout.fileno(), b"from the run\n")
     stored = cloud.project.place(f"s3://{bucket}/logs").files()
     assert [each.read_text() for each in stored if each.name == "step.out"] == ["from the run\n"]
 
@@ -157,7 +157,7 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
         return {}
 
     def declare(tables):
-        cloud.configure(access={"roles": {"analysts": {"principals": [ANALYST], "tables": tables}}})
+        cloud.configure(access={"writers": OTHER, "roles": {"analysts": {"principals": [ANALYST], "tables": tables}}})
 
     clients["lakeformation"] = filters_and_grants
     store_empty(cloud, "people")
@@ -169,17 +169,29 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
             {"Principal": {"DataLakePrincipalIdentifier": principal}, "Resource": bronze, "Permissions": [permission]}
         )
 
+    every_table = {"Table": {"DatabaseName": silver, "TableWildcard": {}}}
+    grants.append(
+        {"Principal": {"DataLakePrincipalIdentifier": ANALYST}, "Resource": every_table, "Permissions": ["ALL"]}
+    )
+    is_open = [{"Principal": {"DataLakePrincipalIdentifier": "IAM_ALLOWED_PRINCIPALS"}, "Permissions": ["ALL"]}]
+    aws.client("glue").update_database(
+        Name=silver, DatabaseInput={"Name": silver, "CreateTableDefaultPermissions": is_open}
+    )
+
     plan = cloud.run("access", "plan").stdout.splitlines()
     assert plan == [
+        f"close the new tables of {silver}",
         *(f"revoke {cloud.prefix}bronze.people from {principal}" for principal in ("IAM_ALLOWED_PRINCIPALS", OTHER)),
+        f"revoke {silver}.ALL_TABLES from {ANALYST}",
         f"register arn:aws:s3:::{cloud.settings['storage'][5:]}",
+        f"let {OTHER} make tables",
         *(
             f"create the filter lakehouse_analysts on {silver}.{name}: rows where id < 10, without email"
             for name in ("people", "people_history")
         ),
         *(f"grant {silver}.{name} through lakehouse_analysts to {ANALYST}" for name in ("people", "people_history")),
     ]
-    assert len(grants) == 3 and not filters
+    assert len(grants) == 4 and not filters
     assert cloud.run("access", "apply").stdout.splitlines()[:-1] == plan
     assert cloud.run("access", "plan").stdout == "Nothing would change.\n"
 
@@ -187,6 +199,7 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
     cloud.run("access", "apply")
     assert [(list(each["Resource"]), each["Permissions"]) for each in grants] == [
         (["Table"], ["ALTER"]),
+        (["DataLocation"], ["DATA_LOCATION_ACCESS"]),
         (["Table"], ["SELECT"]),
     ]
     assert not filters

@@ -65,7 +65,7 @@ def test_each_trouble_is_told_once_all_is_measured_and_each_action_is_on_record(
     lake.produce("t", [{"id": 3, "n": 5}, {"id": 4, "n": 6}])
     lake.run("sync", expect=1)
     lake.run("sync", expect=1)
-    assert "crashed on a record" in webhook.calls[0]["text"] and told() == [("run_failed", "sync_t")]
+    assert "sync_t failed. See the run" in webhook.calls[0]["text"] and told() == [("run_failed", "sync_t")]
     lake.redeclare("t", rules=[rules[0], rules[1] | {"sql": "n < 6"}])
     lake.run("sync", expect=1)
     tick(lake)
@@ -110,7 +110,9 @@ def test_each_trouble_is_told_once_all_is_measured_and_each_action_is_on_record(
     assert lake.query("SELECT count(*) AS n, count(DISTINCT id) AS ids FROM audit.events") == [{"n": 8, "ids": 8}]
 
 
-@pytest.mark.parametrize("value", ["'zoe'", '"zoe"', "r'zoe'", "X'7a'", "77.5BD", "-77L", "1 /* zoe */", "1 -- zoe"])
+@pytest.mark.parametrize(
+    "value", ["'zoe'", '"zoe"', "r'zoe'", "X'7a'", "77.5BD", "-77L", "1 /* zoe */", "1 -- zoe", "(SELECT /*+ zoe */ 1)"]
+)
 def test_a_query_goes_on_record_without_its_values(value):
     kept = without_values(f"SELECT n FROM silver.t WHERE who = {value}")
     assert kept.startswith("SELECT n FROM silver.t WHERE who = ") and "zoe" not in kept and "7" not in kept

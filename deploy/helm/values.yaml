@@ -8,6 +8,8 @@ postgresql:
   postgresqlUsername: dagster
   postgresqlDatabase: dagster
   postgresqlPassword: ""
+  # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
+  postgresqlScheme: postgresql+psycopg2
 
 serviceAccount:
   annotations:

@@ -36,10 +36,10 @@ def sql(
         text = sys.stdin.read().lstrip("\ufeff") if query == "-" else query
         if "audit" in text.lower():
             audit.collect(engine.project)
-        found = querying.query(engine, text)
-        names, rows = unique_names(found.columns), json_rows(found)
-        if output == Format.json:
-            for row in rows:
-                print(json.dumps(row, ensure_ascii=False))
-        else:
-            (print_csv if output == Format.csv else print_table)(names, (row.values() for row in rows))
+        with querying.audited_query(engine, text) as found:
+            names, rows = unique_names(found.columns), json_rows(found)
+            if output == Format.json:
+                for row in rows:
+                    print(json.dumps(row, ensure_ascii=False))
+            else:
+                (print_csv if output == Format.csv else print_table)(names, (row.values() for row in rows))

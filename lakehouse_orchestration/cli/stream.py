@@ -46,7 +46,9 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
         audit.collect(engine.project)
 
     reporter = StreamReporter()
-    windows = threading.Thread(target=follow_windows, args=(project, names, stopping, reporter.add_windows))
+    windows = threading.Thread(
+        target=follow_windows, args=(project, names, stopping, reporter.add_windows, reporter.windows_failed)
+    )
     reporter.start()
     windows.start()
     log.info("Following %s", ", ".join(names))

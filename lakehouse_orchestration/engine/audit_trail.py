@@ -55,23 +55,24 @@ def pending_folder(project: Project) -> Location:
     return project.state / "audit"
 
 
+def keep(project: Project, entry: Entry) -> None:
+    write_atomically(pending_folder(project) / f"{entry.id}.json", entry.model_dump_json())
+
+
+def _keep_if_possible(project: Project, entry: Entry) -> None:
+    try:
+        keep(project, entry)
+    except (OSError, LakehouseError) as error:
+        log.warning(
+            "The audit table lacks the %s of a %s: %s", "end" if entry.ended_at else "start", entry.action, error
+        )
+
+
 @contextlib.contextmanager
 def audited(engine: Engine, action: str, target: str | None = None, detail: str | None = None) -> Iterator[Entry]:
     """A write that cannot be put on record does not begin. A query does, for those who may only read the storage."""
     entry = Entry(via=engine.via, action=action, target=target, detail=detail, run_id=engine.run)
-    file = pending_folder(engine.project) / f"{entry.id}.json"
-
-    def keep(*, is_required: bool) -> None:
-        try:
-            write_atomically(file, entry.model_dump_json())
-        except (OSError, LakehouseError) as error:
-            if is_required:
-                raise
-            log.warning(
-                "The audit table lacks %s of this %s: %s", "the end" if entry.ended_at else "all", action, error
-            )
-
-    keep(is_required=action != "query")
+    (_keep_if_possible if action == "query" else keep)(engine.project, entry)
     try:
         yield entry
         entry.outcome = "succeeded" if entry.outcome == "unfinished" else entry.outcome
@@ -80,4 +81,4 @@ def audited(engine: Engine, action: str, target: str | None = None, detail: str 
         raise
     finally:
         entry.ended_at = now()
-        keep(is_required=False)
+        _keep_if_possible(engine.project, entry)

@@ -19,7 +19,11 @@ _POLL_SECONDS, _RETRY_SECONDS = 0.5, 15.0
 
 
 def follow_windows(
-    project: Project, names: list[str], stopping: threading.Event, report: Callable[[Windowed], None]
+    project: Project,
+    names: list[str],
+    stopping: threading.Event,
+    report: Callable[[Windowed], None],
+    report_failure: Callable[[Windowed], None] = lambda _: None,
 ) -> None:
     watcher, told = ProjectWatcher(project), set[str]()
     with contextlib.closing(Engine(project)) as engine:
@@ -39,6 +43,7 @@ def follow_windows(
                         report(windowed)
                 except Exception as error:  # One window's failure leaves the others running.
                     problems.add(engine.project.redact(str(error)))
+                    report_failure(windowed)
                     engine.close()
             for problem in problems - told:
                 log.error("%s", problem)

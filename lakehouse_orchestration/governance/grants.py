@@ -76,11 +76,13 @@ def _spelled_out(project: Project, given: dict[str, Grant]) -> dict[str, Grant]:
     ]
     for table in project.tables.values():
         silver, history = f"silver.{table.name}", f"silver.{table.name}_history"
-        # History has the same values, also once it is no longer kept up. Named alone, it is restricted as silver is.
+        # History has the same values, also once it is no longer kept up.
         is_reached = history in named or "silver.*" in patterns
         if silver in named and is_reached and f"{table.name}_history" not in project.tables:
-            own = named.get(history, Grant())
-            named[history] = own if own.is_restricted else named[silver]
+            both = named[silver], named.get(history, Grant())
+            rows = [each.rows for each in both if each.rows]
+            condition = " AND ".join(f"({each})" for each in rows) if len(rows) > 1 else next(iter(rows), None)
+            named[history] = Grant(rows=condition, masks=both[0].masks | both[1].masks)
         for name in named.keys() & {silver, history}:
             if not named[name].masks.keys().isdisjoint(table.order_by):
                 # A row's position holds the values that order it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +16,12 @@ from lakehouse_orchestration.project.access import Grant
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 
+log = logging.getLogger(__name__)
+
 # Glue's default grant, which opens a table to all whom IAM allows.
 _EVERYONE = "IAM_ALLOWED_PRINCIPALS"
-_OWN_FILTER = "lakehouse_"
+_OWN_FILTER, _ALL_TABLES = "lakehouse_", "ALL_TABLES"
+_OF_A_GRANT = ("Principal", "Resource", "Permissions", "PermissionsWithGrantOption")
 # A principal, a database, a table, and a filter or None.
 Access = tuple[str, str, str, str | None]
 
@@ -35,8 +39,10 @@ class LakeFormation:
         if settings is None or settings.type != "glue" or not project.settings.storage.startswith("s3"):
             raise UsageError("Lake Formation needs storage on S3, and catalog: {type: glue}, in lakehouse.yaml.")
         self._project = project
-        self._glue = Glue(aws.client("glue", in_region=settings.region), is_governed=True)
+        self._glue_client = aws.client("glue", in_region=settings.region)
+        self._glue = Glue(self._glue_client, is_governed=True)
         self.client = aws.client("lakeformation", in_region=settings.region)
+        self._location = f"arn:aws:s3:::{str(project.storage).partition('://')[2]}"
 
     def _all(self, operation: str, key: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         page: dict[str, Any] = {}
@@ -67,13 +73,15 @@ class LakeFormation:
                     (removals if step.operation.startswith("delete") else changes).append(step)
             if not tables:
                 raise UsageError("Glue has no table of this project yet. Run `lakehouse sync`.")
-            revocations, granted = self._revocations(tables, set(wanted))
+            held = list(self._all("list_permissions", "PrincipalResourcePermissions"))
+            revocations, granted = self._revocations(held, tables, set(wanted))
             missing = [_grant(access, resource) for access, resource in wanted.items() if access not in granted]
-            return [*revocations, *removals, *self._registration(), *changes, *missing]
+            return [*self._closings(tables), *revocations, *removals, *self._registration(held), *changes, *missing]
 
     def apply(self, step: Step) -> None:
         with aws.explaining("Lake Formation"):
-            getattr(self.client, step.operation)(**step.arguments)
+            client = self._glue_client if step.operation == "update_database" else self.client
+            getattr(client, step.operation)(**step.arguments)
 
     def _tables(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for schema in catalog.SCHEMAS:
@@ -81,13 +89,37 @@ class LakeFormation:
                 if table.get("Parameters", {}).get(STORAGE) == str(self._project.storage):
                     yield schema, table
 
-    def _registration(self) -> list[Step]:
-        """Lake Formation hands out credentials only for a registered location."""
-        own = f"arn:aws:s3:::{str(self._project.storage).partition('://')[2]}"
+    def _closings(self, tables: set[tuple[str, str]]) -> Iterator[Step]:
+        """A database from before the roles would open each new table to everyone."""
+        for name in sorted({database for database, _ in tables}):
+            stored = self._glue_client.get_database(Name=name)["Database"]
+            if stored.get("CreateTableDefaultPermissions"):
+                kept = {
+                    key: stored[key] for key in ("Name", "Description", "LocationUri", "Parameters") if stored.get(key)
+                }
+                arguments = {"Name": name, "DatabaseInput": kept | {"CreateTableDefaultPermissions": []}}
+                yield Step(f"close the new tables of {name}", "update_database", arguments)
+
+    def _registration(self, held: list[dict[str, Any]]) -> Iterator[Step]:
+        """It hands out credentials only for a registered location, and then guards who makes tables there."""
+        own, access = self._location, self._project.settings.access
         known = [each["ResourceArn"].rstrip("/") for each in self._all("list_resources", "ResourceInfoList")]
-        if any(f"{own}/".startswith(f"{arn}/") for arn in known):
-            return []
-        return [Step(f"register {own}", "register_resource", {"ResourceArn": own, "UseServiceLinkedRole": True})]
+        if not any(f"{own}/".startswith(f"{arn}/") for arn in known):
+            role: dict[str, Any] = (
+                {"RoleArn": access.location_role} if access.location_role else {"UseServiceLinkedRole": True}
+            )
+            yield Step(f"register {own}", "register_resource", {"ResourceArn": own, **role})
+        allowed = [
+            each["Principal"] for each in held if each["Resource"].get("DataLocation", {}).get("ResourceArn") == own
+        ]
+        for writer in access.writers:
+            if (principal := {"DataLakePrincipalIdentifier": writer}) not in allowed:
+                arguments = {"Principal": principal, "Resource": {"DataLocation": {"ResourceArn": own}}}
+                yield Step(
+                    f"let {writer} make tables",
+                    "grant_permissions",
+                    arguments | {"Permissions": ["DATA_LOCATION_ACCESS"]},
+                )
 
     def _filter_steps(self, table: dict[str, str], wanted: dict[str, dict[str, Any]]) -> Iterator[Step]:
         stored = {each["Name"]: each for each in self._all("list_data_cells_filter", "DataCellsFilters", Table=table)}
@@ -100,21 +132,29 @@ class LakeFormation:
                 said = f"{verb} the filter {name} {on}: {_described(own)}"
                 yield Step(said, f"{verb}_data_cells_filter", {"TableData": own})
 
-    def _revocations(self, tables: set[tuple[str, str]], wanted: set[Access]) -> tuple[list[Step], set[Access]]:
-        """Of readers. Those who may grant or write, such as the tables' creator, are left alone."""
+    def _revocations(
+        self, held: list[dict[str, Any]], tables: set[tuple[str, str]], wanted: set[Access]
+    ) -> tuple[list[Step], set[Access]]:
+        """Of the roles' principals, and of other readers. Others who may grant or write are left alone."""
+        declared = {principal for role in self._project.settings.access.roles.values() for principal in role.principals}
+        ours = tables | {(database, _ALL_TABLES) for database, _ in tables}
         steps, granted = [], set()
-        for each in self._all("list_permissions", "PrincipalResourcePermissions"):
+        for each in held:
             principal, resource = each["Principal"]["DataLakePrincipalIdentifier"], each["Resource"]
             access, permissions = _access(principal, resource), set(each["Permissions"])
             columns = resource.get("TableWithColumns", {})
             is_partial = columns.get("ColumnNames") or columns.get("ColumnWildcard", {}).get("ExcludedColumnNames")
-            is_reader = "SELECT" in permissions and permissions <= {"SELECT", "DESCRIBE"}
-            if access in wanted and not is_partial and permissions & {"SELECT", "ALL"}:
+            is_reader = permissions <= {"SELECT", "DESCRIBE"} and not each.get("PermissionsWithGrantOption")
+            if permissions.isdisjoint(("SELECT", "ALL")):
+                continue
+            if access in wanted and not is_partial:
                 granted.add(access)
-            elif access[1:3] in tables and (
-                principal == _EVERYONE or (is_reader and not each.get("PermissionsWithGrantOption"))
-            ):
-                arguments = {key: each[key] for key in ("Principal", "Resource", "Permissions")}
+            elif "LFTagPolicy" in resource and principal in declared:
+                log.warning("%s also reads by LF-tags, past its role. Check that no table here has them.", principal)
+            elif access[1:3] in ours and (principal in (_EVERYONE, *declared) or is_reader):
+                arguments = {key: each[key] for key in _OF_A_GRANT if each.get(key)}
+                if access[2] == _ALL_TABLES:
+                    arguments["Resource"] = {"Table": {"DatabaseName": access[1], "TableWildcard": {}}}
                 steps.append(Step(f"revoke {_told(access)} from {principal}", "revoke_permissions", arguments))
         return steps, granted
 
@@ -143,7 +183,7 @@ def _access(principal: str, resource: dict[str, Any]) -> Access:
     if cells := resource.get("DataCellsFilter"):
         return principal, cells["DatabaseName"], cells["TableName"], cells["Name"]
     table = resource.get("Table") or resource.get("TableWithColumns") or {}
-    return principal, table.get("DatabaseName", ""), table.get("Name", ""), None
+    return principal, table.get("DatabaseName", ""), table.get("Name", _ALL_TABLES), None
 
 
 def _told(access: Access) -> str:

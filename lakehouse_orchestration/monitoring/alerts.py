@@ -9,23 +9,23 @@ import contextlib
 import json
 import logging
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lakehouse_orchestration.engine.audit_trail import now
-from lakehouse_orchestration.engine.files import entries, write_new
+from lakehouse_orchestration.engine.files import entries, write_atomically, write_new
 from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.status import Status
+from lakehouse_orchestration.pipeline.status import Status, status_of
 from lakehouse_orchestration.project.bucket import is_loopback
 from lakehouse_orchestration.project.errors import LakehouseError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.quality.standing import block_message
+from lakehouse_orchestration.sources.kafka import Kafka
 
 log = logging.getLogger(__name__)
 
-FAILED, BLOCKED, LAG = "run_failed", "table_blocked", "lag"
+FAILED, BLOCKED, LAG, OUTAGE = "run_failed", "table_blocked", "lag", "outage"
+_IN_OUTAGE = "told while the storage was down"
 _TIMEOUT_SECONDS = 5
 
 
@@ -47,11 +47,12 @@ def failed_jobs(project: Project) -> int:
 
 def _begin(project: Project, kind: str, subject: str, message: str) -> None:
     shared, own = _marks(project, kind, subject)
+    told_in_outage = own.exists() and own.read_text() == _IN_OUTAGE
     try:
-        is_new = write_new(shared, "open") and not own.exists()
-        own.unlink(missing_ok=True)
+        is_new = write_new(shared, "open") and not told_in_outage
+        write_atomically(own, "open")
     except (LakehouseError, OSError):
-        is_new = write_new(own, "open")
+        is_new = write_new(own, _IN_OUTAGE)
     try:
         if is_new:
             _call(project, kind, subject, message)
@@ -79,29 +80,44 @@ def _call(project: Project, kind: str, subject: str, message: str) -> None:
     opener.open(request, timeout=_TIMEOUT_SECONDS).close()
 
 
-def run_ended(project: Project, job: str, error: str | None) -> bool:
-    """False if the webhook is still owed a call. A block fails its runs too, and is told only as a block."""
+def run_ended(project: Project, job: str, *, has_failed: bool, run: str | None = None) -> bool:
+    """False if the webhook is still owed a call. The error itself is not sent, since it may quote a row."""
     if not project.settings.monitoring.is_on:
         return True
     with tolerated("The webhook"):
-        table, block = project.tables.get(job.removeprefix("sync_")) if job.startswith("sync_") else None, None
-        with contextlib.suppress(LakehouseError):
-            block = TableStore(Engine(project), table.name).progress.blocked if table else None
-        if table and block:
-            _begin(project, BLOCKED, table.name, block_message(table, block))
-        elif error is not None:
-            _begin(project, FAILED, job, f"{job} failed. {error}")
+        table, status = project.tables.get(job.removeprefix("sync_")) if job.startswith("sync_") else None, None
+        if table:
+            status = status_of(Engine(project), table, Kafka(project), asks_kafka=has_failed)
+        if status and status.state in ("blocked", "stopped"):
+            # That fails its runs too, and is told only as what it is.
+            _begin(project, BLOCKED, status.table, status.problem or "")
+        elif has_failed:
+            _begin(
+                project,
+                FAILED,
+                job,
+                f"{job} failed. See {f'the run {run} in Dagster' if run else 'the log of the stream'}.",
+            )
         else:
             _end(project, FAILED, job)
+            # Without asking Kafka, nothing shows that a gap was accepted; but a run at a gap fails.
             if table:
                 _end(project, BLOCKED, table.name)
         return True
     return False
 
 
-def review(project: Project, statuses: Iterable[Status]) -> None:
+def review(project: Project, statuses: Sequence[Status]) -> None:
     """Lag ends at half its bound, so that a table which hovers there is told of once."""
-    for status in statuses:
+    unreadable = [status for status in statuses if status.state == "failed" or status.source_problem]
+    with tolerated("The webhook"):
+        # No run starts then, so none fails. One call stands for all the tables.
+        if unreadable:
+            cause = unreadable[0].source_problem or unreadable[0].problem
+            _begin(project, OUTAGE, "tables", f"{', '.join(each.table for each in unreadable)} cannot go on: {cause}")
+        else:
+            _end(project, OUTAGE, "tables")
+    for status in (each for each in statuses if each not in unreadable):
         name, lag, bound = status.table, status.lag_seconds, project.tables[status.table].checks.max_lag
         with tolerated("The webhook"):
             if status.is_stopped:

@@ -29,7 +29,7 @@ METRICS = {
     "rows": "Rows, by layer.",
     "quarantined_ratio": "The share of records that are held.",
     "failed_checks": "Checks whose latest result is a failure.",
-    "stopped": "1 while the table is blocked, stopped at a gap, or unreadable.",
+    "stopped": "1 while the table is blocked, stopped at a gap, unreadable, or cut off from Kafka.",
     "paused": "1 while the table is paused.",
     "failed_jobs": "Jobs whose last run failed.",
     "files": "Data files of a stored table.",
@@ -61,7 +61,9 @@ def _samples(values: dict[str, float | None], **labels: str) -> Iterator[Sample]
 
 def _of_table(status: Status) -> Iterator[Sample]:
     table, held, batch = status.table, status.rows.get("quarantine", 0), status.last_batch
-    yield from _samples({"stopped": status.is_stopped, "paused": status.state == "paused"}, table=table)
+    yield from _samples(
+        {"stopped": status.is_stopped or bool(status.source_problem), "paused": status.state == "paused"}, table=table
+    )
     if status.state == "failed":
         return
     values = {"lag_seconds": status.lag_seconds, "unread": status.unread, "waiting_records": status.waiting}

@@ -52,8 +52,8 @@ def run(
     """The job takes the table's lock itself, so ingest takes turns with it as with any backfill."""
     settings, folder = project.settings.emr_serverless, project.state / "emr" / uuid.uuid4().hex
     assert settings and isinstance(folder, ObjectPath)
-    (folder / "entry.py").write_bytes(_ENTRY.encode())
     (folder / emr_job.TASK).write_bytes(emr_job.Task.of(project, table, operation, config).model_dump_json().encode())
+    (folder / "entry.py").write_bytes(_ENTRY.encode())
     submitted = {"entryPoint": f"s3://{folder.bucket.name}/{folder.key}/entry.py"}
     request = {
         "name": f"lakehouse {operation} {table.name}",
@@ -62,7 +62,9 @@ def run(
         "executionRoleArn": settings.execution_role_arn,
         "jobDriver": {"sparkSubmit": submitted | {"sparkSubmitParameters": _parameters(project, settings.conf)}},
     }
-    client = PipesEMRServerlessClient(aws.client("emr-serverless"), message_reader=_Messages(folder))
+    service, started = aws.client("emr-serverless"), dict[str, str]()
+    service.meta.events.register("after-call.emr-serverless.StartJobRun", lambda parsed, **_: started.update(parsed))
+    client = PipesEMRServerlessClient(service, message_reader=_Messages(folder))
     extras = {"folder": str(folder), "s3": project.settings.s3.model_dump()}
     try:
         # Pipes raises it for a job that failed, whose own account says more.
@@ -74,6 +76,12 @@ def run(
             f"The job on the EMR application {settings.application_id} ended without a result. "
             "Its driver's log says why; the same command goes on from where it stopped."
         ) from None
+    except LakehouseError:
+        # Pipes cancels a job only when its run is interrupted, and this one could no longer be watched.
+        if "jobRunId" in started:
+            with contextlib.suppress(LakehouseError), aws.explaining("EMR Serverless"):
+                service.cancel_job_run(applicationId=settings.application_id, jobRunId=started["jobRunId"])
+        raise
     finally:
         folder.remove_tree()
     if result.error:

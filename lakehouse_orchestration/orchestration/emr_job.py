@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Any
 from dagster_pipes import PipesDefaultContextLoader, PipesEnvVarParamsLoader, PipesS3MessageWriter, open_dagster_pipes
 from pydantic import BaseModel, Field, SecretStr
 
+from lakehouse_orchestration.engine.audit_trail import user
 from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.silver import Written
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.resources import logging_to
 from lakehouse_orchestration.pipeline.applying import Applied
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project import aws
+from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.project.production import S3Settings
@@ -27,12 +30,22 @@ from lakehouse_orchestration.project.table import Table
 TASK, RESULT = "task.json", "result.json"
 
 
+def _reference(key: str, value: Any) -> Any:
+    """The task is stored in the lake, so a secret goes by its name."""
+    if not isinstance(value, SecretStr):
+        return value
+    if (name := aws.reference_to(value.get_secret_value())) is None:
+        raise UsageError(f"For EMR Serverless, give schema_registry.{key} as ${{secret:NAME}}, which the job can read.")
+    return {"secret": name}
+
+
 class Task(BaseModel):
     """All that a job needs, with ${VAR} filled in, since it has neither the project's folder nor its environment."""
 
     operation: str
     config: dict[str, str]
     environment: str | None
+    who: str = Field(default_factory=user)
     settings: dict[str, Any]
     table: dict[str, Any]
     files: dict[str, str]
@@ -43,10 +56,7 @@ class Task(BaseModel):
         module = (table.transform.python or "").rpartition(":")[0]
         names = [module if module.endswith(".py") else f"{module.replace('.', '/')}.py"]
         if table.source.encoding == "avro" and (registry := project.settings.schema_registry):
-            given = {
-                key: value.get_secret_value() if isinstance(value, SecretStr) else value for key, value in registry
-            }
-            settings["schema_registry"] = given
+            settings["schema_registry"] = {key: _reference(key, value) for key, value in registry}
             names += filter(None, [registry.ssl_ca_location])
         inside = [name for name in names if not Path(name).is_absolute() and ".." not in Path(name).parts]
         return cls(
@@ -68,7 +78,10 @@ class Result(BaseModel):
 def _perform(task: Task, root: Path, port: str, run: str) -> Result:
     for name, text in task.files.items():
         write_atomically(root / name, text)
+    os.environ["LAKEHOUSE_USER"] = task.who
     table, applied = Table.model_validate(task.table), Applied()
+    registry = task.settings.get("schema_registry", {})
+    registry |= {key: aws.secret(value["secret"]) for key, value in registry.items() if isinstance(value, dict)}
     settings = Settings.model_validate(task.settings | {"spark": {"remote": f"sc://localhost:{port}"}})
     with contextlib.closing(Engine(Project(root, task.environment, settings, {table.name: table}))) as engine:
         engine.run, engine.via = run, "EMR Serverless"

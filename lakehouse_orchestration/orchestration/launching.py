@@ -78,7 +78,7 @@ def run_job(
             )
     if not result.success:
         ran.error = _error_of(project, result)
-    alerts.run_ended(project, job, str(ran.error) if ran.error else None)
+    alerts.run_ended(project, job, has_failed=not result.success, run=result.run_id)
     return ran
 
 

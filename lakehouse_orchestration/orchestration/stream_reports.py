@@ -41,8 +41,12 @@ class StreamReporter(threading.Thread):
             total.errors = synced.errors
 
     def add_windows(self, windowed: Windowed) -> None:
+        alerts.run_ended(windowed.engine.project, f"windows_{windowed.name}", has_failed=False)
         with self._lock:
             self._windows[windowed.name] = windowed
+
+    def windows_failed(self, windowed: Windowed) -> None:
+        alerts.run_ended(windowed.engine.project, f"windows_{windowed.name}", has_failed=True)
 
     def run(self) -> None:
         while not self._closing.wait(_SECONDS):
@@ -58,7 +62,7 @@ class StreamReporter(threading.Thread):
             unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
         for name, (engine, synced) in unsent.items():
             project = engine.project
-            alerts.run_ended(project, f"sync_{name}", "\n".join(map(str, synced.errors)) or None)
+            alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
             with _tolerated(name):
                 registering.follow_table(project, project.table(name))
             with _tolerated(name), instance_of(project) as instance:

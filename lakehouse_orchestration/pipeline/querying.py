@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import catalog, sql
@@ -34,23 +35,36 @@ def without_values(text: str) -> str:
     from sqlglot.dialects import Spark
     from sqlglot.errors import SqlglotError
 
+    # sqlglot takes all that follows these words for one string.
+    lead = re.match(r"(?i)\s*(explain|show)\b", text)
     try:
-        tokens = Spark().tokenize(text)
+        tokens = Spark().tokenize(text[lead.end() :] if lead else text)
     except SqlglotError:
         return "(unreadable)"
-    words = ("?" if re.search("STRING|NUMBER", each.token_type.name) else each.text for each in tokens)
+    words = [lead[1]] if lead else []
+    words += ("?" if re.search("STRING|NUMBER|HINT", each.token_type.name) else each.text for each in tokens)
     return re.sub(r" ?([.(]) | (?=[,)])", lambda found: found[1] or "", " ".join(words))[:10_000]
 
 
 def query(engine: Engine, text: str) -> DataFrame:
+    with audited_query(engine, text) as rows:
+        return rows
+
+
+@contextlib.contextmanager
+def audited_query(engine: Engine, text: str) -> Iterator[DataFrame]:
+    """On record with the outcome of the block."""
     stored = catalog.all_tables(engine.project)
     used = [name for name in stored if re.search(rf"\b{re.escape(name)}\b", text.replace("`", ""), re.IGNORECASE)]
-    with audited(engine, "query", ", ".join(used) or None, without_values(text)):
+    with audited(engine, "query", ", ".join(used) or None) as entry:
         for name in used:
             # It refuses a newer format. Spark may still read the older versions of a damaged table.
             with contextlib.suppress(DamagedLog):
                 DeltaLog(stored[name])
-        return _analysed(engine, text)
+        rows = _analysed(engine, text)
+        # Only now, since a value whose quotes were forgotten looks like a name.
+        entry.detail = without_values(text)
+        yield rows
 
 
 def _analysed(engine: Engine, text: str) -> DataFrame:

@@ -27,6 +27,7 @@ class Status(BaseModel):
     table: str
     state: str = "ok"
     problem: str | None = None
+    source_problem: str | None = None
     rows: dict[str, int] = {}
     unread: int | None = None
     waiting: int = 0
@@ -49,13 +50,17 @@ def statuses_of(engine: Engine, tables: list[Table]) -> list[Status]:
     project, kafka = engine.project, Kafka(engine.project)
     has_broker = bool(project.settings.kafka or broker_server(project).running())
     asks_kafka = has_broker and any(table.source.topic for table in tables)
+    problem = None
     try:
         if asks_kafka:
             kafka.topic_names()
     except Unavailable as error:
         log.warning("%s", error)
-        asks_kafka = False
-    return [status_of(engine, table, kafka, asks_kafka=asks_kafka) for table in tables]
+        asks_kafka, problem = False, str(error)
+    statuses = [status_of(engine, table, kafka, asks_kafka=asks_kafka) for table in tables]
+    for status, table in zip(statuses, tables, strict=True):
+        status.source_problem = problem if table.source.topic else None
+    return statuses
 
 
 def status_of(engine: Engine, table: Table, kafka: Kafka, *, asks_kafka: bool) -> Status:

@@ -58,6 +58,10 @@ class Role(Declared):
 
 class AccessSettings(Declared):
     roles: dict[str, Role] = Field({}, description="Nobody else reads anything.")
+    writers: Names = Field([], description="The ARNs that runs use. Lake Formation lets them register tables.")
+    location_role: str | None = Field(
+        None, description="The role through which Lake Formation reads the storage. Else its service-linked one."
+    )
 
     @model_validator(mode="after")
     def _plain_names(self) -> Self:

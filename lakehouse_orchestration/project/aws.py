@@ -17,6 +17,7 @@ _NO_CREDENTIALS = "No AWS credentials were found. Set AWS_PROFILE or AWS_ACCESS_
 _SECRET_SECONDS = 300
 # A session is not safe for two threads at once.
 _ONE_AT_A_TIME = threading.RLock()
+_references: dict[str, str] = {}
 _secrets: dict[tuple[object, str], tuple[float, str]] = {}
 
 
@@ -83,6 +84,13 @@ def secret(reference: str) -> str:
         text = answer["SecretString"]
         _secrets[environment(), name] = time.time(), text
     try:
-        return str(json.loads(text)[key]) if key else text
+        value = str(json.loads(text)[key]) if key else text
     except (ValueError, KeyError, TypeError):
         raise LakehouseError(f"The secret {name} is no JSON object with the key '{key}'.") from None
+    _references[value] = reference
+    return value
+
+
+def reference_to(value: str) -> str | None:
+    """Where in Secrets Manager this process has read a value."""
+    return _references.get(value)

@@ -39,7 +39,8 @@ def dagster_home(project: Project) -> Path:
 def _with_services(text: str, project: Project) -> str:
     given, s3, added = project.settings.dagster, project.settings.s3, dict[str, Any]()
     if given.postgres_url:
-        url = re.sub("^postgres:", "postgresql:", given.postgres_url.get_secret_value())
+        # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
+        url = re.sub("^postgres(ql)?:", "postgresql+psycopg2:", given.postgres_url.get_secret_value())
         added["storage"] = {"postgres": {"postgres_url": url}}
     if given.compute_logs:
         bucket, _, prefix = given.compute_logs.removeprefix("s3://").partition("/")

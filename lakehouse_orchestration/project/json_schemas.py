@@ -21,7 +21,7 @@ def _as_written(model: type[BaseModel]) -> dict[str, Any]:
     """In a file, any value may be empty or a ${VAR}, and a number may stand for a text."""
     schema = model.model_json_schema()
     for part in (schema, *schema["$defs"].values()):
-        for name, own in part["properties"].items():
+        for name, own in part.get("properties", {}).items():
             shown = {key: own.pop(key) for key in ("description", "default") if key in own}
             own.pop("title", None)
             choices = [each for each in own.get("anyOf", [own]) if each != {"type": "null"}]

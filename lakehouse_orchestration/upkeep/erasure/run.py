@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.audit_trail import audited
+from lakehouse_orchestration.engine.audit_trail import audited, keep
 from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.files import (
     entries,
@@ -58,6 +58,9 @@ def erase(
         pending, erased, columns = Pending.load(project) or Pending(), Erased(project), request.subject_columns(project)
         pending.save(project)
         erased.add(subjects)
+        # A short id can be guessed from its hash only with the salt, which is not in the audit table.
+        entry.detail = ", ".join(erased.hash_of(value)[:12] for _, value in subjects) or "an earlier request"
+        keep(project, entry)
         texts = {value for _, value in subjects if len(value) >= rows.SHORTEST_TEXT and not value.isdecimal()}
         for name, subject in columns.items():
             if erased.names(subject) == "false":
@@ -89,12 +92,8 @@ def erase(
         ]
         log.info("Scanning the files")
         proof = _scan(project, erased, texts, columns, affected)
-        # A short id can be guessed from its hash only with the salt, which is not in the audit table.
-        whom = ", ".join(erased.hash_of(value)[:12] for _, value in subjects) or "an earlier request"
-        entry.target, entry.detail = (
-            ", ".join(pending.records) or None,
-            f"{sum(pending.records.values()):,} records of {whom}",
-        )
+        entry.target = ", ".join(pending.records) or None
+        entry.detail += f": {sum(pending.records.values()):,} records"
         entry.outcome = "failed" if proof.rows else "succeeded"
         if not proof.rows:
             Pending.file(project).unlink()
