@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each page view. A click that was sent twice is here once.
+owners: [web]
 source: {topic: shop.clicks, format: plain}
 unique_by: [event_id]
 subject: customer_id

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each customer, as the shop's database has it now.
+owners: [sales]
 source: {topic: shop.public.customers, format: debezium}
 key: [id]
 subject: id

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: The stock of each product.
+owners: [warehouse]
 source: {topic: shop.public.inventory, format: debezium}
 key: [sku]
 columns:

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each order. An order that is abandoned before payment is deleted.
+owners: [sales]
 source: {topic: shop.public.orders, format: debezium}
 key: [id]
 subject: customer_id

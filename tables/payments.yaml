@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../.lakehouse/schemas/table.json
 description: One row for each card payment. A payment is never changed, so the table is append-only.
+owners: [risk]
 source: {topic: shop.public.payments, format: debezium}
 unique_by: [id]
 subject: customer_id

@@ -16,6 +16,7 @@ def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(t
     project.declare(
         "t", {"id": "int"}, key=["id"], history=True, source={"topic": "db.t"}, rules=[{"name": "r", "sql": "id > 0"}]
     )
+    project.redeclare("t", owners="data team")
     definitions = build_definitions(tmp_path)
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
@@ -32,6 +33,12 @@ def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(t
     }
     assert {"rule_r", "key_unique", "freshness", "verify", "not_blocked"} <= {
         key.name for key in graph.asset_check_keys
+    }
+    own = [node for node in graph.asset_nodes if node.group_name != "sources"]
+    assert all(node.description and node.kinds and node.owners == ["team:data_team"] for node in own)
+    assert all("dagster/column_schema" in node.metadata for node in own if node.group_name != "days")
+    assert {"rewind_table", "replay_quarantine", "maintain", "verify"} < {
+        job.name for job in definitions.resolve_all_job_defs()
     }
     assert definitions.resolve_sensor_def("t_sensor").default_status == dg.DefaultSensorStatus.RUNNING
     assert not project.project.runtime.exists()

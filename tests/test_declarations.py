@@ -1,6 +1,12 @@
 """`lakehouse check`: mistakes are named by file and line, with no JVM."""
 
+import json
+import os
+
 import pytest
+
+from lakehouse_orchestration.engine.remote_engine import refuse_old
+from lakehouse_orchestration.project.errors import UsageError
 
 from lake import Lake
 
@@ -9,7 +15,7 @@ GOOD = "source: {topic: t}\nkey: [id]\ncolumns:\n  id: bigint\n  amount: decimal
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    monkeypatch.setenv("LAKEHOUSE_CACHE", os.devnull)
     (tmp_path / "tables").mkdir()
     return Lake(tmp_path, {})
 
@@ -75,3 +81,49 @@ def test_a_missing_or_old_java_is_one_line(project, script, message):
     command = project.start("sql", "SELECT 1")
     (line,) = command.communicate(timeout=120)[0].splitlines()
     assert message in line and "install Java 17" in line and command.returncode == 1
+
+
+ROLE = "access: {{roles: {{r: {{users: a, tables: {}}}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("storage: s3://lake/a", "storage in an object store needs 'kafka'"),
+        ("storage: hdfs://lake/a", "expected a folder, or s3://"),
+        ("storage: s3://lake/a b", "between the slashes"),
+        ("catalog: {uri: 'metastore:9083'}", "thrift://HOST:PORT"),
+        ("monitoring: {prometheus: 99999}", "expected a port"),
+        ("emr_serverless: {application_id: a, execution_role_arn: b}", "needs storage on S3"),
+        (ROLE.format("{silver.t: {masks: {amont: null}}}"), "no column 'amont'; did you mean 'amount'?"),
+        (ROLE.format("{silver.t: {masks: {amount: hash}}}"), "'hash' is for strings"),
+        (ROLE.format("{silver.*: {rows: id > 0}}"), "are for one table"),
+        (ROLE.format("[silver.tt]"), "did you mean 'silver.t'?"),
+    ],
+    ids=range(10),
+)
+def test_a_mistake_in_the_settings_is_named_with_its_fix(project, text, message):
+    (project.root / "tables" / "t.yaml").write_text(GOOD)
+    (project.root / "lakehouse.yaml").write_text(text)
+    assert message in project.run("check", expect=2).stderr
+
+
+def test_a_mistake_in_an_environment_has_its_own_line(project):
+    (project.root / "lakehouse.yaml").write_text("storage: lake\nenvironments:\n  live:\n    storage: ftp://x")
+    assert "lakehouse.yaml:4: environments.live.storage" in project.run("check", "--env", "live", expect=2).stderr
+
+
+def test_history_keeps_the_restrictions_of_silver_besides_its_own(project):
+    (project.root / "tables" / "t.yaml").write_text(GOOD + "history: true\norder_by: amount")
+    tables = {"silver.t": {"rows": "id > 0", "masks": {"amount": None}}, "silver.t_history": {"rows": "_is_current"}}
+    project.configure(access={"roles": {"r": {"groups": "a.b", "tables": tables}}})
+    history = json.loads(project.run("access", "trino").stdout)["tables"][1]
+    assert (history["group"], history["filter"]) == (r"a\.b", "(id > 0) AND (_is_current)")
+    assert [column["name"] for column in history["columns"]] == ["amount", "_position", "_opened_by", "$path"]
+
+
+@pytest.mark.parametrize(("part", "old", "good"), [("Spark", "4.1.2", "4.10.0-amzn-0"), ("Delta", "3.3.2", "4.4.1")])
+def test_an_older_engine_is_refused(part, old, good):
+    refuse_old("sc://engine", part, good)
+    with pytest.raises(UsageError, match=f"has {part} {old}; this release needs 4"):
+        refuse_old("sc://engine", part, old)

@@ -94,8 +94,14 @@ def test_trino_reads_every_table_through_the_metastore_with_its_comments(site):
         assert site.trino(f"SELECT count(*) FROM {schema}.{name}") == [
             (site.shop.delta(name, schema).to_pyarrow_dataset().count_rows(),)
         ]
-    orders = ("id", "amount", "status", "placed_at")
+    orders = ("id", "amount", "status")
     assert site.trino(f"SELECT {', '.join(orders)} FROM silver.orders ORDER BY id") == site.shop.rows("orders", *orders)
+    # Trino's Delta connector has milliseconds.
+    times = [
+        (id, at.replace(microsecond=at.microsecond // 1000 * 1000))
+        for id, at in site.shop.rows("orders", "id", "placed_at")
+    ]
+    assert site.trino("SELECT id, placed_at FROM silver.orders ORDER BY id") == times
     assert site.trino("SELECT order_day, revenue FROM gold.daily_revenue ORDER BY 1") == site.shop.rows(
         "daily_revenue", "order_day", "revenue", layer="gold"
     )
@@ -138,7 +144,9 @@ def test_staging_shares_the_metastore_and_its_entries_follow_the_table(site, tmp
     own = {"storage": f"s3://{site.bucket}/staging"}
     settings = {key: site.shop.settings[key] for key in ("kafka", "spark", "catalog")}
     with Lake(tmp_path, settings | {"environments": {"staging": own}}) as staging:
-        staging.declare("orders", {"id": "int", "n": "int"}, key=["id"], delta_features=["deletion_vectors"])
+        staging.declare(
+            "orders", {"id": "int", "n": "int"}, key=["id"], delta_features=["deletion_vectors", "column_mapping"]
+        )
         staging.produce("orders", [{"id": 1, "n": 1}, {"id": 2, "n": 2}])
         staging.run("sync")
         columns = {
@@ -161,5 +169,6 @@ def test_staging_shares_the_metastore_and_its_entries_follow_the_table(site, tmp
         assert "silver.orders is another table" in staging.run("catalog", expect=1).stderr
         staging.configure(catalog=settings["catalog"])
         staging.run("drop", "orders", "--yes")
+    monkeypatch.delenv("LAKEHOUSE_ENV")
     assert site.trino("SHOW TABLES FROM staging_silver") == []
     assert site.trino("SELECT count(*) FROM silver.orders") == [(len(site.shop.rows("orders", "id")),)]

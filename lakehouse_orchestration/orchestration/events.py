@@ -27,6 +27,12 @@ def layers_of(table: Table) -> list[str]:
     return ["bronze", "silver", *(["history"] if table.history else []), "quarantine"]
 
 
+def owners_of(*tables: Table) -> list[str]:
+    """Dagster takes an e-mail address or a team."""
+    named = sorted({owner for table in tables for owner in table.owners})
+    return [each if "@" in each else "team:" + re.sub(r"[^\w-]", "_", each.removeprefix("team:")) for each in named]
+
+
 def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -> dict[str, Any]:
     declared, required = table.columns if table else {}, log.required
     columns = [

@@ -1,7 +1,8 @@
 """The dbt models as assets, their tests as checks, and the sensor that keeps them behind silver."""
 
+import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -17,7 +18,7 @@ from lakehouse_orchestration.gold.running import dbt_session
 from lakehouse_orchestration.gold.staging import dbt_executable
 from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.orchestration import days
-from lakehouse_orchestration.orchestration.events import stored_metadata
+from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.pipeline.checking import check_before_gold
@@ -25,13 +26,20 @@ from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.watching import ProjectWatcher
 
+progress = logging.getLogger(__name__)
+
 JOB = "build_gold"
 
 
 class _Translator(DagsterDbtTranslator):
-    def __init__(self, project: Project) -> None:
+    def __init__(self, gold: Gold) -> None:
         super().__init__()
-        self._daily = days.daily(project)
+        self._daily, tables = days.daily(gold.project), gold.project.tables
+        self._owners = {model.unique_id: owners_of(*(tables[name] for name in model.rests_on)) for model in gold.models}
+
+    def get_owners(self, dbt_resource_props: Mapping[str, Any]) -> Sequence[str] | None:
+        """Else those of the tables under it."""
+        return super().get_owners(dbt_resource_props) or self._owners.get(dbt_resource_props["unique_id"])
 
     def get_partitions_def(self, dbt_resource_props: Mapping[str, Any]) -> dg.PartitionsDefinition | None:
         increment = increment_of(dbt_resource_props)
@@ -54,7 +62,7 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
     @dbt_assets(
         manifest=loaded.manifest,
         name="dbt_build",
-        dagster_dbt_translator=_Translator(loaded.project),
+        dagster_dbt_translator=_Translator(loaded),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
@@ -106,6 +114,7 @@ def _build(
             model = models.get(str(getattr(event.metadata.get("unique_id"), "value", "")))
             if isinstance(event, dg.Output) and model:
                 built.add(model)
+                progress.info("gold: built %s (%s of %s)", model.name, len(built), len(wanted))
                 if is_table(gold.path_of(model)):
                     log = DeltaLog(gold.path_of(model))
                     event = event.with_metadata({**event.metadata, **stored_metadata(engine, log)})

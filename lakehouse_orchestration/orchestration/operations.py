@@ -162,6 +162,8 @@ def days_asset(project: Project, table: Table) -> dg.AssetsDefinition:
         partitions_def=days.daily(project),
         backfill_policy=dg.BackfillPolicy.single_run(),
         group_name="days",
+        kinds={"spark"},
+        owners=events.owners_of(table),
         description=f"The days (Kafka time, UTC) that silver.{table.name} has applied. Materialize some to redo them.",
     )
     def redone(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.MaterializeResult[None]:

@@ -7,9 +7,10 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_orchestration.governance import registering
-from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.layers import arrangement
+from lakehouse_orchestration.layers.store import BRONZE_COLUMNS, TableStore, layer_columns
 from lakehouse_orchestration.orchestration import days
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations
+from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations, owners_of
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.pipeline.syncing import sync
 from lakehouse_orchestration.project.loading import Project
@@ -24,7 +25,11 @@ def source_specs(table: Table) -> list[dg.AssetSpec]:
     if table.source.files:
         return [
             dg.AssetSpec(
-                ["files", table.name], group_name="sources", kinds={"file"}, description=f"`{table.source.files}`"
+                ["files", table.name],
+                group_name="sources",
+                kinds={"file"},
+                owners=owners_of(table),
+                description=f"`{table.source.files}`",
             )
         ]
     return [
@@ -47,17 +52,17 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
             f"Records that are held, each with its reason. `lakehouse quarantine list {table.name}` groups them."
         ),
     }
-    key, columns = asset_key(table.name, layer), table.columns.items()
-    schema = dg.TableSchema([dg.TableColumn(name, column.type, column.description) for name, column in columns])
+    key, kinds = asset_key(table.name, layer), BRONZE_COLUMNS if layer == "bronze" else layer_columns(table)[layer]
+    comments = arrangement.comments(table, layer)
+    schema = dg.TableSchema([dg.TableColumn(name, str(kind), comments.get(name)) for name, kind in kinds.items()])
     return dg.AssetSpec(
         key,
         deps=[source.key for source in source_specs(table)] if layer == "bronze" else [asset_key(table.name, "bronze")],
         group_name=key.path[0],
         description=descriptions[layer],
         kinds={"deltalake", "spark"},
-        owners=[owner if "@" in owner or owner.startswith("team:") else f"team:{owner}" for owner in table.owners],
-        metadata={"dagster/table_name": ".".join(key.path)}
-        | ({"dagster/column_schema": schema} if layer == "silver" else {}),
+        owners=owners_of(table),
+        metadata={"dagster/table_name": ".".join(key.path), "dagster/column_schema": schema},
         skippable=True,
     )
 

@@ -10,7 +10,7 @@ from lakehouse_orchestration.engine.locks import is_locked
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.windows import Windowed, window_names, windows_of
 from lakehouse_orchestration.governance import registering
-from lakehouse_orchestration.orchestration.events import asset_key, stored_metadata
+from lakehouse_orchestration.orchestration.events import asset_key, owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.pipeline.checking import check_before_gold
@@ -43,6 +43,7 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
                 deps=[asset_key(table.name)],
                 group_name="gold",
                 kinds={"deltalake", "spark"},
+                owners=owners_of(table),
                 description=table.windows[name].description or f"Windows over silver.{table.name}, by event time.",
             )
         ],
