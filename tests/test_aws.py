@@ -208,7 +208,7 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
 @pytest.mark.services
 def test_a_backfill_runs_as_an_emr_job_and_all_is_encrypted_over_tls(cloud, clients, tmp_path):
     emr, key = aws.client("emr-serverless"), aws.client("kms").create_key()["KeyMetadata"]["Arn"]
-    application = emr.create_application(type="Spark", releaseLabel="emr-7.5.0", name="lake")["applicationId"]
+    application = emr.create_application(type="SPARK", releaseLabel="emr-7.5.0", name="lake")["applicationId"]
     quick = {"spark.driver.extraJavaOptions": production_servers.QUICK_JAVA}
     own = {"spark.connect.grpc.binding.port": free_port(), "spark.ui.enabled": False}
 

@@ -6,12 +6,14 @@ import pathlib
 import re
 import shutil
 import subprocess
+import sys
 from unittest import mock
 
 import botocore.session
 import pytest
 from ruamel.yaml import YAML
 
+from lakehouse_orchestration.engine.java import cache_folder
 from lakehouse_orchestration.governance.trino import rules
 from lakehouse_orchestration.monitoring.metrics import METRICS
 from lakehouse_orchestration.project import aws
@@ -23,14 +25,32 @@ from production_servers import from_conda
 DEPLOY = pathlib.Path(__file__).parents[1] / "deploy"
 
 
-def tool(package, program, *arguments, **environment):
-    command = [next(path for path in from_conda(package).rglob(program) if path.is_file()), *arguments]
-    return subprocess.run(command, cwd=DEPLOY, capture_output=True, text=True, env=os.environ | environment)
+def from_debian(package):
+    """Unpacked and not installed, which would start its server."""
+    folder = cache_folder() / f"debian-{package}"
+    if not (folder / "usr").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=True)
+        subprocess.run(["dpkg", "-x", next(folder.glob("*.deb")), folder], check=True)
+    return folder
+
+
+SOURCES = {
+    "docker-compose": lambda: from_conda("docker-compose"),
+    "shellcheck": lambda: from_conda("shellcheck"),
+    "promtool": lambda: from_debian("prometheus"),
+    "hadolint": lambda: pathlib.Path(sys.prefix, "bin"),
+}
+
+
+def tool(program, *arguments, **environment):
+    found = next(path for path in SOURCES[program]().rglob(program) if path.is_file() and os.access(path, os.X_OK))
+    return subprocess.run([found, *arguments], cwd=DEPLOY, capture_output=True, text=True, env=os.environ | environment)
 
 
 @pytest.mark.services
 def test_compose_publishes_on_loopback_and_has_no_default_password():
-    config = ("docker-compose", "docker-compose", "-f", "compose/compose.yaml", "config", "--format", "json")
+    config = ("docker-compose", "-f", "compose/compose.yaml", "config", "--format", "json")
     for secret in ("S3_SECRET", "POSTGRES_PASSWORD"):
         assert "in .env" in tool(*config, **{secret: "given"}).stderr
     services = json.loads(tool(*config, S3_SECRET="one", POSTGRES_PASSWORD="two").stdout)["services"].values()
@@ -41,9 +61,9 @@ def test_compose_publishes_on_loopback_and_has_no_default_password():
 @pytest.mark.parametrize(
     "command",
     [
-        ("hadolint", "hadolint", "Dockerfile", "emr/serverless.Dockerfile"),
-        ("shellcheck", "shellcheck", "emr/start-engine.sh"),
-        ("prometheus", "promtool", "check", "rules", "monitoring/prometheus-rules.yaml"),
+        ("hadolint", "Dockerfile", "emr/serverless.Dockerfile"),
+        ("shellcheck", "emr/start-engine.sh"),
+        ("promtool", "check", "rules", "monitoring/prometheus-rules.yaml"),
     ],
     ids=lambda command: command[0],
 )

@@ -115,4 +115,4 @@ def test_each_trouble_is_told_once_all_is_measured_and_each_action_is_on_record(
 )
 def test_a_query_goes_on_record_without_its_values(value):
     kept = without_values(f"SELECT n FROM silver.t WHERE who = {value}")
-    assert kept.startswith("SELECT n FROM silver.t WHERE who = ") and "zoe" not in kept and "7" not in kept
+    assert kept.startswith("SELECT n FROM silver.t WHERE who =") and "zoe" not in kept and "7" not in kept

@@ -71,9 +71,13 @@ def write(lake, archive):
     lake.build_gold()
     lake.query("SELECT count(*) FROM audit.events")
     remove_tree(lake.project.state / "locks")
+    # A table's first commit mentions where it was made.
+    for commit in lake.project.storage.rglob(f"{0:020}.json"):
+        commit.write_text(commit.read_text().replace(str(lake.root), "/project"))
+    LAKES.mkdir(exist_ok=True)
     with tarfile.open(archive, "w:xz") as stored:
         for name in ("tables", "dbt_project", "landing", "lake"):
-            stored.add(lake.root / name, name)
+            stored.add(lake.root / name, name, filter=lambda member: member.replace(uname="", gname=""))
 
 
 @pytest.mark.skipif("WRITE_STORED_LAKE" not in os.environ, reason="only for a new format")

@@ -4,10 +4,12 @@ ARG BASE
 # hadolint ignore=DL3006
 FROM ${BASE}
 
-USER root
+USER 0
 COPY . /source
 # The driver uses the release's own PySpark and its own S3A, so only Delta, Kafka, Avro and the log store are added.
 RUN python3 -m pip install --no-cache-dir --constraint /source/requirements.lock /source \
     && LAKEHOUSE_CACHE=/opt/lakehouse lakehouse jars \
     && cp /opt/lakehouse/engine-*/*.jar /opt/lakehouse/lakehouse-log-store-*.jar /usr/lib/spark/jars/
+# EMR runs a job as this user, by name.
+# hadolint ignore=DL3066
 USER hadoop:hadoop

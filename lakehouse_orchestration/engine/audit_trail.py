@@ -42,7 +42,7 @@ class Entry(BaseModel):
     at: datetime.datetime = Field(default_factory=now)
     ended_at: datetime.datetime | None = None
     who: str = Field(default_factory=user)
-    host: str = Field(default_factory=socket.gethostname)
+    host: str = Field(default_factory=lambda: socket.gethostname())
     via: str
     action: str
     target: str | None = None
