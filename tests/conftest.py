@@ -9,8 +9,8 @@ import pytest
 
 from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.servers import free_port
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import load_project
 
 from lake import Lake

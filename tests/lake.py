@@ -152,7 +152,7 @@ class Lake:
             (self.root / "dbt_project" / "models" / (name if "." in name else f"{name}.sql")).write_text(text)
 
     def build_gold(self):
-        from lakehouse_orchestration.cli.sync import build_gold
+        from lakehouse_orchestration.cli.building import build_gold
 
         assert build_gold(self.project, None) == []
 

@@ -84,7 +84,9 @@ def test_drop_asks_first(lake, monkeypatch):
 def test_add_drafts_working_files_and_marks_what_it_cannot_know(lake):
     topics = {
         "db.typed": captured("mariadb", "with-schema", "ty"),
-        "db.bare": [postgres("c", {"id": 1, "amount": "BNI=", "made_at": 1767225600000, "empty": None}, 10)],
+        "db.bare": [
+            postgres("c", {"id": 1, "amount": "BNI=", "made_at": 1767225600000000, "empty": None, "born": 7305}, 10)
+        ],
         "db.events": [Record({"user": "a", "Page Name": "${x}", "at": "2026-01-01T00:00:00Z"}, b"a")],
     }
     for name, records in topics.items():
@@ -92,6 +94,8 @@ def test_add_drafts_working_files_and_marks_what_it_cannot_know(lake):
         lake.produce(name, records)
     said = lake.run("add", lake.topic("db.*")).stdout
     assert all(f"CHECK {name}:" in said for name in ("amount", "made_at", "empty", "key"))
+    assert "timestamp_ntz, unit: micros" in said and "born: if this is a date, such as 1990-01-01" in said
+    assert "bare.yaml:8 is not settled" in lake.run("check").stderr
     tables = lake.project.tables
     assert {name: (table.source.format, table.key) for name, table in tables.items()} == {
         "bare": ("debezium", ["id"]),

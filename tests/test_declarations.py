@@ -98,9 +98,11 @@ ROLE = "access: {{roles: {{r: {{users: a, tables: {}}}}}}}"
         (ROLE.format("{silver.t: {masks: {amont: null}}}"), "no column 'amont'; did you mean 'amount'?"),
         (ROLE.format("{silver.t: {masks: {amount: hash}}}"), "'hash' is for strings"),
         (ROLE.format("{silver.*: {rows: id > 0}}"), "are for one table"),
+        (ROLE.format("{silver.t: {rows: null}}"), "rows: is empty"),
+        ("schedules: {vacuum: '99 * * * *'}", "five cron fields"),
         (ROLE.format("[silver.tt]"), "did you mean 'silver.t'?"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_mistake_in_the_settings_is_named_with_its_fix(project, text, message):
     (project.root / "tables" / "t.yaml").write_text(GOOD)

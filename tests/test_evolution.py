@@ -74,3 +74,12 @@ def test_new_columns_are_added_nested_ones_too_or_quarantined(lake):
     lake.redeclare("t", new_columns="quarantine")
     lake.sync("t", [{"id": 4, "unknown": 1}])
     assert lake.reasons("t") == {4: "undeclared fields"}
+
+
+def test_a_wrong_unit_is_named_and_a_rebuild_may_bring_a_type_that_needs_a_table_feature(lake):
+    lake.declare("t", {"id": "int", "at": {"type": "timestamp", "unit": "millis"}}, key=["id"], history=True)
+    lake.sync("t", [{"id": 1, "at": 1767225600000000}])
+    assert lake.reasons("t") == {0: "at does not fit timestamp, counted in millis"}
+    lake.redeclare("t", columns={"id": "int", "at": {"type": "timestamp_ntz", "unit": "micros"}})
+    lake.sync("t")
+    assert [str(at) for name in ("t", "t_history") for at in lake.rows(name, "at")] == ["2026-01-01 00:00:00"] * 2

@@ -18,9 +18,9 @@ from deltalake import write_deltalake
 from lakehouse_orchestration.engine import leases, remote_engine
 from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
 from lakehouse_orchestration.engine.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.locks import claimed, is_locked
 from lakehouse_orchestration.project.errors import Unavailable, UsageError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.project.types import parse_type
 from lakehouse_orchestration.sources.files import list_files

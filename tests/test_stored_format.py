@@ -12,7 +12,7 @@ import pytest
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import FORMAT_PROPERTY, FORMAT_VERSION, DeltaLog
-from lakehouse_orchestration.engine.files import remove_tree
+from lakehouse_orchestration.project.files import remove_tree
 
 from debezium_records import postgres
 from lake import Record

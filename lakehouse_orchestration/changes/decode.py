@@ -11,7 +11,7 @@ from lakehouse_orchestration.changes.fields import FieldReader, field_names, rea
 from lakehouse_orchestration.changes.nested import NO_FIELDS
 from lakehouse_orchestration.changes.value import OBJECT, is_whole, let, parse, pick
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.project.quality import mentioned
+from lakehouse_orchestration.project.sql_names import mentioned
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import TEMPORAL
 from lakehouse_orchestration.sources.file_records import MAX_RECORD_BYTES

@@ -10,7 +10,7 @@ from lakehouse_orchestration.changes.nested import NO_FIELDS, Nested, unpacked
 from lakehouse_orchestration.changes.value import Value, text_of
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.project.column import Column
-from lakehouse_orchestration.project.quality import undeclared_types
+from lakehouse_orchestration.project.sql_names import undeclared_types
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.sources.csv_rows import header_name
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import contextlib
+import datetime
 import decimal
 import json
 import re
@@ -31,6 +32,7 @@ _TEXT_FORMS = {
     "timestamp": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:?\d\d)",
     "timestamp_ntz": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?",
 }
+_DAYS_TO_2100 = 47_482
 _TIME_NAME = re.compile(r"(?i)(^|_)(at|on|ts|time|timestamp|date|day)$|[a-z](?-i:At|Time|Date)$")
 
 
@@ -154,11 +156,7 @@ def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Gues
     if kinds == {bool}:
         return Guess(parse_type("boolean"))
     if kinds == {int} and all(-(2**63) <= value < 2**63 for value in values):
-        may_be_time = _TIME_NAME.search(name) or all(abs(value) > 10**11 for value in values)
-        doubt = (
-            "if this is a time, write {type: timestamp, unit: millis} with its unit, or date" if may_be_time else None
-        )
-        return Guess(parse_type("bigint"), doubt)
+        return Guess(parse_type("bigint"), _doubt_of_integers(name, values, is_debezium=is_debezium))
     if kinds <= {int, float, decimal.Decimal}:
         return Guess(parse_type("double"), 'if this is money, write "decimal(12,2)" or the like')
     if kinds != {str}:
@@ -169,6 +167,22 @@ def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Gues
     if is_debezium and all(map(_is_base64, values)) and any(not value.isalpha() for value in values):
         return Guess(STRING, 'base64: if the column is a decimal, write "decimal(12,2)" with its scale; else binary')
     return Guess(STRING)
+
+
+def _doubt_of_integers(name: str, values: list[int], *, is_debezium: bool) -> str | None:
+    """With no schema, Debezium sends a date as days, and a time of day as microseconds."""
+    largest = max(map(abs, values))
+    if is_debezium and not re.search(r"(?i)(^|_)id$", name):
+        if 1000 < largest < _DAYS_TO_2100:
+            return f"if this is a date, such as {datetime.date(1970, 1, 1) + datetime.timedelta(values[0])}, write date"
+        if 10**9 < largest <= 86400 * 10**6 and not any(value % 10**6 for value in values):
+            return "if this is a time of day, write {type: string, unit: micros}"
+    if not (_TIME_NAME.search(name) or all(abs(value) > 10**11 for value in values)):
+        return None
+    unit = next(
+        (unit for unit, digits in (("nanos", 17), ("micros", 14), ("millis", 11)) if largest > 10**digits), "seconds"
+    )
+    return f"if this is a time, write {{type: {'timestamp_ntz' if is_debezium else 'timestamp'}, unit: {unit}}}"
 
 
 def _is_base64(text: str) -> bool:

@@ -52,7 +52,7 @@ def complaint(value: Value, target: DataType, path: str) -> str:
             "check source.decimals" if value.wire.source_scale is not None else "set source.decimals, or 'source_scale'"
         )
         advice = [(f"{value.has_no_schema} AND {value.is_string}", f"the value is a string; {fix}")]
-    reason = f"{path} does not fit {target}"
+    reason = f"{path} does not fit {target}" + (f", counted in {value.wire.unit}" if value.wire.unit else "")
     explained = sql.case(
         *((condition, sql.literal(f"{reason}: {text}")) for condition, text in advice), otherwise=sql.literal(reason)
     )

@@ -18,6 +18,7 @@ IN_SNAPSHOT = f"coalesce(_snapshot IN ('{SNAPSHOT_ROW}', '{SNAPSHOT_END}'), fals
 
 # What names a bronze record. An offset alone is used again by a recreated topic.
 RECORD_ID = ("batch", "topic", "partition", "offset")
+ID_OF_CHANGE = [f"_position.`{name}`" for name in RECORD_ID]
 RECORD_LABEL = "concat(_position.topic, '[', _position.partition, ']@', _position.offset)"
 
 

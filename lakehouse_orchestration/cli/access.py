@@ -27,8 +27,8 @@ def trino(
 
     Example: lakehouse access trino --output /etc/trino/lakehouse-rules.json
     """
-    from lakehouse_orchestration.engine.files import write_atomically
     from lakehouse_orchestration.governance.trino import rules
+    from lakehouse_orchestration.project.files import write_atomically
 
     found = rules(project_of(context))
     if not found["tables"]:

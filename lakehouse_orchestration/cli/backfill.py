@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import engine_of, exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.cli.sync import build_gold
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
 

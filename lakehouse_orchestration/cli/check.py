@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import project_of
+from lakehouse_orchestration.cli.printing import harmless
 from lakehouse_orchestration.project.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ def check(
     from lakehouse_orchestration.pipeline import preflight
 
     problems = grants.mistakes(project, reads_storage=live)
+    for doubt in preflight.unsettled(project):
+        log.warning("%s", harmless(doubt))
     for table in project.tables.values():
         problems += preflight.mistakes(project, table)
         for warning in preflight.layout_warnings(project, table):

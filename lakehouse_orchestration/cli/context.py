@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lakehouse_orchestration.cli.printing import ask
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
@@ -59,10 +59,8 @@ def engine_of(project: Project) -> Iterator[Engine]:
 
 
 def confirm(question: str, *, yes: bool, otherwise: str) -> None:
-    if not yes:
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise UsageError(f"{otherwise} To go ahead without a question, add --yes.")
+    if not yes and ask(f"{question} [y/N] ").strip().lower() not in ("y", "yes"):
+        raise UsageError(f"{otherwise} To go ahead without a question, add --yes.")
 
 
 def exit_for(errors: Iterable[LakehouseError]) -> None:

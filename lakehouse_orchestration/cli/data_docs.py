@@ -19,8 +19,8 @@ def data_docs(
 
     Example: lakehouse data-docs --open
     """
-    from lakehouse_orchestration.engine.files import entries
     from lakehouse_orchestration.layers.store import TableStore
+    from lakehouse_orchestration.project.files import entries
     from lakehouse_orchestration.quality import gx
 
     project = project_of(context)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse_orchestration.cli import quarantine, servers, sync, verify
+from lakehouse_orchestration.cli import building, quarantine, servers, sync, verify
 from lakehouse_orchestration.cli.context import Options, engine_of, exit_for, project_of
 from lakehouse_orchestration.cli.printing import print_table
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
@@ -66,7 +66,7 @@ def demo(
 
     with ThreadPoolExecutor(1) as beside:
         verifying = beside.submit(verify.verified, project, ["orders"], with_checks=False)
-        errors = sync.build_gold(project, None)
+        errors = building.build_gold(project, None)
     reports, more_errors = verifying.result()
     exit_for(errors + more_errors)
     with engine_of(project) as engine:

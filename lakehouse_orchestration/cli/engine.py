@@ -27,7 +27,7 @@ def engine(
     from lakehouse_orchestration.engine import spark_settings
     from lakehouse_orchestration.engine.connect_server import submission
     from lakehouse_orchestration.engine.servers import LOOPBACK
-    from lakehouse_orchestration.project.bucket import is_loopback
+    from lakehouse_orchestration.project.urls import is_loopback
 
     project = project_of(context, with_tables=False)
     folder, given, is_local = project.runtime / f"engine-{port}", project.settings.spark, master.startswith("local")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import Yes, confirm, engine_of, project_of
-from lakehouse_orchestration.cli.sync import build_gold
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:

@@ -42,7 +42,7 @@ from lakehouse_orchestration.cli import (
     verify,
 )
 from lakehouse_orchestration.cli.context import Options
-from lakehouse_orchestration.cli.printing import ToStandardError
+from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.project.errors import LakehouseError
 
 app = typer.Typer(
@@ -78,6 +78,9 @@ def _options(
 ) -> None:
     """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
     context.obj = Options(project, env)
+    # These go on until they are stopped, or print as they go.
+    if context.invoked_subcommand not in ("stream", "monitor", "up", "engine", "dbt", "sql"):
+        context.with_resource(signs_of_life())
 
 
 def _hoisted(arguments: list[str]) -> list[str]:

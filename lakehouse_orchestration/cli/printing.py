@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+import time
+import types
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+log = logging.getLogger(__name__)
+
+_SILENT_SECONDS = 15
+_silence = types.SimpleNamespace(since=0.0, is_asking=False)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?([eE][+-]?\d+)?|-Infinity")
 
@@ -18,6 +26,34 @@ class ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         print(prefix + record.getMessage(), file=sys.stderr)
+        _silence.since = time.monotonic()
+
+
+@contextlib.contextmanager
+def signs_of_life() -> Iterator[None]:
+    """One Spark job can take minutes, and says nothing meanwhile."""
+    started, ended = time.monotonic(), threading.Event()
+
+    def tell() -> None:
+        while not ended.wait(1):
+            if not _silence.is_asking and time.monotonic() - max(started, _silence.since) > _SILENT_SECONDS:
+                log.info("Still working, after %.0f s", time.monotonic() - started)
+                _silence.since = time.monotonic()
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def ask(question: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    _silence.is_asking = True
+    try:
+        return sys.stdin.readline()
+    finally:
+        _silence.is_asking, _silence.since = False, time.monotonic()
 
 
 def _text(value: Any) -> str:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import engine_of, exit_for, project_of, table_names
-from lakehouse_orchestration.cli.sync import build_gold
 
 
 def repair(

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import AsJson, OneTable, Yes, confirm, engine_of, exit_for, project_of
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.cli.sync import build_gold
 
 
 def versions(

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import enum
 import json
+import re
 import sys
 from typing import Annotated
 
@@ -30,12 +31,14 @@ def sql(
     """
     from lakehouse_orchestration.engine.json_rows import json_rows, unique_names
     from lakehouse_orchestration.governance import audit
+    from lakehouse_orchestration.monitoring.alerts import tolerated
     from lakehouse_orchestration.pipeline import querying
 
     with engine_of(project_of(context, with_tables=False)) as engine, engine.explaining("The query failed"):
         text = sys.stdin.read().lstrip("\ufeff") if query == "-" else query
-        if "audit" in text.lower():
-            audit.collect(engine.project)
+        if re.search(r"(?i)\baudit\b", text):
+            with tolerated("Bringing the audit table up to date"):
+                audit.collect(engine.project)
         with querying.audited_query(engine, text) as found:
             names, rows = unique_names(found.columns), json_rows(found)
             if output == Format.json:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli import workers
-from lakehouse_orchestration.cli.context import Tables, engine_of, exit_for, going_on, project_of
-from lakehouse_orchestration.orchestration.outcome import Ran, counts
+from lakehouse_orchestration.cli.building import build_gold, tell
+from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
+from lakehouse_orchestration.orchestration.outcome import counts
 from lakehouse_orchestration.project.errors import LakehouseError
 
 if TYPE_CHECKING:
@@ -44,51 +45,5 @@ def sync_tables(project: Project, names: list[str] | None) -> list[LakehouseErro
         elif not ran.error:
             log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
         with going_on(errors):
-            _tell(ran)
+            tell(ran)
     return errors
-
-
-def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError]:
-    """The windows and models that are behind; with `names`, only those that rest on these tables."""
-    errors: list[LakehouseError] = []
-    for build in (_build_windows, _build_models):
-        with going_on(errors):
-            ran = build(project, names) or Ran()
-            for name, metadata in ran.built.items():
-                rows = f"{metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else "built"
-                print(f"{name}: {rows}")
-            _tell(ran)
-    return errors
-
-
-def _build_windows(project: Project, names: list[str] | None) -> Ran | None:
-    tables = [table for table in project.select(names) if table.windows]
-    if not tables:
-        return None
-    from lakehouse_orchestration.gold.windows import windows_of
-    from lakehouse_orchestration.orchestration import launching
-
-    with engine_of(project) as engine:
-        due = [each.name for each in windows_of(engine, tables) if each.is_due()]
-    return launching.build_windows(project, due) if due else None
-
-
-def _build_models(project: Project, names: list[str] | None) -> Ran | None:
-    if not project.has_models:
-        return None
-    from lakehouse_orchestration.gold.models import Gold
-    from lakehouse_orchestration.orchestration import launching
-
-    gold = Gold(project)
-    if not (due := gold.due(names)):
-        return None
-    log.info("gold: building %s", ", ".join(model.name for model in due))
-    with launching.instance_of(project) as instance:
-        return launching.build_models(instance, gold, due)
-
-
-def _tell(ran: Ran) -> None:
-    for warning in ran.warnings:
-        log.warning("%s", warning)
-    if ran.error:
-        raise ran.error

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel, Field
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.connect_server import engine_server
 from lakehouse_orchestration.engine.delta_log import is_table
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.access import SCHEMAS as SCHEMAS
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import (
     entries,
     write_atomically,
 )
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.yaml_files import nearest
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 CONVERTED = "converted"
 AUDIT = "audit"
 _SERVES = "lakehouse environment "
-SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", AUDIT, CONVERTED)
 
 
 def _converted_list(project: Project) -> Location:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.delta_log import APP_ID, STAMP, DeltaLog
-from lakehouse_orchestration.engine.files import (
-    write_atomically,
-)
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.project.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.project.object_path import Location, fences
 
 if TYPE_CHECKING:

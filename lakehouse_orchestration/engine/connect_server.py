@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lakehouse_orchestration.engine import spark_settings
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.idle_watch import live_clients, register_client
 from lakehouse_orchestration.engine.java import find_java, spark_home
 from lakehouse_orchestration.engine.servers import LOOPBACK, Server, free_port, listens
 from lakehouse_orchestration.engine.spark_settings import JAVA_OPTIONS
 from lakehouse_orchestration.engine.trust_store import trust_options
 from lakehouse_orchestration.project import aws
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def ensure_engine(project: Project, *, wait: bool = True) -> Endpoint:
         return Endpoint(remote.get_secret_value(), None)
     server = engine_server(project)
     # It keeps the credentials that it started with.
-    account = aws.environment() if spark_settings.uses_s3(project) else ()
+    account = aws.environment() if project.settings.is_on_s3 else ()
     settings = hashlib.sha256(json.dumps([_settings(project), JAVA_OPTIONS, account]).encode()).hexdigest()
     with server.lock():
         running = server.running()
@@ -84,13 +84,13 @@ def _property(text: str) -> str:
 
 def submission(project: Project, folder: Path, conf: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """The command that runs a Connect server in `folder`, and what it adds to the environment."""
-    conf, jars = dict(conf), list(map(str, spark_settings.jars(with_s3=spark_settings.uses_s3(project))))
+    conf, jars = dict(conf), list(map(str, spark_settings.jars(with_s3=project.settings.is_on_s3)))
 
     def extend(key: str, own: list[str], separator: str) -> None:
         conf[key] = separator.join(filter(None, [*own, conf.get(key)]))
 
     extend("spark.driver.extraClassPath", jars, ":")
-    authority = os.environ.get("AWS_CA_BUNDLE") if spark_settings.uses_s3(project) else None
+    authority = os.environ.get("AWS_CA_BUNDLE") if project.settings.is_on_s3 else None
     trusted = [f'"{option}"' for option in trust_options(folder, authority)] if authority else []
     extend("spark.driver.extraJavaOptions", [*JAVA_OPTIONS, *trusted], " ")
     if not conf["spark.master"].startswith("local"):

@@ -11,12 +11,12 @@ from urllib.parse import quote
 from deltalake import DeltaTable, Schema, TableFeatures
 from deltalake.exceptions import DeltaError
 
-from lakehouse_orchestration.engine.files import (
-    remove_tree,
-)
 from lakehouse_orchestration.engine.log_files import LogFiles, summary
 from lakehouse_orchestration.project.bucket import is_store_error
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+)
 from lakehouse_orchestration.project.object_path import Location, ObjectPath
 from lakehouse_orchestration.project.types import DataType, parse_type
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.trust_store import trust_options
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import write_atomically
 
 MINIMUM_JAVA = 17
 _INSTALL = f"install Java {MINIMUM_JAVA} or newer (apt install openjdk-17-jre-headless, brew install openjdk@17)"

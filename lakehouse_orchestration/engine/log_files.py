@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.project.files import (
     entries,
     files_under,
     name_in,

@@ -11,11 +11,11 @@ import uuid
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.engine import s3a
-from lakehouse_orchestration.engine.files import as_pattern, write_atomically, write_new
-from lakehouse_orchestration.project.bucket import is_loopback
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import as_pattern, write_atomically, write_new
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import ObjectPath
+from lakehouse_orchestration.project.urls import is_loopback
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -36,7 +36,7 @@ def _address(project: Project) -> str:
 def check(spark: SparkSession, project: Project, facts: dict[str, str], *, writes: bool) -> None:
     """`facts` are the engine's own values of `FACTS`. What takes a Spark job is checked once for each of its starts."""
     is_remote, storage = bool(project.settings.spark.remote), project.storage
-    is_on_s3 = isinstance(storage, ObjectPath) and storage.bucket.is_s3
+    is_on_s3 = project.settings.is_on_s3
     if writes and is_on_s3 and (key := project.settings.s3.kms_key) and facts.get(s3a.KMS_KEY) != key:
         raise UsageError(f"{_address(project)} would write without s3.kms_key: it lacks {s3a.KMS_KEY}. {_SET_UP}")
     passed = project.runtime / "engine_checks" / ("writer" if writes else "reader")

@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.project.files import write_atomically
 
 LOOPBACK = "127.0.0.1"
 _START_SECONDS = 180

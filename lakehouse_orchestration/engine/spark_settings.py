@@ -37,10 +37,6 @@ ONE_MACHINE = {
 }
 
 
-def uses_s3(project: Project) -> bool:
-    return project.settings.storage.startswith(("s3://", "s3a://"))
-
-
 def jars(*, with_s3: bool) -> list[Path]:
     return [*sorted(jars_for("engine").glob("*.jar")), *(s3a.jars() if with_s3 else ())]
 
@@ -79,5 +75,5 @@ def anywhere(project: Project) -> dict[str, str]:
         "spark.redaction.regex": f"{SECRET_KEY.pattern}|truststore",
         # The UI shows each Connect request, Kafka's options among them.
         "spark.sql.redaction.string.regex": f'(?:{SECRET_KEY.pattern})[^"\\n]*"\\s+value: ".*',
-        **(s3a.spark_settings(project.settings.s3) if uses_s3(project) else {}),
+        **(s3a.spark_settings(project.settings.s3) if project.settings.is_on_s3 else {}),
     }

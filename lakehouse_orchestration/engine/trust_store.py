@@ -5,8 +5,8 @@ import ssl
 import warnings
 from pathlib import Path
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import write_atomically
 
 
 def trust_options(folder: Path, *more_bundles: str) -> list[str]:

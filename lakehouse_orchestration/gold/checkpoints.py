@@ -7,10 +7,10 @@ import json
 from dataclasses import dataclass
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.project.files import (
     entries,
 )
-from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 

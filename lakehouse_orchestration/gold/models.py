@@ -16,13 +16,13 @@ from pydantic import BaseModel, ValidationError
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.staging import staged
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.declaration import fingerprint
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table

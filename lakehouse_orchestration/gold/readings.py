@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pydantic import BaseModel, TypeAdapter
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.pipeline.declaration import fingerprint
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 
 

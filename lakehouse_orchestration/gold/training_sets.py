@@ -13,16 +13,16 @@ from lakehouse_orchestration.changes.intervals import comparable
 from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.commits import read_table, stamp
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.files import (
-    remove_tree,
-    write_atomically,
-)
+from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table, remove_table
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import COLUMN_NAME, TABLE_NAME
@@ -227,5 +227,7 @@ def drop(engine: Engine, name: str) -> None:
         rows = engine.project.storage / "training" / recipe_of(engine.project, name).name
         if is_table(rows):
             catalog.forget(engine, rows)
-            remove_tree(rows)
+            remove_table(rows)
+        for schema in ("training", "labels"):
+            remove_tree(engine.project.backup_of(f"{schema}.{name}"))
         remove_tree(_folder(engine.project) / name)

@@ -15,10 +15,6 @@ from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.commits import stamp
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.files import (
-    remove_tree,
-    write_atomically,
-)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine, brief, configured
@@ -28,6 +24,10 @@ from lakehouse_orchestration.gold.running import NEW_TABLES
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.declaration import fingerprint
 from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table

@@ -10,11 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.audit_trail import Entry, now, pending_folder
 from lakehouse_orchestration.engine.delta_log import STAMP, DeltaLog, create_table, is_table
-from lakehouse_orchestration.engine.files import entries
 from lakehouse_orchestration.engine.locks import claimed
+from lakehouse_orchestration.project.files import entries
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.types import parse_type
+from lakehouse_orchestration.upkeep.targets import AUDIT_LOCK
 
 TABLE = f"{catalog.AUDIT}.events"
 _COMMENTS = {
@@ -41,7 +42,7 @@ def collect(project: Project) -> None:
     if not entries(pending_folder(project), "[!.]*.json"):
         return
     path = project.storage / catalog.AUDIT / "events"
-    with claimed(project, "_audit"), ThreadPoolExecutor(8) as pool:
+    with claimed(project, AUDIT_LOCK), ThreadPoolExecutor(8) as pool:
         if not is_table(path):
             columns = {
                 name: parse_type("timestamp" if name.endswith("at") else "string") for name in Entry.model_fields

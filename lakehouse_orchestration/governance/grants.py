@@ -82,7 +82,7 @@ def _spelled_out(project: Project, given: dict[str, Grant]) -> dict[str, Grant]:
             both = named[silver], named.get(history, Grant())
             rows = [each.rows for each in both if each.rows]
             condition = " AND ".join(f"({each})" for each in rows) if len(rows) > 1 else next(iter(rows), None)
-            named[history] = Grant(rows=condition, masks=both[0].masks | both[1].masks)
+            named[history] = both[0].model_copy(update={"rows": condition, "masks": both[0].masks | both[1].masks})
         for name in named.keys() & {silver, history}:
             if not named[name].masks.keys().isdisjoint(table.order_by):
                 # A row's position holds the values that order it.

@@ -36,7 +36,7 @@ class Step:
 class LakeFormation:
     def __init__(self, project: Project) -> None:
         settings = project.settings.catalog
-        if settings is None or settings.type != "glue" or not project.settings.storage.startswith("s3"):
+        if settings is None or settings.type != "glue" or not project.settings.is_on_s3:
             raise UsageError("Lake Formation needs storage on S3, and catalog: {type: glue}, in lakehouse.yaml.")
         self._project = project
         self._glue_client = aws.client("glue", in_region=settings.region)

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.governance.glue import Glue
 from lakehouse_orchestration.governance.listing import DEFINITION, STORAGE, Listing, Metastore, same_place
+from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project import aws
 from lakehouse_orchestration.project.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.project.loading import Project
@@ -92,5 +94,5 @@ def follow(project: Project, names: Iterable[str] | None = None) -> None:
 
 
 def follow_table(project: Project, table: Table) -> None:
-    layers = [f"{schema}.{table.name}" for schema in ("bronze", "silver", "quarantine")]
-    follow(project, [*layers, *([f"silver.{table.name}_history"] if table.history else [])])
+    paths = TableStore(Engine(project), table.name).paths
+    follow(project, [f"{paths[layer].parent.name}.{paths[layer].name}" for layer in table.layers])

@@ -1,1 +1,1 @@
-"""Bronze, the journal, quarantine, history and silver: the only code that writes their rows."""
+"""Bronze, the journal, quarantine, history and silver: their progress, and a batch's writes to them."""

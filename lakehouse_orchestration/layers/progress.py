@@ -108,3 +108,7 @@ class SilverProgress(BaseModel):
     shape: dict[str, Any] = {}
     # For each earlier declaration, the columns that have been read differently since.
     earlier_declarations: dict[str, list[str]] = {}
+
+    @property
+    def side_layers(self) -> list[str]:
+        return ["journal", "quarantine", *(["history"] if self.shape.get("history") else [])]

@@ -14,14 +14,13 @@ from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.changes.intervals import history_columns
 from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.engine.delta_log import FORMAT_PROPERTY, STAMP, create_table, is_table, remove_table
-from lakehouse_orchestration.engine.files import (
-    name_in,
-    remove_tree,
-)
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers import arrangement
 from lakehouse_orchestration.layers.progress import BronzeProgress, SideVersion, SilverProgress
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+)
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import DataType, parse_type
@@ -152,17 +151,14 @@ class TableStore:
         project = self.engine.project
         for layer in layers:
             self._open.pop(layer, None)
-            remove_tree(project.log_backup / name_in(project.storage, self.paths[layer]))
+            remove_tree(project.backup_of(f"{self.paths[layer].parent.name}.{self.paths[layer].name}"))
             remove_table(self.paths[layer])
-
-    def _sides(self) -> list[str]:
-        return ["journal", "quarantine", *(["history"] if self.progress.shape.get("history") else [])]
 
     def unfinished_sides(self) -> list[str]:
         sides = self.progress.sides
         return [
             layer
-            for layer in self._sides()
+            for layer in self.progress.side_layers
             if self.has(layer) and self[layer].log.sequence != sides.get(layer, SideVersion()).sequence
         ]
 
@@ -203,7 +199,7 @@ class TableStore:
 
     def closing_note(self) -> dict[str, Any]:
         """The note for the silver commit that ends a step."""
-        logs = {layer: self[layer].log for layer in self._sides()}
+        logs = {layer: self[layer].log for layer in self.progress.side_layers}
         self.progress.sides = {
             layer: SideVersion(version=side.version, sequence=side.sequence, id=side.id) for layer, side in logs.items()
         }
@@ -217,7 +213,7 @@ class TableStore:
 
     def pin(self) -> None:
         """Go on reading every layer as it is now, once the lock is free again."""
-        for layer in ("bronze", *self._sides(), "silver"):
+        for layer in ("bronze", *self.progress.side_layers, "silver"):
             self[layer].pinned_version = self[layer].log.version
 
     def read(self, layer: str) -> DataFrame:

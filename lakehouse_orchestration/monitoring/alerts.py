@@ -6,18 +6,16 @@ An open trouble is a file in the storage, which all machines see. While that is 
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
-import urllib.request
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lakehouse_orchestration.engine.audit_trail import now
-from lakehouse_orchestration.engine.files import entries, write_atomically, write_new
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.pipeline.status import Status, status_of
-from lakehouse_orchestration.project.bucket import is_loopback
+from lakehouse_orchestration.project import urls
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import entries, write_atomically, write_new
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -75,9 +73,7 @@ def _call(project: Project, kind: str, subject: str, message: str) -> None:
     text = project.redact(f"[{project.root.name}, {environment}] {message}")[:1500]
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     body = {"text": text, "kind": kind, "subject": subject, "environment": environment, "at": now().isoformat()}
-    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if is_loopback(url) else []))
-    opener.open(request, timeout=_TIMEOUT_SECONDS).close()
+    urls.request(url, body, timeout=_TIMEOUT_SECONDS)
 
 
 def run_ended(project: Project, job: str, *, has_failed: bool, run: str | None = None) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from urllib.parse import quote
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.pipeline.status import Status
-from lakehouse_orchestration.project.bucket import is_loopback
+from lakehouse_orchestration.project import urls
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.upkeep import targets
 from lakehouse_orchestration.upkeep.health import Health, health_of
@@ -82,9 +81,7 @@ def _of_files(name: str, health: Health) -> Iterator[Sample]:
 
 def _of_spark(ui: str) -> Iterator[Sample]:
     def ask(path: str) -> Any:
-        opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if is_loopback(ui) else []))
-        with opener.open(f"{ui.rstrip('/')}/api/v1/applications{path}", timeout=5) as answer:
-            return json.load(answer)
+        return json.loads(urls.request(f"{ui.rstrip('/')}/api/v1/applications{path}", timeout=5))
 
     values: dict[str, float | None] = {"spark_up": 0}
     with contextlib.suppress(OSError, ValueError, LookupError):

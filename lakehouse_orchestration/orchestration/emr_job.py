@@ -13,7 +13,6 @@ from dagster_pipes import PipesDefaultContextLoader, PipesEnvVarParamsLoader, Pi
 from pydantic import BaseModel, Field, SecretStr
 
 from lakehouse_orchestration.engine.audit_trail import user
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.silver import Written
 from lakehouse_orchestration.orchestration import operations
@@ -21,6 +20,7 @@ from lakehouse_orchestration.orchestration.resources import logging_to
 from lakehouse_orchestration.pipeline.applying import Applied
 from lakehouse_orchestration.project import aws
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.project.production import S3Settings

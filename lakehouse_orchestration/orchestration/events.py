@@ -23,10 +23,6 @@ def asset_key(name: str, layer: str = "silver") -> dg.AssetKey:
     return dg.AssetKey(["silver", f"{name}_history"] if layer == "history" else [layer, name])
 
 
-def layers_of(table: Table) -> list[str]:
-    return ["bronze", "silver", *(["history"] if table.history else []), "quarantine"]
-
-
 def owners_of(*tables: Table) -> list[str]:
     """Dagster takes an e-mail address or a team."""
     named = sorted({owner for table in tables for owner in table.owners})
@@ -62,7 +58,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
     def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
         return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
 
-    for layer in layers_of(table):
+    for layer in table.layers:
         has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
         if (synced.errors and not has_changed) or not store.has(layer):
             continue

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 import threading
-from collections.abc import Iterator
 
 import dagster as dg
 
@@ -17,7 +14,6 @@ from lakehouse_orchestration.orchestration.launching import instance_of, report_
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
 from lakehouse_orchestration.pipeline.syncing import Synced
 
-log = logging.getLogger(__name__)
 _SECONDS = 10
 
 
@@ -58,26 +54,18 @@ class StreamReporter(threading.Thread):
         self.join()
 
     def _send(self) -> None:
+        """Whatever is wrong with Dagster, ingest goes on. Its storage is opened each time, in case it was wiped."""
         with self._lock:
             unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
         for name, (engine, synced) in unsent.items():
             project = engine.project
             alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
-            with _tolerated(name):
+            with alerts.tolerated(f"Reporting {name}"):
                 registering.follow_table(project, project.table(name))
-            with _tolerated(name), instance_of(project) as instance:
+            with alerts.tolerated(f"Reporting {name}"), instance_of(project) as instance:
                 report_sync(instance, engine, project.table(name), synced)
         for name, windowed in windows.items():
             registering.follow(windowed.engine.project, [f"gold.{name}"])
-            with _tolerated(name), instance_of(windowed.engine.project) as instance:
+            with alerts.tolerated(f"Reporting {name}"), instance_of(windowed.engine.project) as instance:
                 made = dg.AssetMaterialization(window_key(name), metadata=window_metadata(windowed))
                 instance.report_runless_asset_event(made)
-
-
-@contextlib.contextmanager
-def _tolerated(name: str) -> Iterator[None]:
-    """Whatever is wrong with Dagster, ingest goes on. Its storage is opened each time, since it may have been wiped."""
-    try:
-        yield
-    except Exception as error:
-        log.warning("%s: could not report to Dagster: %s", name, error)

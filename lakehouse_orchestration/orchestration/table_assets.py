@@ -10,7 +10,7 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.layers import arrangement
 from lakehouse_orchestration.layers.store import BRONZE_COLUMNS, TableStore, layer_columns
 from lakehouse_orchestration.orchestration import days
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields, layers_of, materializations, owners_of
+from lakehouse_orchestration.orchestration.events import asset_key, check_fields, materializations, owners_of
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.pipeline.syncing import sync
 from lakehouse_orchestration.project.loading import Project
@@ -72,7 +72,7 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
 
     @dg.multi_asset(
         name=f"sync_{table.name}_step",
-        specs=[_spec(table, layer) for layer in layers_of(table)],
+        specs=[_spec(table, layer) for layer in table.layers],
         check_specs=[
             dg.AssetCheckSpec(name, asset=silver, description=text) for name, text in catalogue.of_a_sync(table).items()
         ],
@@ -89,7 +89,6 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
                 table,
                 lands=bronze in selected,
                 applies=selected != {bronze},
-                run=context.run.run_id,
                 settle_seconds=project.settings.sensors.file_settle if SENSOR_TAG in context.run.tags else 0,
             )
             registering.follow_table(project, table)
@@ -110,7 +109,7 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
 
 
 def sync_job(table: Table) -> Any:
-    keys = [asset_key(table.name, layer) for layer in layers_of(table)]
+    keys = [asset_key(table.name, layer) for layer in table.layers]
     checks = [dg.AssetCheckKey(asset_key(table.name), name) for name in catalogue.of_a_sync(table)]
     return dg.define_asset_job(
         f"sync_{table.name}",

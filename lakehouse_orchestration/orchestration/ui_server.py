@@ -8,11 +8,11 @@ import logging
 import signal
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 from typing import Any
 
 from lakehouse_orchestration.engine.servers import LOOPBACK, Server, free_port
+from lakehouse_orchestration.project import urls
 from lakehouse_orchestration.project.dagster_home import dagster_home
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project, load_project
@@ -30,12 +30,9 @@ _WATCHED = (
 
 def ask(port: int, query: str, host: str = LOOPBACK) -> Any:
     """A GraphQL answer, or None while the UI is not up."""
-    request = urllib.request.Request(
-        f"http://{host}:{port}/graphql", json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
-    )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with contextlib.suppress(OSError, ValueError), direct.open(request, timeout=120) as answer:
-        return json.load(answer).get("data")
+    with contextlib.suppress(OSError, ValueError):
+        answer = urls.request(f"http://{host}:{port}/graphql", {"query": query}, timeout=120, direct=True)
+        return json.loads(answer).get("data")
     return None
 
 

@@ -46,6 +46,8 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
                     context.log_event(dg.AssetObservation(_key(target), "\n".join(done), _named(target, numbers)))
             if not config.tables:
                 audit.collect(project)
+                for target in targets.audit_targets(project):
+                    list(maintenance.maintain(engine, target, maintenance.BACKUP))
                 registering.follow(project, [audit.TABLE] if planners is maintenance.BACKUP else None)
         if errors:
             raise failure(list(errors.values()))

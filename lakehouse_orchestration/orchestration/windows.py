@@ -10,6 +10,7 @@ from lakehouse_orchestration.engine.locks import is_locked
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.windows import Windowed, window_names, windows_of
 from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.events import asset_key, owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
@@ -57,6 +58,8 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
             check_before_gold(windowed.engine, table)
             before, after = windowed.state, windowed.catch_up()
             registering.follow(project, [f"gold.{name}"])
+            # In case a stream had failed at it.
+            alerts.run_ended(project, f"windows_{name}", has_failed=False)
         late = after.late_rows - (before.late_rows if before.origin == after.origin else 0)
         advice = f" A longer watermark in tables/{table.name}.yaml builds the windows again with them." if late else ""
         yield dg.MaterializeResult(asset_key=window_key(name), metadata=window_metadata(windowed))

@@ -59,7 +59,6 @@ def apply_pending(
     engine: Engine,
     declared: Table,
     *,
-    run: str | None = None,
     applied: Applied | None = None,
     stop: Callable[[], bool] = bool,
 ) -> Applied:
@@ -68,7 +67,6 @@ def apply_pending(
     while True:
         with opened(engine, declared) as work:
             goal = work.store.landed.batch if goal is None else goal
-            work.progress.run = run or engine.run
             applied.wrote(redo.apply_skips(work))
             # Looked at under the lock, or a run that was waiting for it would take a step past a rewind.
             is_held = work.is_blocked or work.store.is_paused

@@ -37,14 +37,14 @@ def arrange(work: Work) -> None:
 
 
 def _comment_changes(work: Work, layer: str) -> list[str]:
-    """Trino and Spark show the comments that are in the Delta log."""
+    """Trino and Spark show the comments that are in the Delta log. One that the table file lacks is left alone."""
     if layer not in ("silver", "history"):
         return []
     stored, wanted, description = work.store[layer], arrangement.comments(work.table, layer), work.table.description
     changes = [
-        f"ALTER TABLE {stored.sql_name} ALTER COLUMN {sql.name(name)} COMMENT {sql.literal(wanted.get(name, ''))}"
-        for name in stored.log.columns
-        if wanted.get(name) != stored.log.comments.get(name)
+        f"ALTER TABLE {stored.sql_name} ALTER COLUMN {sql.name(name)} COMMENT {sql.literal(comment)}"
+        for name, comment in wanted.items()
+        if name in stored.log.columns and comment != stored.log.comments.get(name)
     ]
     if description and description != stored.log.description:
         changes.append(f"COMMENT ON TABLE {stored.sql_name} IS {sql.literal(description)}")

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers import bronze
 from lakehouse_orchestration.layers.silver import Written
@@ -19,6 +18,7 @@ from lakehouse_orchestration.pipeline import redo
 from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.table import Table
 
 log = logging.getLogger(__name__)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from lakehouse_orchestration.engine import audit_trail, catalog
 from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.files import (
-    remove_tree,
-    write_atomically,
-)
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.progress import Block, Decision
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline import file_landing, landing
 from lakehouse_orchestration.pipeline.opening import locked
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+    write_atomically,
+)
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.quality.results import keep_results, latest_results

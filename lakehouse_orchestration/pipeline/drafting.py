@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from lakehouse_orchestration.changes.inference import column_name, guess_fields
-from lakehouse_orchestration.pipeline.samples import avro_description, opened, sample_of
+from lakehouse_orchestration.pipeline.samples import avro_description, sample_of, unpacked
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.source import Source
@@ -89,7 +89,7 @@ def draft(project: Project, kafka: Kafka, topic: str) -> Draft:
     registry = Registry(project) if project.settings.schema_registry else None
     messages = _messages(kafka, topic)
     values = [(value, _headers(message)) for message in messages if (value := message.value())]
-    readable = [_field_names(*opened(value, headers.get("__value_schema_id"), registry)) for value, headers in values]
+    readable = [_field_names(*unpacked(value, headers.get("__value_schema_id"), registry)) for value, headers in values]
     readable = list(filter(None, readable))
     if not readable:
         advice = (
@@ -132,7 +132,8 @@ def _key(
 ) -> tuple[list[str], str | None]:
     keyed = [(raw, message) for message in messages if (raw := message.key())]
     shapes = Counter(
-        tuple(_field_names(*opened(key, _headers(message).get("__key_schema_id"), registry))) for key, message in keyed
+        tuple(_field_names(*unpacked(key, _headers(message).get("__key_schema_id"), registry)))
+        for key, message in keyed
     )
     key = [field for field in (shapes.most_common(1)[0][0] if shapes else ()) if field in fields]
     if key and record_format != "plain":

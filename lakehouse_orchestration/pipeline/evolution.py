@@ -117,8 +117,7 @@ def _reshape(
                 stored.alter(spark, f"ALTER COLUMN {sql.name(name)} TYPE {wanted[name]}")
     columns = stored.log.columns
     added = {name: kind for name, kind in wanted.items() if name not in columns}
-    if any(kind.contains("timestamp_ntz") for name, kind in wanted.items() if columns.get(name) != kind):
-        stored.alter(spark, "SET TBLPROPERTIES ('delta.feature.timestampNtz' = 'supported')")
+    allow_types(spark, stored, wanted)
     if _changes_columns(stored, wanted):
         sources = {renamed.get(name, name): (sql.name(name), kind) for name, kind in columns.items()}
         if renamed and "_missing" in sources:
@@ -136,6 +135,13 @@ def _reshape(
             spark, f"ADD COLUMNS ({', '.join(f'{sql.name(n)} {kind} {places[n]}' for n, kind in added.items())})"
         )
     return None
+
+
+def allow_types(spark: SparkSession, stored: GuardedTable, wanted: dict[str, DataType]) -> None:
+    """Delta turns this feature on by itself only for a new table."""
+    has_feature = "timestampNtz" in (stored.log.table.protocol().reader_features or ())
+    if not has_feature and any(kind.contains("timestamp_ntz") for kind in wanted.values()):
+        stored.alter(spark, "SET TBLPROPERTIES ('delta.feature.timestampNtz' = 'supported')")
 
 
 def _widens_in_place(old: DataType, new: DataType) -> bool:

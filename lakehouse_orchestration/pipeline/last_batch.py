@@ -4,9 +4,9 @@ import contextlib
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import write_atomically
 
 
 class LastBatch(BaseModel):

@@ -16,12 +16,13 @@ from lakehouse_orchestration.changes.inference import Sample, guess_fields
 from lakehouse_orchestration.changes.transform import Transformer
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.pipeline.drafting import MARK
 from lakehouse_orchestration.pipeline.expressions import written_sql
 from lakehouse_orchestration.pipeline.opening import refusal
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.errors import UsageError
 from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.quality import undeclared_types
+from lakehouse_orchestration.project.sql_names import undeclared_types
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.types import INTEGER_DIGITS, TEMPORAL, DataType, narrowing
 from lakehouse_orchestration.project.yaml_files import nearest
@@ -53,6 +54,14 @@ def mistakes(project: Project, table: Table) -> Iterator[str]:
                 )
     except UsageError as error:
         yield str(error)
+
+
+def unsettled(project: Project) -> Iterator[str]:
+    """The doubts of `lakehouse add` that are still in the files."""
+    for path in sorted(project.root.glob("tables/[!.]*.y*ml")):
+        for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
+            if f"# {MARK}:" in line:
+                yield f"tables/{path.name}:{number} is not settled; remove the comment once it is: {line.strip()}"
 
 
 def layout_warnings(project: Project, table: Table) -> Iterator[str]:

@@ -9,7 +9,7 @@ from lakehouse_orchestration.changes.intervals import intervals
 from lakehouse_orchestration.layers import bronze, journal, quarantine, silver
 from lakehouse_orchestration.layers.progress import Seen
 from lakehouse_orchestration.layers.silver import Written
-from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.layers.store import TableStore, layer_columns
 from lakehouse_orchestration.pipeline import arranging, evolution, gate, judging, learning, publishing, versions
 from lakehouse_orchestration.pipeline.compatibility import Shape
 from lakehouse_orchestration.pipeline.work import Work
@@ -71,6 +71,8 @@ def _rewrite_journal(work: Work) -> bool:
     store, progress = work.store, work.progress
     progress.seen, progress.records, progress.rule_failures = Seen(), store.landed.expired.records, {}
     progress.undeclared, progress.unfilled = [], []
+    for layer, columns in layer_columns(work.table).items():
+        evolution.allow_types(store.engine.spark, store[layer], columns)
     parts = bronze.extents(store, 1, progress.batch)
     for index, (first, last) in enumerate(
         bronze.groups(parts, 1, progress.batch, work.table.source.batch_records) or [(1, 0)]

@@ -62,7 +62,7 @@ def with_their_keys(work: Work, records: DataFrame) -> DataFrame:
     had = keyed.join(entries, records, bronze.same_record("_r", "_l._position"), "left_semi")
     have = judge_batch(work, records).entries.where("_has_key")
     keys = keyed.keys_of(had, table).union(keyed.keys_of(have, table))
-    ids = keyed.having_keys(entries, keys, table).select(*(f"_position.{name}" for name in schema.RECORD_ID))
+    ids = keyed.having_keys(entries, keys, table).select(*schema.ID_OF_CHANGE)
     ids = ids.union(records.select(*schema.RECORD_ID))
     return keyed.join(bronze.read(store, 1, work.progress.batch), ids, bronze.same_record("_l", "_r"), "left_semi")
 

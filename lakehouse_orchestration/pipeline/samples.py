@@ -23,7 +23,7 @@ def avro_description(content: bytes, header: bytes | None, registry: Registry | 
     return None
 
 
-def opened(content: bytes, header: bytes | None, registry: Registry | None) -> tuple[Any, dict[str, Any]]:
+def unpacked(content: bytes, header: bytes | None, registry: Registry | None) -> tuple[Any, dict[str, Any]]:
     """A record's payload and schema. An Avro record's schema says all, so its payload is left empty."""
     described = avro_description(content, header, registry)
     return ({}, described) if described is not None else unwrap(load_json(content))
@@ -32,7 +32,7 @@ def opened(content: bytes, header: bytes | None, registry: Registry | None) -> t
 def sample_of(
     value: bytes, headers: Mapping[str, bytes | None], record_format: str, registry: Registry | None
 ) -> Sample:
-    payload, described = opened(value, headers.get("__value_schema_id"), registry)
+    payload, described = unpacked(value, headers.get("__value_schema_id"), registry)
     is_envelope = record_format == "debezium"
     row = payload.get("after") if is_envelope and isinstance(payload, dict) else payload
     sample = Sample(row if isinstance(row, dict) else {}, row_fields(described, is_envelope=is_envelope))

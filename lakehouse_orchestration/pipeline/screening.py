@@ -16,8 +16,6 @@ from lakehouse_orchestration.project.table import Table, Transform
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_IDS = [f"_position.{sql.name(name)}" for name in schema.RECORD_ID]
-
 
 def screened(store: TableStore, table: Table, rows: DataFrame) -> DataFrame:
     """A batch for bronze, with stubs in the place of erased people's records."""
@@ -48,7 +46,7 @@ def records_of(store: TableStore, table: Table, erased: Erased, records: DataFra
     records = records.where(f"NOT {bronze.IS_STUB}")
     batch = _decoded(store, table, records, table.key, table.order_by)
     is_theirs = erased.names(table.subject)
-    found = batch.judged.where(is_theirs).selectExpr(*_IDS)
+    found = batch.judged.where(is_theirs).selectExpr(*schema.ID_OF_CHANGE)
     if table.is_debezium:
         found = found.union(_by_old_image(store, table, erased, records, batch))
     if table.key:
@@ -59,7 +57,7 @@ def records_of(store: TableStore, table: Table, erased: Erased, records: DataFra
 def _by_old_image(store: TableStore, table: Table, erased: Erased, records: DataFrame, batch: Batch) -> DataFrame:
     """A delete may carry the whole old row. The decoder reads only a delete's key, so the subject is made that."""
     deletes = batch.judged.where(f"_op = '{schema.DELETE}'").select("_position")
-    found = deletes.limit(0).selectExpr(*_IDS)
+    found = deletes.limit(0).selectExpr(*schema.ID_OF_CHANGE)
     if not batch.outcomes[schema.DELETE]:
         return found
     raw = keyed.join(records, deletes, bronze.same_record("_l", "_r._position"), "left_semi")
@@ -67,7 +65,7 @@ def _by_old_image(store: TableStore, table: Table, erased: Erased, records: Data
     for kind, column in table.subject.items():
         if column not in table.key:
             images = _decoded(store, table, raw, [column], []).judged
-            found = found.union(images.where(erased.names({kind: column})).selectExpr(*_IDS))
+            found = found.union(images.where(erased.names({kind: column})).selectExpr(*schema.ID_OF_CHANGE))
     return found
 
 
@@ -123,4 +121,4 @@ def _by_key(store: TableStore, table: Table, erased: Erased, records: DataFrame,
     if now != known:
         erased.keep_keys(table.name, now)
     unnamed = among(rows.where("_was_theirs IS NULL"), now, "coalesce(_key, _raw_key)")
-    return rows.where("_ends_theirs OR _was_theirs").union(unnamed).selectExpr(*_IDS)
+    return rows.where("_ends_theirs OR _was_theirs").union(unnamed).selectExpr(*schema.ID_OF_CHANGE)

@@ -75,8 +75,7 @@ def status_of(engine: Engine, table: Table, kafka: Kafka, *, asks_kafka: bool) -
 
 def _fill(status: Status, work: Work, backlog: Backlog, *, is_lag_known: bool) -> None:
     store, table, progress = work.store, work.table, work.progress
-    layers = ["bronze", "silver", *(["history"] if table.history else []), "quarantine"]
-    status.rows = {layer: store[layer].log.rows for layer in layers if store.has(layer)}
+    status.rows = {layer: store[layer].log.rows for layer in table.layers if store.has(layer)}
     status.version = store["silver"].log.version if store.has("silver") else None
     status.offsets = {topic: saved.offsets for topic, saved in store.landed.topics.items()}
     status.gaps = [gap.model_dump(exclude_none=True) for gap in store.landed.gaps]

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pydantic import BaseModel, Field
 
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 
 # The kind of a `subject` that names none. It stands for every kind.

@@ -53,7 +53,6 @@ def sync(
     *,
     lands: bool = True,
     applies: bool = True,
-    run: str | None = None,
     kafka: Kafka | None = None,
     settle_seconds: int = 0,
     stop: Callable[[], bool] = bool,
@@ -72,7 +71,7 @@ def sync(
             synced.errors.append(error)
         try:
             if applies and (not synced.errors or _has_waiting(engine, table)):
-                apply_pending(engine, table, run=run, applied=synced.applied, stop=should_stop)
+                apply_pending(engine, table, applied=synced.applied, stop=should_stop)
         except LakehouseError as error:
             if str(error) not in map(str, synced.errors):
                 synced.errors.append(error)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from lakehouse_orchestration.project.units import Names
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared, nearest
 
-# The last three hold raw values, or what others did, so only a grant that names them opens them.
-SCHEMAS = ("silver", "gold", "training", "converted", "bronze", "quarantine", "audit")
+SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", "audit", "converted")
+# The others hold raw values, or what people did, so only a grant that names them opens them.
 EVERYTHING = ("silver", "gold")
 
 
@@ -20,6 +20,14 @@ class Grant(Declared):
         None, min_length=1, description="A SQL condition. The role sees only the rows that meet it."
     )
     masks: dict[str, str | None] = Field({}, description="By column: `null`, `hash`, or an expression in Trino's SQL.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _no_empty_filter(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Elsewhere an empty value is one left out. Here that would show every row."""
+        if isinstance(data, dict) and data.get("rows", "given") is None:
+            raise Misdeclared("is empty; give a condition, or remove the key to show all rows", "rows")
+        return validate(data)
 
     @property
     def is_restricted(self) -> bool:

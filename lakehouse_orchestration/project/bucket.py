@@ -4,31 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import ipaddress
 import os
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from lakehouse_orchestration.project import aws
 from lakehouse_orchestration.project.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.project.production import S3Settings
+from lakehouse_orchestration.project.urls import is_loopback
 
 _RETRIES, _RETRY_SECONDS = 5, 20
 
 
 class LostRace(Exception):
     """A conditional write found another object than it expected."""
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def is_store_error(error: BaseException) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from lakehouse_orchestration.project.bucket import s3_endpoint
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.loading import Project
 
 INSTANCE_SETTINGS = """\
@@ -29,10 +30,7 @@ def dagster_home(project: Project) -> Path:
     own, settings = project.root / "dagster.yaml", home / "dagster.yaml"
     wanted = _with_services(own.read_text() if own.exists() else INSTANCE_SETTINGS, project)
     if not given and (not settings.exists() or settings.read_text() != wanted):
-        draft = home / f".dagster.{os.getpid()}.yaml"
-        draft.touch(0o600)
-        draft.write_text(wanted)
-        draft.replace(settings)
+        write_atomically(settings, wanted, private=True)
     return home
 
 

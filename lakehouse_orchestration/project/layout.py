@@ -26,7 +26,7 @@ class Layout(Declared):
     bloom_filters: Names = Field([], description="Parquet bloom filters. They skip row groups, not files.")
     statistics: Names = Field([], description="The columns whose ranges the log keeps. Else the first 32.")
     compression: Literal["zstd", "snappy", "gzip", "lz4", "uncompressed"] = Field(
-        "zstd", description="Of silver's files."
+        "zstd", description="Of the files of silver and history."
     )
 
     def check_against(self, columns: Mapping[str, Column]) -> None:

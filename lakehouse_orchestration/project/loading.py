@@ -55,6 +55,9 @@ class Project:
         # A whole bucket has nothing beside it.
         return self.storage.with_name(f"{self.storage.name}-logs") if self.storage.name else self.storage / "_logs"
 
+    def backup_of(self, sql_name: str) -> Location:
+        return self.log_backup / sql_name.replace(".", "/")
+
     @property
     def dbt_folder(self) -> Path | None:
         folder = self.root / "dbt_project"

@@ -30,7 +30,7 @@ class _Fences(threading.local):
 fences = _Fences()
 
 
-class Status(NamedTuple):
+class ObjectStat(NamedTuple):
     st_size: int
     st_mtime: float
     e_tag: str | None
@@ -41,8 +41,8 @@ class Status(NamedTuple):
         return int(self.st_mtime) * 10**9
 
 
-def _status(meta: Any) -> Status:
-    return Status(meta["size"], meta["last_modified"].timestamp(), meta["e_tag"])
+def _status(meta: Any) -> ObjectStat:
+    return ObjectStat(meta["size"], meta["last_modified"].timestamp(), meta["e_tag"])
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -59,7 +59,7 @@ class ObjectPath:
 
     url: str
     bucket: Bucket = field(compare=False, repr=False)
-    listed: Status | None = field(default=None, compare=False, repr=False)
+    listed: ObjectStat | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, url: str, settings: S3Settings) -> ObjectPath:
@@ -74,7 +74,7 @@ class ObjectPath:
     def __truediv__(self, name: str | PurePosixPath | Path) -> ObjectPath:
         return self._at(str(PurePosixPath(self.key, name)))
 
-    def _at(self, key: str, listed: Status | None = None) -> ObjectPath:
+    def _at(self, key: str, listed: ObjectStat | None = None) -> ObjectPath:
         return ObjectPath(self.bucket.url if key == "." else f"{self.bucket.url}/{key}", self.bucket, listed)
 
     @property
@@ -100,7 +100,7 @@ class ObjectPath:
     def with_name(self, name: str) -> ObjectPath:
         return self.parent / name
 
-    def stat(self) -> Status:
+    def stat(self) -> ObjectStat:
         if self.listed:
             return self.listed
         with self.bucket.asking() as store:

@@ -22,6 +22,7 @@ from lakehouse_orchestration.project.production import (
 from lakehouse_orchestration.project.units import Bytes, Names, Properties, Seconds, Secret
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 
+_CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
 SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
 
 
@@ -109,7 +110,12 @@ class ScheduleSettings(Declared):
     @field_validator("table_checks", "verify", "optimize", "vacuum", "backup_logs")
     @classmethod
     def _cron(cls, text: str) -> str:
-        if not re.fullmatch(r"@\w+|[\d*,/-]+ +[\d*,/-]+( +[\w*,/#-]+){3}", text.strip()):
+        named = r"@(hourly|daily|midnight|weekly|monthly|yearly|annually)"
+        numbers = [re.findall(r"(?<![/#\d])\d+", field) for field in text.split()]
+        are_in_range = all(
+            low <= int(n) <= high for own, (low, high) in zip(numbers, _CRON_RANGES, strict=False) for n in own
+        )
+        if not are_in_range or not re.fullmatch(rf"{named}|[\d*,/-]+ +[\d*,/-]+( +[\w*,/#-]+){{3}}", text.strip()):
             raise ValueError('expected five cron fields, such as "15 3 * * *"')
         return text.strip()
 
@@ -156,9 +162,13 @@ class Settings(Declared):
 
     @model_validator(mode="after")
     def _parts_suit_the_storage(self) -> Self:
-        if self.emr_serverless and not self.storage.startswith("s3"):
+        if self.emr_serverless and not self.is_on_s3:
             raise Misdeclared("needs storage on S3", "emr_serverless")
         return self
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.storage.startswith(("s3://", "s3a://"))
 
     def secrets(self) -> list[str]:
         """Every value that must not be shown, longest first."""

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from lakehouse_orchestration.project.column import Column
 from lakehouse_orchestration.project.layout import Layout
-from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule, mentioned
+from lakehouse_orchestration.project.quality import Bounds, Expectation, Rule
 from lakehouse_orchestration.project.source import Source
+from lakehouse_orchestration.project.sql_names import mentioned
 from lakehouse_orchestration.project.types import INTEGER_DIGITS
 from lakehouse_orchestration.project.units import Names, Seconds
 from lakehouse_orchestration.project.window import Window
@@ -151,6 +152,11 @@ class Table(Declared):
     def identity(self) -> list[str]:
         """The columns that two records of one row share. Empty when each record is a row."""
         return self.key or self.unique_by
+
+    @property
+    def layers(self) -> list[str]:
+        """Those that users see."""
+        return ["bronze", "silver", *(["history"] if self.history else []), "quarantine"]
 
     @property
     def is_debezium(self) -> bool:

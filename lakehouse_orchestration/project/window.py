@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from lakehouse_orchestration.project.quality import mentioned
+from lakehouse_orchestration.project.sql_names import mentioned
 from lakehouse_orchestration.project.units import Names, Seconds
 from lakehouse_orchestration.project.yaml_files import Declared, Misdeclared
 

@@ -27,7 +27,7 @@ _VARIABLE = re.compile(r"\$(\$?)\{(?:(\w+)(?::-([^}]*))?|secret:([^}]+))\}")
 # Word processors and chat tools put in curly quotes, which YAML would take as part of the value.
 _CURLY_QUOTED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]", re.DOTALL)
 
-Location = Sequence[str | int]
+KeyPath = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -72,7 +72,7 @@ class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._values = 0
-        self._overrides: Location = ()
+        self._overrides: KeyPath = ()
         try:
             documents = [found for found in YAML().load_all(self._text()) if found is not None]
         except DuplicateKeyError as error:
@@ -107,7 +107,7 @@ class YamlFile:
         # Text copied from a web page is indented with no-break spaces.
         return re.sub(r"(?m)^[ \xa0-]+|:\xa0", lambda found: found[0].replace("\xa0", " "), text)
 
-    def _expand(self, node: Any, location: Location) -> Any:
+    def _expand(self, node: Any, location: KeyPath) -> Any:
         """Plain Python values, with ${VAR} filled in after parsing, so that its value stays text."""
         self._values += 1
         if self._values > _MAX_VALUES or len(location) > 50:
@@ -143,7 +143,7 @@ class YamlFile:
 
         return _VARIABLE.sub(value_of, str(node))
 
-    def validate(self, model: type[Model], data: Any = None, under: Location = (), **extra: Any) -> Model:
+    def validate(self, model: type[Model], data: Any = None, under: KeyPath = (), **extra: Any) -> Model:
         """Validate the document, or `data` that was drawn from it. Keys below `under` have overridden the others."""
         self._overrides = under
         try:
@@ -158,14 +158,14 @@ class YamlFile:
                 lines.append(str(self.error(location, message.replace("Input should", "should"))))
             raise UsageError("\n".join(lines)) from None
 
-    def error(self, location: Location, message: str) -> UsageError:
+    def error(self, location: KeyPath, message: str) -> UsageError:
         overridden = (*self._overrides, *location)
         if self._find(overridden)[0] - len(self._overrides) >= max(1, self._find(location)[0]):
             location = overridden
         where = ".".join(str(step) for step in location)
         return UsageError(f"{self.path}:{self._find(location)[1] + 1}: {where + ': ' if where else ''}{message}")
 
-    def _find(self, location: Location) -> tuple[int, int]:
+    def _find(self, location: KeyPath) -> tuple[int, int]:
         """How many of its steps the file has, and the line of the last of them."""
         node, depth, line = self.document, 0, 0
         for step in location:

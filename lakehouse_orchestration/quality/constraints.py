@@ -10,7 +10,8 @@ from lakehouse_orchestration.changes import schema
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.session import brief, is_spark_error
 from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.quality import Rule, mentioned
+from lakehouse_orchestration.project.quality import Rule
+from lakehouse_orchestration.project.sql_names import mentioned
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import CheckResult, count_and_samples
 from lakehouse_orchestration.quality.rules import fails

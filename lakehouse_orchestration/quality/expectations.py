@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.project.files import write_atomically
 from lakehouse_orchestration.project.quality import Expectation
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import gx

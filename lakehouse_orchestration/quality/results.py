@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from lakehouse_orchestration.engine.files import write_atomically
 from lakehouse_orchestration.engine.json_rows import json_rows
 from lakehouse_orchestration.engine.locks import claimed
 from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.project.files import write_atomically
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

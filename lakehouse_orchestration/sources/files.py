@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.project.files import (
     entries,
     files_under,
 )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lakehouse_orchestration.engine.delta_log import unreadable
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.engine.log_files import LogFiles, summary
+from lakehouse_orchestration.project.files import (
     copy_file,
     remove_tree,
     write_atomically,
 )
-from lakehouse_orchestration.engine.log_files import LogFiles, summary
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.targets import Target
@@ -16,7 +16,7 @@ from lakehouse_orchestration.upkeep.tasks import Task
 
 
 def copy_of(project: Project, target: Target) -> LogFiles:
-    return LogFiles(project.log_backup / target.name.replace(".", "/"))
+    return LogFiles(project.backup_of(target.name))
 
 
 def copied_id(copy: LogFiles) -> str | None:

@@ -9,16 +9,16 @@ from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.audit_trail import audited
 from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.engine.delta_log import STAMP, DeltaLog
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.engine.locks import exclusive
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import (
     as_pattern,
     files_under,
     is_inside,
     name_in,
 )
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
 from lakehouse_orchestration.project.table import TABLE_NAME
 from lakehouse_orchestration.project.yaml_files import nearest
 from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK
@@ -49,6 +49,8 @@ def convert(engine: Engine, given: Path | str, name: str | None, subject: str | 
     """A folder that is a Delta table already is only registered."""
     project = engine.project
     folder = project.place(str(given)) if "://" in str(given) else Path(given).expanduser().resolve()
+    if isinstance(folder, ObjectPath) != isinstance(project.storage, ObjectPath):
+        raise UsageError(f"{given} and the storage, {project.storage}, must both be folders or both in object stores.")
     name = name or re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")
     if not folder.is_dir():
         raise UsageError(f"{given} is no folder. Name the folder that holds the Parquet files.")

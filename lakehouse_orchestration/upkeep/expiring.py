@@ -58,7 +58,7 @@ def _superseded(store: TableStore, table: Table, old: DataFrame) -> DataFrame:
     bounds_snapshot = f"_snapshot <=> '{schema.SNAPSHOT_END}' OR (_snapshot IS NOT NULL AND _emitted IN ({starts}))"
     older = ranked.where(f"_rank > 1 AND NOT coalesce({bounds_snapshot}, false)").select("_position")
     markers = own.where(f"_op = '{schema.MARKER}'").select("_position")
-    return older.union(markers).select(*(f"_position.{name}" for name in schema.RECORD_ID))
+    return older.union(markers).select(*schema.ID_OF_CHANGE)
 
 
 def _expire(engine: Engine, table: Table, before: datetime.datetime, last_batch: int) -> None:
@@ -78,7 +78,7 @@ def _expire(engine: Engine, table: Table, before: datetime.datetime, last_batch:
         return
     # History is a fold of every change, so there the journal keeps them.
     if not store.progress.shape.get("history"):
-        ids = store.read("journal").select(*(f"_position.{name}" for name in schema.RECORD_ID))
+        ids = store.read("journal").select(*schema.ID_OF_CHANGE)
         ids = ids.where(f"batch <= {expired.last_batch}")
         left = keyed.join(ids, bronze.read(store, 1, expired.last_batch), bronze.same_record("_l", "_r"), "left_anti")
         journal.forget(store, left.localCheckpoint())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
@@ -47,7 +48,9 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
                 for task in tasks:
                     if task.run:
                         log.debug("%s", task)
-                        with audited(engine, task.action, target.name, f"{task.files:,} files"):
+                        # A backup writes no table.
+                        record = audited(engine, task.action, target.name, f"{task.files:,} files")
+                        with contextlib.nullcontext() if planner in BACKUP else record:
                             task.run(engine)
             survey = None
         yield from tasks

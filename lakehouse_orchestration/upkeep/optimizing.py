@@ -9,13 +9,13 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
-    write_atomically,
-)
 from lakehouse_orchestration.engine.log_files import DataFile, LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.layers import arrangement, bronze
 from lakehouse_orchestration.pipeline.arranging import CLUSTERED_BY
+from lakehouse_orchestration.project.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.units import size_text

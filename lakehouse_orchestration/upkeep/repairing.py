@@ -9,10 +9,6 @@ from collections.abc import Iterator
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.commits import GuardedTable
 from lakehouse_orchestration.engine.delta_log import DamagedLog, DeltaLog
-from lakehouse_orchestration.engine.files import (
-    copy_file,
-    remove_tree,
-)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles, missing_files, summary
 from lakehouse_orchestration.engine.session import Engine
@@ -23,6 +19,10 @@ from lakehouse_orchestration.pipeline import rebuild
 from lakehouse_orchestration.pipeline.applying import apply_pending
 from lakehouse_orchestration.pipeline.opening import opened
 from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.project.files import (
+    copy_file,
+    remove_tree,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.upkeep import backups

@@ -24,8 +24,9 @@ def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
         raise UsageError(
             f"bronze_retention has removed records that version {version} had yet to apply. Choose a later version."
         )
-    sides = ["journal", "quarantine", *(["history"] if progress.shape.get("history") else [])]
-    own = {layer: progress.sides.get(layer, SideVersion()).version for layer in sides} | {"silver": version}
+    own = {layer: progress.sides.get(layer, SideVersion()).version for layer in progress.side_layers} | {
+        "silver": version
+    }
     # Midway through an earlier rewind, the layers were not yet what its note says.
     progress.restoring = progress.restoring or own
     for layer, number in progress.restoring.items():

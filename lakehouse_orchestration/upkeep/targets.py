@@ -19,7 +19,7 @@ from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.project.yaml_files import nearest
 
-CONVERTED_LOCK = "_converted"
+CONVERTED_LOCK, AUDIT_LOCK = "_converted", "_audit"
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,16 @@ def all_targets(project: Project) -> list[Target]:
     return found
 
 
+def audit_targets(project: Project) -> list[Target]:
+    """Not among all targets, since each upkeep of the audit table would give it another row."""
+    stored = catalog.tables_of(project, catalog.AUDIT).items()
+    return [Target(f"{catalog.AUDIT}.{name}", path, AUDIT_LOCK) for name, path in stored]
+
+
 def select(project: Project, names: Sequence[str] | None) -> list[Target]:
     """A declared table's name stands for all its layers; a SQL name for that one."""
     known, chosen = all_targets(project), []
+    known += audit_targets(project) if any(name.startswith(f"{catalog.AUDIT}.") for name in names or ()) else []
     for name in names or ():
         if name in project.tables:
             matching = [each for each in known if each.table and each.table.name == name]

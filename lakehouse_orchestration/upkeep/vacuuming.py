@@ -10,15 +10,15 @@ from collections.abc import Iterable
 from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.commits import GuardedTable, note_of
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
-    files_under,
-    name_in,
-)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
+from lakehouse_orchestration.project.files import (
+    files_under,
+    name_in,
+)
 from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location, ObjectPath, Status
+from lakehouse_orchestration.project.object_path import Location, ObjectPath, ObjectStat
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.readers import Reader, behind
 from lakehouse_orchestration.upkeep.tasks import Task
@@ -29,7 +29,7 @@ _ORPHAN_SECONDS = 86400
 _COMMITS_A_CHECKPOINT = 20
 
 
-def stored_files(survey: Survey) -> dict[str, os.stat_result | Status]:
+def stored_files(survey: Survey) -> dict[str, os.stat_result | ObjectStat]:
     """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
     root, found = survey.target.path, {}
     own = _needed(survey, survey.log_files.oldest, []) if survey.target.schema == catalog.CONVERTED else None

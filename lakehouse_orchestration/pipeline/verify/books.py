@@ -18,7 +18,6 @@ from lakehouse_orchestration.quality.constraints import reads_clock
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_IDS = [f"_position.{sql.name(name)}" for name in schema.RECORD_ID]
 _BY_THE_CLOCK = "records would fare otherwise today under a rule that reads the clock"
 _EARLIER = "records were judged under an earlier declaration, and would fare otherwise today"
 
@@ -58,11 +57,13 @@ def _ledger(work: Work, versions: DataFrame | None) -> DataFrame:
     parts = [
         store.read("bronze").selectExpr(*schema.RECORD_ID, "1 AS _bronze"),
         store.read("quarantine").selectExpr(*schema.RECORD_ID, "1 AS _quarantine"),
-        fresh.selectExpr(*_IDS, f"{told} AS _fresh"),
-        entries.selectExpr(*_IDS, f"{told} AS _entry"),
+        fresh.selectExpr(*schema.ID_OF_CHANGE, f"{told} AS _fresh"),
+        entries.selectExpr(*schema.ID_OF_CHANGE, f"{told} AS _entry"),
     ]
     fates = (
-        _fates(work, versions) if versions is not None else entries.limit(0).selectExpr(*_IDS, "string(NULL) AS _fate")
+        _fates(work, versions)
+        if versions is not None
+        else entries.limit(0).selectExpr(*schema.ID_OF_CHANGE, "string(NULL) AS _fate")
     )
     rows = reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), [*parts, fates])
     measures = [f"count({name}) AS {name}s" for name in ("_bronze", "_quarantine", "_entry")]
@@ -86,7 +87,7 @@ def _fates(work: Work, versions: DataFrame) -> DataFrame:
     )
     # A vacated key and a wiped one share their record with another change.
     is_own = f"_op <> '{VACATE}' AND _has_key IS NOT NULL"
-    return versions.selectExpr("*", f"{fate} AS _fate").where(is_own).selectExpr(*_IDS, "_fate")
+    return versions.selectExpr("*", f"{fate} AS _fate").where(is_own).selectExpr(*schema.ID_OF_CHANGE, "_fate")
 
 
 def _is_excused(work: Work) -> str:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.project.files import (
     entries,
     remove_empty_partitions,
     remove_tree,
 )
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import Survey
 from lakehouse_orchestration.upkeep.targets import Target, held

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
+from lakehouse_orchestration.pipeline.subjects import Erased
+from lakehouse_orchestration.project.files import (
     files_under,
 )
-from lakehouse_orchestration.pipeline.subjects import Erased
 from lakehouse_orchestration.project.object_path import Location, ObjectPath
 from lakehouse_orchestration.upkeep.targets import Target
 

@@ -10,14 +10,14 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
-    write_atomically,
-)
 from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.training_sets import training_sets
 from lakehouse_orchestration.pipeline.subjects import ANY_KIND
 from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.project.files import (
+    write_atomically,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.project.yaml_files import nearest

@@ -9,9 +9,6 @@ from lakehouse_orchestration.changes.keyed import Keys
 from lakehouse_orchestration.engine import catalog, sql
 from lakehouse_orchestration.engine.commits import read_table
 from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.files import (
-    remove_tree,
-)
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import training_sets
@@ -22,6 +19,9 @@ from lakehouse_orchestration.pipeline.opening import locked, opened
 from lakehouse_orchestration.pipeline.subjects import Erased
 from lakehouse_orchestration.pipeline.work import Work
 from lakehouse_orchestration.project.column import leaf_types
+from lakehouse_orchestration.project.files import (
+    remove_tree,
+)
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import drop_samples
 from lakehouse_orchestration.upkeep.erasure.request import Pending
@@ -84,7 +84,7 @@ def _forget_expired(work: Work, erased: Erased) -> None:
         return
     # A key that has no row has only the person's deletes left.
     gone = keyed.having_keys(entries, keyed.lacking_keys(keys, store.read("silver"), table), table)
-    ids = theirs.union(gone).select(*(f"_position.{name}" for name in schema.RECORD_ID))
+    ids = theirs.union(gone).select(*schema.ID_OF_CHANGE)
     ids = keyed.join(ids, store.read("bronze"), bronze.same_record("_l", "_r"), "left_anti")
     journal.forget(store, ids.distinct().localCheckpoint())
     work.progress.revision += 1

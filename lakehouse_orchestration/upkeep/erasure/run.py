@@ -10,10 +10,6 @@ from dataclasses import dataclass
 from lakehouse_orchestration.engine import catalog
 from lakehouse_orchestration.engine.audit_trail import audited, keep
 from lakehouse_orchestration.engine.connect_server import engine_server
-from lakehouse_orchestration.engine.files import (
-    entries,
-    remove_tree,
-)
 from lakehouse_orchestration.engine.idle_watch import live_clients
 from lakehouse_orchestration.engine.locks import exclusive
 from lakehouse_orchestration.engine.log_files import LogFiles
@@ -24,6 +20,11 @@ from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.gold.windows import window_names, windows_of
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.pipeline.subjects import Erased
+from lakehouse_orchestration.project.dagster_home import dagster_home
+from lakehouse_orchestration.project.files import (
+    entries,
+    remove_tree,
+)
 from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.object_path import ObjectPath
 from lakehouse_orchestration.upkeep import maintenance, targets
@@ -195,7 +196,7 @@ def _scan(
     for target in targets.all_targets(project) if affected else ():
         own = columns.get(target.table.name if target.table else target.name, {})
         scan.table(target, own if target.layer not in ("bronze", "quarantine") else {})
-    folders = [project.state, project.log_backup, project.runtime / "dagster", project.runtime / "dbt"]
+    folders = [project.state, project.log_backup, dagster_home(project), project.runtime / "dbt"]
     for folder in folders if affected else ():
         scan.folder(folder)
     return scan.result()

@@ -1,0 +1,61 @@
+"""Builds the gold that is behind, after any command that has changed silver."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from lakehouse_orchestration.cli.context import engine_of, going_on
+from lakehouse_orchestration.orchestration.outcome import Ran
+from lakehouse_orchestration.project.errors import LakehouseError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.project.loading import Project
+
+log = logging.getLogger(__name__)
+
+
+def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError]:
+    """The windows and models that are behind; with `names`, only those that rest on these tables."""
+    errors: list[LakehouseError] = []
+    for build in (_build_windows, _build_models):
+        with going_on(errors):
+            ran = build(project, names) or Ran()
+            for name, metadata in ran.built.items():
+                rows = f"{metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else "built"
+                print(f"{name}: {rows}")
+            tell(ran)
+    return errors
+
+
+def _build_windows(project: Project, names: list[str] | None) -> Ran | None:
+    tables = [table for table in project.select(names) if table.windows]
+    if not tables:
+        return None
+    from lakehouse_orchestration.gold.windows import windows_of
+    from lakehouse_orchestration.orchestration import launching
+
+    with engine_of(project) as engine:
+        due = [each.name for each in windows_of(engine, tables) if each.is_due()]
+    return launching.build_windows(project, due) if due else None
+
+
+def _build_models(project: Project, names: list[str] | None) -> Ran | None:
+    if not project.has_models:
+        return None
+    from lakehouse_orchestration.gold.models import Gold
+    from lakehouse_orchestration.orchestration import launching
+
+    gold = Gold(project)
+    if not (due := gold.due(names)):
+        return None
+    log.info("gold: building %s", ", ".join(model.name for model in due))
+    with launching.instance_of(project) as instance:
+        return launching.build_models(instance, gold, due)
+
+
+def tell(ran: Ran) -> None:
+    for warning in ran.warnings:
+        log.warning("%s", warning)
+    if ran.error:
+        raise ran.error
