@@ -16,6 +16,7 @@ from trino.exceptions import TrinoUserError
 
 from lakehouse_orchestration.demo.shop import TOPICS
 from lakehouse_orchestration.engine.servers import free_port
+from lakehouse_orchestration.orchestration.samples import forget_samples
 from lakehouse_orchestration.project.production import S3Settings
 
 import outside_servers
@@ -82,6 +83,19 @@ def test_the_demo_runs_on_both_workers_and_keeps_its_history_in_postgres(site):
     with psycopg.connect(site.database) as database:
         runs = dict(database.execute("SELECT pipeline_name, status FROM runs").fetchall())
     assert (runs["sync_orders"], runs["build_gold"]) == ("SUCCESS", "SUCCESS")
+
+
+def test_an_erasure_reaches_the_sample_rows_in_postgres(site):
+    def with_samples():
+        with psycopg.connect(site.database) as database:
+            events = database.execute(
+                "SELECT event FROM event_logs WHERE dagster_event_type = 'ASSET_CHECK_EVALUATION'"
+            )
+            return sum("| --- |" in event for (event,) in events)
+
+    assert with_samples()
+    forget_samples(site.shop.project, list(site.shop.project.tables))
+    assert not with_samples()
 
 
 def test_trino_reads_every_table_through_the_metastore_with_its_comments(site):

@@ -185,3 +185,17 @@ def test_an_orphan_is_an_alarm_only_after_its_grace_and_lag_only_when_records_wa
     assert found["freshness"].passed
     lake.produce("t", old[:1])
     assert not checks(lake, "t")["freshness"].passed
+
+
+def test_a_failure_that_is_mended_no_longer_stands(lake):
+    rules = [{"name": "small", "sql": "n < 10"}, {"name": "positive", "sql": "n > 0", "on_fail": "block"}]
+    lake.declare("t", {"n": "int"}, rules=rules)
+    lake.sync("t", [{"n": 50}])
+    lake.redeclare("t", rules=[rules[0] | {"sql": "n < 100"}, rules[1]])
+    lake.run("quarantine", "replay", "t")
+    assert "rule_" not in lake.run("status").stdout
+    lake.produce("t", [{"n": -1}])
+    assert "is blocked" in lake.run("sync", expect=1).stderr
+    assert "For one: n=-1, _record=" in lake.run("status").stdout
+    lake.run("skip", "t")
+    assert "rule_" not in lake.run("sync").stderr + lake.run("status").stdout

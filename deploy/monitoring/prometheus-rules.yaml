@@ -17,7 +17,7 @@ groups:
         annotations:
           summary: "{{ $labels.environment }} has a job whose last run failed."
       - alert: LakehouseQuarantine
-        expr: lakehouse_quarantined_ratio > 0.01
+        expr: lakehouse_quarantined_share > 0.01
         for: 15m
         annotations:
           summary: "{{ $labels.table }} holds over 1% of its records. `lakehouse quarantine list` says why."

@@ -68,12 +68,16 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
         print("An erasure is unfinished. `lakehouse erase` goes on with it.")
     for each in found:
         failed = [
-            f"{check.name}: {check.message}"
+            f"{check.name}: {check.message}" + "".join(f" For one: {_pairs(sample)}." for sample in check.samples[:1])
             for check in each.checks
             if not check.passed and check.message != each.problem
         ]
         for line in filter(None, [each.problem, *failed]):
             print(f"{each.table}: {harmless(line)}")
+
+
+def _pairs(sample: dict[str, object]) -> str:
+    return ", ".join(f"{name}={harmless(value)}" for name, value in sample.items())
 
 
 def _print_health(stored: dict[str, Health]) -> None:

@@ -21,19 +21,19 @@ from lakehouse_orchestration.upkeep.health import Health, health_of
 METRICS = {
     "lag_seconds": "The age of the oldest record that silver has not applied.",
     "unread": "Offsets or files that bronze does not have yet.",
-    "waiting_records": "Records in bronze that silver has not applied.",
+    "waiting": "Records in bronze that silver has not applied.",
     "applied_records": "Records that silver has met, ever.",
     "batch_seconds": "How long the last sync with records took.",
     "batch_records": "How many records that was.",
     "rows": "Rows, by layer.",
-    "quarantined_ratio": "The share of records that are held.",
+    "quarantined_share": "The share of records that are held.",
     "failed_checks": "Checks whose latest result is a failure.",
     "stopped": "1 while the table is blocked, stopped at a gap, unreadable, or cut off from Kafka.",
     "paused": "1 while the table is paused.",
     "failed_jobs": "Jobs whose last run failed.",
     "files": "Data files of a stored table.",
     "small_files": "Files that compaction would merge.",
-    "deleted_ratio": "The share of stored rows that deletion vectors hide.",
+    "deleted_share": "The share of stored rows that deletion vectors hide.",
     "log_bytes": "The size of the Delta log.",
     "log_damaged": "1 while the Delta log cannot be read.",
     "spark_up": "1 while Spark's UI answers.",
@@ -65,8 +65,8 @@ def _of_table(status: Status) -> Iterator[Sample]:
     )
     if status.state == "failed":
         return
-    values = {"lag_seconds": status.lag_seconds, "unread": status.unread, "waiting_records": status.waiting}
-    values |= {"applied_records": status.records, "quarantined_ratio": held / max(1, status.records)}
+    values = {"lag_seconds": status.lag_seconds, "unread": status.unread, "waiting": status.waiting}
+    values |= {"applied_records": status.records, "quarantined_share": held / max(1, status.records)}
     values |= {"batch_seconds": batch.seconds, "batch_records": batch.records} if batch else {}
     yield from _samples(values | {"failed_checks": sum(not check.passed for check in status.checks)}, table=table)
     for layer, rows in status.rows.items():
@@ -74,7 +74,7 @@ def _of_table(status: Status) -> Iterator[Sample]:
 
 
 def _of_files(name: str, health: Health) -> Iterator[Sample]:
-    values = {"files": health.files, "small_files": health.small_files, "deleted_ratio": health.deleted_share}
+    values = {"files": health.files, "small_files": health.small_files, "deleted_share": health.deleted_share}
     known = {} if health.problem else values | {"log_bytes": health.log_bytes}
     return _samples({**known, "log_damaged": bool(health.problem)}, stored=name)
 

@@ -79,6 +79,7 @@ def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
     return "rebuilt from bronze"
 
 
+_EXAMPLES = {"table": "TABLE", "first_day": "YYYY-MM-DD", "last_day": "YYYY-MM-DD", "to": "VERSION OR TIME"}
 REPLAY, BACKFILL, REBUILD, REWIND = "replay_quarantine", "backfill_days", "rebuild_table", "rewind_table"
 _OPERATIONS: dict[str, tuple[Callable[[Engine, Table, Any, Applied], str], type[OfTable], str]] = {
     REPLAY: (_replay, OfTable, "Tries a table's held records again under today's declaration."),
@@ -148,7 +149,10 @@ def job(project: Project, name: str) -> dg.JobDefinition:
             for day in days.built(project, days.days_key(project.table(given.table)), redone):
                 context.log_event(day)
 
-    @dg.job(name=name, description=description)
+    # What the launchpad opens with.
+    example = {"ops": {f"{name}_step": {"config": {key: _EXAMPLES[key] for key in config_type.model_fields}}}}
+
+    @dg.job(name=name, description=description, config=example)
     def made() -> None:
         step()
 

@@ -48,7 +48,7 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
                 reason_to_wait(context.instance, job.name, project.settings.sensors, watcher.changed_at, mend)
                 or decision
             )
-        events, cursor = _lag_report(work.table, backlog, context.cursor)
+        events, cursor = _lag_report(work, backlog, context.cursor)
         if isinstance(decision, str):
             return dg.SensorResult(skip_reason=decision, asset_events=events, cursor=cursor)
         return dg.SensorResult(run_requests=[decision], asset_events=events, cursor=cursor)
@@ -78,14 +78,17 @@ def _decide(work: Work, backlog: Backlog) -> dg.RunRequest | str:
     return backlog.stopped_by or ("Waiting for a file to stop growing." if backlog.unread else "Up to date.")
 
 
-def _lag_report(table: Table, backlog: Backlog, cursor: str | None) -> tuple[list[Any], str | None]:
+def _lag_report(work: Work, backlog: Backlog, cursor: str | None) -> tuple[list[Any], str | None]:
     """Once a minute while there is lag, and whenever that begins, ends or passes its bound."""
+    table, store = work.table, work.store
     result, last = freshness(table, backlog), json.loads(cursor or "{}")
     state = [result.passed, backlog.oldest is None]
     if state == last.get("state") and (backlog.oldest is None or time.time() - last["at"] < _REPORT_SECONDS):
         return [], cursor
+    # A plot's line breaks at each event that lacks its number.
+    rows = {"dagster/row_count": store["silver"].log.rows} if store.has("silver") else {}
     events = [
-        dg.AssetObservation(asset_key(table.name), metadata=result.numbers),
+        dg.AssetObservation(asset_key(table.name), metadata={**result.numbers, **rows}),
         dg.AssetCheckEvaluation(**check_fields(table.name, result)),
     ]
     return events, json.dumps({"state": state, "at": time.time()})

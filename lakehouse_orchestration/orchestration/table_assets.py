@@ -17,6 +17,7 @@ from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import latest_results
+from lakehouse_orchestration.quality.standing import holding_batches
 
 SENSOR_TAG = "dagster/sensor_name"
 
@@ -74,7 +75,10 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
         name=f"sync_{table.name}_step",
         specs=[_spec(table, layer) for layer in table.layers],
         check_specs=[
-            dg.AssetCheckSpec(name, asset=silver, description=text) for name, text in catalogue.of_a_sync(table).items()
+            dg.AssetCheckSpec(
+                name, asset=silver, description=text, blocking=name in ("not_blocked", *holding_batches(table))
+            )
+            for name, text in catalogue.of_a_sync(table).items()
         ],
         can_subset=True,
     )

@@ -66,8 +66,9 @@ def _key(target: targets.Target) -> dg.AssetKey:
 
 
 def _named(target: targets.Target, numbers: dict[str, int | float]) -> dict[str, int | float]:
-    prefix = f"{target.schema}_" if target.schema in ("journal", "labels") else ""
-    return {prefix + name: value for name, value in numbers.items()}
+    if target.schema in ("journal", "labels"):
+        return {f"{target.schema}_{name}": numbers[name] for name in ("files", "bytes")}
+    return numbers
 
 
 def upkeep_definitions(project: Project) -> dg.Definitions:

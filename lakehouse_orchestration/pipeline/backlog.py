@@ -67,5 +67,5 @@ def freshness(table: Table, backlog: Backlog) -> CheckResult:
         message = backlog.stopped_by or f"{message} `lakehouse status` shows what holds {table.name} up."
     elif backlog.oldest is None:
         message = "Every record is applied."
-    numbers = {"lag_seconds": lag, "unread": backlog.unread, "waiting_in_bronze": backlog.waiting}
+    numbers = {"lag_seconds": lag, "unread": backlog.unread, "waiting": backlog.waiting}
     return CheckResult(name=FRESHNESS, passed=passed, message=message, numbers=dict(numbers))

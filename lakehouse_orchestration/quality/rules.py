@@ -139,5 +139,6 @@ def rule_result(rule: Rule, table: Table, failures: int, judged: DataFrame) -> C
 def block_advice(table: Table) -> str:
     return (
         f"The batch stays in bronze. Change tables/{table.name}.yaml, or let it through with "
-        f"`lakehouse accept {table.name}`, or leave it out with `lakehouse skip {table.name}`."
+        f"`lakehouse accept {table.name}`, or leave all of it out with `lakehouse skip {table.name}`; "
+        "with --offsets, only some records."
     )

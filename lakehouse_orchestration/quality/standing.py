@@ -6,7 +6,7 @@ from lakehouse_orchestration.layers.progress import Block
 from lakehouse_orchestration.layers.store import TableStore
 from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import CheckResult, latest_results
-from lakehouse_orchestration.quality.rules import block_advice
+from lakehouse_orchestration.quality.rules import block_advice, check_name
 
 CHECKS = {
     "not_blocked": "No batch is held back by a blocking rule or expectation.",
@@ -19,13 +19,33 @@ def results(store: TableStore, table: Table) -> list[CheckResult]:
     block = store.progress.blocked
     message = block_message(table, block) if block else "No batch is held back."
     not_blocked = CheckResult(name="not_blocked", passed=block is None, is_error=True, message=message)
-    return [not_blocked, _quarantined_share(store, table), _new_columns(store, table)]
+    return [not_blocked, _quarantined_share(store, table), _new_columns(store, table), *_mended(store, table)]
+
+
+def holding_batches(table: Table) -> list[str]:
+    """The checks whose failure holds a batch back."""
+    rules = [check_name(rule) for rule in table.rules if rule.on_fail == "block"]
+    return [
+        *rules,
+        *(str(each.name) for each in table.expectations if (each.on_fail, each.scope) == ("block", "batch")),
+    ]
+
+
+def _mended(store: TableStore, table: Table) -> list[CheckResult]:
+    """A batch's failure would stand until the next batch, with advice that has been followed."""
+    names = [] if store.progress.blocked else holding_batches(table)
+    held = [] if store["quarantine"].log.rows else [check_name(r) for r in table.rules if r.on_fail == "quarantine"]
+    latest = latest_results(store) if names or held else {}
+    return [
+        CheckResult(name=name, passed=True, message="No record is held by it any more.", numbers={"rows_failed": 0})
+        for name, result in latest.items()
+        if not result.passed and (name in held or (name in names and result.is_error))
+    ]
 
 
 def block_message(table: Table, block: Block) -> str:
-    return (
-        f"{table.name} is blocked: {block.records:,} records failed {', '.join(block.reasons)}. {block_advice(table)}"
-    )
+    failed = ", ".join(block.reasons)
+    return f"{table.name} is blocked: a batch of {block.records:,} records failed {failed}. {block_advice(table)}"
 
 
 def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
