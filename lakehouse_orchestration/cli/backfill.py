@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import datetime
+import logging
 from typing import Annotated
 
 import typer
@@ -9,6 +10,8 @@ from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import engine_of, exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
 from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+
+log = logging.getLogger(__name__)
 
 
 def backfill(
@@ -49,6 +52,8 @@ def backfill(
             ["table", "day", "records"],
             ([name, str(day), f"{count:,}"] for name in found for day, count in found[name].items()),
         )
+        if not any(found.values()):
+            log.warning("No record is of those days. A record's day is that of its Kafka time, not of any column.")
         return
     from lakehouse_orchestration.orchestration import launching, operations
 

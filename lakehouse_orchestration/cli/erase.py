@@ -35,6 +35,10 @@ def erase(
         raise UsageError("Say whom to erase with --subject VALUE. No erasure is unfinished.")
     losses = request.losses(project, {kind for kind, _ in subjects})
     log.info("Wherever the person is found, time travel and rewind lose these:\n  %s", "\n  ".join(losses) or "nothing")
+    if unreached := [table.name for table in project.tables.values() if not table.subject]:
+        log.warning(
+            "These tables name no 'subject', so their rows stay, even if linked to the person: %s", ", ".join(unreached)
+        )
     confirm("This cannot be undone. Erase?", yes=yes, otherwise="Nothing was erased.")
 
     from lakehouse_orchestration.orchestration.samples import forget_samples

@@ -52,6 +52,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+_INTERRUPTED = 130
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, init.init, add.add, check.check, servers.up, servers.down),
     *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, backfill.backfill),
@@ -79,7 +80,7 @@ def _options(
     """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
     context.obj = Options(project, env)
     # These go on until they are stopped, or print as they go.
-    if context.invoked_subcommand not in ("stream", "monitor", "up", "engine", "dbt", "sql"):
+    if context.invoked_subcommand not in ("stream", "monitor", "up", "engine", "dbt"):
         context.with_resource(signs_of_life())
 
 
@@ -110,6 +111,8 @@ def run(arguments: list[str]) -> int:
         with warnings.catch_warnings(action="default" if is_debug else "ignore"):
             app(_hoisted(arguments), prog_name="lakehouse")
     except SystemExit as ended:
+        if ended.code == _INTERRUPTED:
+            logger.warning("Interrupted. What was committed stays, and the same command goes on from there.")
         return ended.code if isinstance(ended.code, int) else 0
     except Exception as error:
         if is_debug:

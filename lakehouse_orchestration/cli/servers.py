@@ -63,7 +63,9 @@ def _ensure_monitor(project: Project) -> str | None:
     return f"http://{address}/metrics"
 
 
-def down(context: typer.Context) -> None:
+def down(
+    context: typer.Context, ui_only: Annotated[bool, typer.Option("--ui-only", help="Stop only Dagster.")] = False
+) -> None:
     """Stop all that the project started. Tables and topics stay.
 
     Example: lakehouse down
@@ -80,5 +82,9 @@ def down(context: typer.Context) -> None:
         "spark": "Spark",
         "kafka": "Kafka",
     }
-    stopped = [title for name, title in titles.items() if Server(title, runtime / name).stop()]
+    stopped = [
+        title
+        for name, title in titles.items()
+        if (name == "ui" or not ui_only) and Server(title, runtime / name).stop()
+    ]
     print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")

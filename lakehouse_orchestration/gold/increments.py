@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.engine import sql
 from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.engine.session import Engine, brief, is_spark_error
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.readings import Reading, Readings, Seen
@@ -119,6 +120,8 @@ def _changed(engine: Engine, model: Model, name: str, stored: DeltaLog, last: Se
         raise _Unknown(f"{name} has other columns, or was made again")
     if stored.properties.get(CHANGE_FEED) != "true":
         raise _Unknown(f"{name} has no change feed")
+    if LogFiles(stored.path).oldest > last.version + 1:
+        raise _Unknown(f"an erasure or a repair has removed the versions of {name} that it had yet to read")
     feed = {"readChangeFeed": "true", "startingVersion": str(last.version + 1), "endingVersion": str(stored.version)}
     try:
         engine.spark.read.format("delta").options(**feed).load(str(stored.path)).createOrReplaceTempView("changes")

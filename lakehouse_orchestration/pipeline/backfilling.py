@@ -69,6 +69,7 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
     if done:
         log.info("%s: going on after %s, where an earlier backfill stopped", declared.name, done)
     for chunk in _chunks({day: count for day, count in days.items() if str(day) > done}, declared.source.batch_records):
+        log.info("%s: redoing %s to %s", declared.name, chunk[0], chunk[-1])
         try:
             with opened(engine, declared) as work:
                 written = _redo_days(work, chunk[0], chunk[-1])

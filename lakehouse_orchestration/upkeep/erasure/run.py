@@ -179,6 +179,7 @@ def _clear_engine(engine: Engine) -> list[str]:
     if not engine.project.settings.spark.remote:
         with server.lock():
             if len(live_clients(server)) <= 1:
+                log.info("Stopping Spark, to remove its scratch files. The next command starts it again")
                 engine.close()
                 server.stop()
                 remove_tree(server.folder / "scratch")
