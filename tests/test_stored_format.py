@@ -77,7 +77,7 @@ def write(lake, archive):
     LAKES.mkdir(exist_ok=True)
     with tarfile.open(archive, "w:xz") as stored:
         for name in ("tables", "dbt_project", "landing", "lake"):
-            stored.add(lake.root / name, name, filter=lambda member: member.replace(uname="", gname=""))
+            stored.add(lake.root / name, name, filter=lambda member: member.replace(uname="", gname="", deep=False))
 
 
 @pytest.mark.skipif("WRITE_STORED_LAKE" not in os.environ, reason="only for a new format")
