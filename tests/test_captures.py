@@ -67,7 +67,13 @@ def spelled(value):
     return value
 
 
-@pytest.mark.parametrize("setting", ["no-schema", "with-schema", "converter-defaults", "flattened"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "no-schema",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("with-schema", "converter-defaults", "flattened")),
+    ],
+)
 def test_the_postgres_capture_gives_its_final_tables(lake, setting):
     expected = {name: final_table("postgres", name) for name in POSTGRES}
     if setting == "converter-defaults":

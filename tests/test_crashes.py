@@ -33,7 +33,8 @@ def assert_right(lake, rounds):
     assert len(lake.rows("t_history", "id")) == 2 * rounds
 
 
-@pytest.mark.parametrize("syncs_between", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("syncs_between", [False, True])
 def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, syncs_between):
     """With no sync between, each run must first undo what the last one left, and is then killed in its turn."""
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)

@@ -11,7 +11,7 @@ from lakehouse_orchestration.upkeep.rewinding import planned
 from debezium_records import postgres
 from lake import Record
 
-pytestmark = pytest.mark.xdist_group("catalog")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("catalog")]
 
 PERSON, OTHER = "zoe.quist", "adam.birk"
 VALUES = [PERSON, "Zoe-at-home", "Zoe-moved", "Zoe-order", "Zoe-refund", "Zoe-phone", "Zoe-old-image", "Zoe-later"]

@@ -64,6 +64,7 @@ def differences(lake, models):
     return {name: rows for name, rows in found.items() if rows[0] != rows[1]}
 
 
+@pytest.mark.slow
 def test_every_incremental_model_equals_its_full_refresh_after_each_step(lake):
     rng = random.Random(7)
     declare_shop(lake)

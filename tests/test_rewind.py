@@ -18,6 +18,7 @@ def layers(lake):
     return lake.rows("t", "id", "n"), lake.rows("t_history", "id", "n"), list(lake.reasons("t"))
 
 
+@pytest.mark.slow
 def test_a_rewind_under_live_traffic_holds_until_resume_and_a_skip_leaves_the_bad_range_out(lake):
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)
     lake.produce("t", [{"id": 1, "n": 1}, {"id": 2, "n": 1}])
