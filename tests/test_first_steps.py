@@ -1,6 +1,7 @@
 """The commands of the README and of the first-topic page, as they are written there, and the UI in a browser."""
 
 import datetime
+import json
 import os
 import pathlib
 import re
@@ -8,6 +9,7 @@ import shutil
 import site
 import subprocess
 import sys
+from urllib.parse import quote
 
 import pytest
 from confluent_kafka import Producer
@@ -15,10 +17,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from lakehouse_orchestration.engine.broker import ensure_broker
 from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.orchestration.ui_server import ask
 from lakehouse_orchestration.project.loading import load_project
 
 from debezium_records import postgres
-from lake import as_bytes
+from lake import as_bytes, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -72,10 +75,14 @@ def browse(address):
         page.route(lambda url: not url.startswith((address, "blob:", "data:")), lambda request: request.abort())
         page.add_locator_handler(page.get_by_role("button", name="Skip"), lambda button: button.click())
 
-        page.goto(f'{address}/asset-groups/+key:"gold/daily_revenue"'.replace("+key", "2+key") + "?expanded=*")
-        expect(page.get_by_text("daily_revenue").first).to_be_visible()
+        groups = ",".join(f"global@global:{group}" for group in ("sources", "bronze", "silver", "gold"))
+        page.goto(
+            f"{address}/asset-groups~{quote('+key:' + json.dumps('gold/daily_revenue'), safe='')}/?expanded={groups}"
+        )
+        for upstream in ("daily_revenue", "shop_public_orders"):
+            expect(page.get_by_text(upstream, exact=True).first).to_be_visible()
 
-        page.goto(f"{address}/assets/silver/orders?view=checks&checkDetail=stale_keys")
+        page.goto(f"{address}/assets/silver/orders?view=checks")
         page.get_by_text("rule_amount_not_negative").first.click()
         expect(page.get_by_text("rows_failed_ever").first).to_be_visible()
 
@@ -87,8 +94,10 @@ def browse(address):
         field.press("Tab")
         page.get_by_role("button", name="Launch backfill").click()
         expect(page.get_by_role("dialog")).to_have_count(0)
+        backfills = "{partitionBackfillsOrError {... on PartitionBackfills {results {status}}}}"
+        wait_for(lambda: "COMPLETED" in str(ask(int(address.rpartition(":")[2]), backfills)), 400)
         page.goto(f"{address}/assets/days/inventory?view=events")
-        expect(page.get_by_text("records of 2 days redone").first).to_be_visible(timeout=400_000)
+        expect(page.get_by_text("records of 2 days redone").first).to_be_visible()
 
 
 def test_the_first_topic_page_runs_from_an_installed_wheel(checkout, tmp_path):
