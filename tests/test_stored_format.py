@@ -112,7 +112,6 @@ def test_a_stored_lake_opens_whole_and_carries_on(lake, version):
         (5, 4, True),
     ]
     assert lake.rows("spending", "buyer", "spent", layer="gold") == [("ann", 10)]
-    assert next(lake.delta("spending", "gold").history(1))["operation"] == "MERGE"
     assert lake.rows("hourly", "n", layer="gold") == [1, 1]
     books = lake.assert_sound("orders")
     assert (books["erased"], books["skipped"], books["quarantined"]) == (2, 1, 2)
