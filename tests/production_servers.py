@@ -193,7 +193,7 @@ def _hiding(folders, command):
 
 @contextlib.contextmanager
 def cluster(folder, project, port):
-    """A master, two workers and `lakehouse engine`. Client, driver and workers see no folder of each other's."""
+    """A master, two workers and `lakehouse engine`. None sees the project, nor the workers the driver's files."""
     master, driver = f"spark://127.0.0.1:{free_port()}", _subfolder(folder, "driver")
     shutil.copy(project / "lakehouse.yaml", driver)
     daemon = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_DAEMON_MEMORY": "300m", "SPARK_HOME": str(spark_home())}

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from lakehouse_orchestration.engine.servers import free_port, listens
 from lakehouse_orchestration.monitoring.metrics import METRICS
 from lakehouse_orchestration.orchestration.build import build_definitions
+from lakehouse_orchestration.orchestration.ui_server import ask
 from lakehouse_orchestration.pipeline.querying import without_values
 
 from lake import Record, page, wait_for
@@ -116,3 +117,22 @@ def test_each_trouble_is_told_once_all_is_measured_and_each_action_is_on_record(
 def test_a_query_goes_on_record_without_its_values(value):
     kept = without_values(f"SELECT n FROM silver.t WHERE who = {value}")
     assert kept.startswith("SELECT n FROM silver.t WHERE who =") and "zoe" not in kept and "7" not in kept
+
+
+@pytest.mark.slow
+def test_the_daemon_tells_once_of_runs_that_keep_failing_and_up_serves_metrics(lake, webhook):
+    port, never = (
+        free_port(),
+        dict.fromkeys(("table_checks", "verify", "optimize", "vacuum", "backup_logs"), "0 0 29 2 *"),
+    )
+    monitoring = {"webhook": webhook.url, "prometheus": port, "interval": "5s"}
+    lake.configure(monitoring=monitoring, schedules=never, sensors={"backoff": "1s"})
+    lake.declare("t", {"n": "int"}, rules=[{"name": "crashes", "sql": "1 / n > 0"}])
+    lake.produce("t", [{"n": 0}])
+    try:
+        ui = int(lake.run("up").stdout.split()[2].rpartition(":")[2])
+        wait_for(lambda: str(ask(ui, "{runsOrError {... on Runs {results {status}}}}")).count("FAILURE") > 2, 300)
+        wait_for(lambda: 'lakehouse_failed_jobs{environment="default"} 1.0' in page(f"http://127.0.0.1:{port}/metrics"))
+    finally:
+        assert lake.run("down").stdout == "Stopped Dagster, the monitor.\n"
+    assert [(call["kind"], call["subject"]) for call in webhook.calls] == [("run_failed", "sync_t")]
