@@ -11,6 +11,7 @@ def on_day(day, key, n):
     )
 
 
+@pytest.mark.slow
 def test_a_backfill_names_the_day_that_fails_goes_on_from_there_and_leaves_newer_rows(lake):
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], rules=[{"name": "positive", "sql": "n > 0"}])
     lake.sync(

@@ -114,6 +114,7 @@ def test_every_postgres_type_arrives(lake, setting):
     assert found[1] | {"f": str(found[1]["f"])} == edges | clamped | {"d": None, "vd": None, "f": "nan"}
 
 
+@pytest.mark.slow
 def test_the_postgres_capture_in_shuffled_batches_with_repeats(lake):
     records = captured("postgres", "no-schema", "t")
     # Without the incremental snapshot, the long text can reach id 40 only through its old key.

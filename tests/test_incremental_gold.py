@@ -91,6 +91,7 @@ def test_every_incremental_model_equals_its_full_refresh_after_each_step(lake):
     lake.run("dbt", "test", "--select", "test_type:unit", "--quiet")
 
 
+@pytest.mark.slow
 def test_only_changed_days_are_rewritten_and_a_range_of_days_can_be_launched(lake):
     lake.configure(first_day="2026-03-01", upkeep={"retention": "0s"})
     lake.declare("t", {"id": "int", "n": "int", "at": "timestamp"}, key=["id"], rules=[{"name": "big", "sql": "n > 5"}])

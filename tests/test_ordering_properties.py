@@ -95,7 +95,8 @@ def postgres_workload(rng, *, toast, truncate):
 
 
 @pytest.mark.parametrize(
-    ("seed", "history", "toast", "truncate"), [(1, False, False, False), (2, True, True, False), (3, True, False, True)]
+    ("seed", "history", "toast", "truncate"),
+    [(1, False, False, False), (2, True, True, False), pytest.param(3, True, False, True, marks=pytest.mark.slow)],
 )
 def test_debezium_changes_give_the_database(lake, seed, history, toast, truncate):
     rng = random.Random(seed)

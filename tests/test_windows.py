@@ -29,6 +29,7 @@ def counts(lake, name):
     return {start.hour * 60 + start.minute: n for start, n in lake.rows(name, "window_start", "n", layer="gold")}
 
 
+@pytest.mark.slow
 def test_windows_close_by_the_watermark_count_late_rows_and_are_rebuilt_by_a_backfill(lake):
     lake.declare("t", {"id": "int", "card": "string", "at": "timestamp"}, unique_by=["id"], windows=WINDOWS)
     lake.sync("t", payments(11, 13, 18, 30))
