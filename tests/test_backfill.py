@@ -2,6 +2,8 @@
 
 import datetime
 
+import pytest
+
 from lake import Record
 
 

@@ -110,12 +110,13 @@ def test_trino_reads_every_table_through_the_metastore_with_its_comments(site):
         ]
     orders = ("id", "amount", "status")
     assert site.trino(f"SELECT {', '.join(orders)} FROM silver.orders ORDER BY id") == site.shop.rows("orders", *orders)
-    # Trino's Delta connector has milliseconds.
-    times = [
-        (id, at.replace(microsecond=at.microsecond // 1000 * 1000))
-        for id, at in site.shop.rows("orders", "id", "placed_at")
-    ]
-    assert site.trino("SELECT id, placed_at FROM silver.orders ORDER BY id") == times
+    # Trino's Delta connector rounds to milliseconds.
+    times = zip(
+        site.trino("SELECT id, placed_at FROM silver.orders ORDER BY id"),
+        site.shop.rows("orders", "id", "placed_at"),
+        strict=True,
+    )
+    assert max(abs((shown - stored).total_seconds()) for (_, shown), (_, stored) in times) < 0.001
     assert site.trino("SELECT order_day, revenue FROM gold.daily_revenue ORDER BY 1") == site.shop.rows(
         "daily_revenue", "order_day", "revenue", layer="gold"
     )
