@@ -17,7 +17,7 @@ from lakehouse_orchestration.project.files import (
     files_under,
     name_in,
 )
-from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.project.object_path import Location, ObjectPath
 
 Action = dict[str, Any]
 _NAME = re.compile(r"(\d{20})\.(json|crc|checkpoint(?:\.\d+\.\d+)?\.parquet)")
@@ -136,7 +136,7 @@ class LogFiles:
 
     def _checkpointed(self, version: int) -> Iterator[DataFile]:
         for name in (name for name, own in self.names.items() if own == (version, "checkpoint")):
-            added = _parquet(self.file(name)).read(["add"])["add"]
+            added = open_parquet(self.file(name)).read(["add"])["add"]
             yield from map(DataFile.of, added.drop_null().to_pylist())
 
     def damage(self, since: int = 0) -> dict[str, str]:
@@ -155,7 +155,7 @@ class LogFiles:
 
     def _is_readable(self, name: str, version: int, kind: str) -> bool:
         try:
-            return bool(list(self.actions(version)) if kind == "json" else _parquet(self.file(name)).metadata)
+            return bool(list(self.actions(version)) if kind == "json" else open_parquet(self.file(name)).metadata)
         except FileNotFoundError:
             # Upkeep has trimmed it meanwhile.
             return True
@@ -168,10 +168,10 @@ class LogFiles:
         return [self.file(name) for name, (own, _) in self.names.items() if own < start]
 
 
-def _parquet(path: Location) -> Any:
+def open_parquet(path: Location) -> Any:
     import pyarrow.parquet
 
-    return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(path.read_bytes()))
+    return pyarrow.parquet.ParquetFile(path.open("rb") if isinstance(path, ObjectPath) else path)
 
 
 def missing_files(table: Location, files: list[DataFile]) -> list[str]:

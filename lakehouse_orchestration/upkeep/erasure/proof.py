@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakehouse_orchestration.engine.delta_log import DeltaLog
+from lakehouse_orchestration.engine.log_files import open_parquet
 from lakehouse_orchestration.pipeline.subjects import Erased
 from lakehouse_orchestration.project.files import (
     files_under,
 )
-from lakehouse_orchestration.project.object_path import Location, ObjectPath
+from lakehouse_orchestration.project.object_path import Location
 from lakehouse_orchestration.upkeep.targets import Target
 
 _CHUNK = 16 << 20
@@ -73,10 +74,10 @@ class Scan:
         return found
 
     def _parquet(self, path: Location, columns: dict[str, set[str]]) -> Iterator[bytes]:
-        import pyarrow.parquet
+        import pyarrow
 
         try:
-            file = pyarrow.parquet.ParquetFile(path.open("rb") if isinstance(path, ObjectPath) else path)
+            file = open_parquet(path)
         except pyarrow.ArrowInvalid:
             # A write that began after the erasure is under way.
             return
