@@ -9,7 +9,7 @@ import time
 import dagster as dg
 
 from lakehouse_orchestration import build_definitions
-from lakehouse_orchestration.engine.connect_server import engine_server
+from lakehouse_orchestration.spark.connect_server import engine_server
 
 _LOAD = "from lakehouse_orchestration.definitions import defs; defs().get_repository_def().load_all_definitions()"
 

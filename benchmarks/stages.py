@@ -9,9 +9,11 @@ from unittest import mock
 
 import grpc._channel
 
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.pipeline import applying, landing, syncing
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.ingest import apply
+from lakehouse_orchestration.ingest import land
+from lakehouse_orchestration.ingest import sync
+from lakehouse_orchestration.storage.project import load_project
 
 _STAGES = {
     "bronze": (landing, "_land"),

@@ -8,7 +8,7 @@ import time
 
 from pyspark.sql import SparkSession
 
-from lakehouse_orchestration.engine.jars import jars_for
+from lakehouse_orchestration.spark.jars import jars_for
 
 ENVELOPE = (
     "op string, after struct<id:bigint,customer_id:bigint,amount:binary,status:string,revision:bigint>, "

@@ -14,14 +14,14 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable
 
-from lakehouse_orchestration.changes import schema
-from lakehouse_orchestration.engine.broker import ensure_broker
-from lakehouse_orchestration.engine.connect_server import engine_server
-from lakehouse_orchestration.engine.servers import Server
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.progress import SilverProgress
-from lakehouse_orchestration.pipeline.opening import opened
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.core import columns
+from lakehouse_orchestration.sources.broker import ensure_broker
+from lakehouse_orchestration.spark.connect_server import engine_server
+from lakehouse_orchestration.spark.servers import Server
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.tables.progress import SilverProgress
+from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.storage.project import load_project
 
 # For each table file, such as {"change_feed": true}.
 MORE_KEYS = json.loads(os.environ.get("BENCH_TABLE", "{}"))
@@ -87,7 +87,7 @@ class Bench:
     def fill_silver(self, name, count, columns, settings=None):
         """Rows made by SQL from `id`, straight into silver, for a benchmark that is not about ingest."""
         project = load_project(self.root)
-        with contextlib.closing(Engine(project)) as engine, opened(engine, project.table(name)) as work:
+        with contextlib.closing(Engine(project)) as engine, open_for_write(engine, project.table(name)) as work:
             position = "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"
             shaped = schema.shaped(schema.row_columns(work.table), {"id": "id", "_position": position} | columns)
             work.progress.revision += 1

@@ -5,7 +5,7 @@ import json
 import statistics
 import time
 
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.spark.session import Engine
 
 
 def _measure(bench, spark, title):

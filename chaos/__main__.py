@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 from chaos.faults import WEIGHTS
 from chaos.site import TABLES, Site
 from chaos.traffic import Traffic
-from lakehouse_orchestration.engine.broker import ensure_broker
+from lakehouse_orchestration.sources.broker import ensure_broker
 
 # How long a fault waits for the lake to be at work again, and how long the lake gets to settle after the last.
 PATIENCE, SETTLING = 45, 600

@@ -7,8 +7,8 @@ import sys
 import psutil
 
 from chaos.traffic import TOPIC
-from lakehouse_orchestration.engine.servers import Server
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.spark.servers import Server
+from lakehouse_orchestration.storage.project import load_project
 
 TABLES = {"streamed": {"history": True}, "sensed": {}}
 _SETTINGS = {

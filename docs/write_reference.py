@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.cli.main import app
 from lakehouse_orchestration.monitoring.metrics import METRICS
-from lakehouse_orchestration.project import units
-from lakehouse_orchestration.project.column import Wire
-from lakehouse_orchestration.project.settings import Settings
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config import units
+from lakehouse_orchestration.config.column import SourceEncoding
+from lakehouse_orchestration.config.settings import Settings
+from lakehouse_orchestration.config.table import Table
 
 PAGE = pathlib.Path(__file__).with_name("reference.md")
 
@@ -63,7 +63,7 @@ def keys(model, prefix=""):
         yield f"`{key}`", default(field), field.description + choices
         for inner in (each for each in found if isinstance(each, type) and issubclass(each, BaseModel)):
             step = {dict: ".NAME.", list: "[]."}.get(typing.get_origin(field.annotation), ".")
-            yield from keys(inner, key + step) if inner is not Wire else ()
+            yield from keys(inner, key + step) if inner is not SourceEncoding else ()
 
 
 def written():

@@ -7,11 +7,11 @@ import tempfile
 
 import pytest
 
-from lakehouse_orchestration.engine.broker import broker_server, ensure_broker
-from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
-from lakehouse_orchestration.engine.servers import free_port
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.sources.broker import broker_server, ensure_broker
+from lakehouse_orchestration.spark.connect_server import engine_server, ensure_engine
+from lakehouse_orchestration.spark.servers import free_port
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.project import load_project
 
 from lake import Lake
 

@@ -7,7 +7,7 @@ import sys
 import threading
 
 from lakehouse_orchestration.cli.main import run
-from lakehouse_orchestration.engine import commits
+from lakehouse_orchestration.storage import commits
 
 moment, target = sys.argv[1:]
 guard = commits.GuardedTable._guard

@@ -16,14 +16,14 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable, QueryBuilder
 from ruamel.yaml import YAML
 
-from lakehouse_orchestration.engine.delta_log import for_delta_rs
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.applying import apply_pending
-from lakehouse_orchestration.pipeline.landing import Landed
-from lakehouse_orchestration.pipeline.syncing import land
-from lakehouse_orchestration.pipeline.verify.run import verify
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.storage.delta_log import for_delta_rs
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.ingest.apply import apply_pending
+from lakehouse_orchestration.ingest.land import Landed
+from lakehouse_orchestration.ingest.sync import land
+from lakehouse_orchestration.operations.verify.run import verify
+from lakehouse_orchestration.storage.project import load_project
 from lakehouse_orchestration.sources.kafka_settings import client_config
 
 COMMAND = [sys.executable, "-m", "lakehouse_orchestration"]

@@ -11,8 +11,8 @@ import tempfile
 
 import psutil
 
-from lakehouse_orchestration.engine.java import cache_folder
-from lakehouse_orchestration.engine.servers import free_port, listens
+from lakehouse_orchestration.spark.java import cache_folder
+from lakehouse_orchestration.spark.servers import free_port, listens
 
 from lake import wait_for
 

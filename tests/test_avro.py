@@ -17,7 +17,7 @@ import fastavro
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
-from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.config.errors import Unavailable
 
 import outside_servers
 from lake import Record

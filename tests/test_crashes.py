@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.project.errors import NeedsDecision, Unavailable
+from lakehouse_orchestration.storage.commits import GuardedTable
+from lakehouse_orchestration.config.errors import NeedsDecision, Unavailable
 
 KILLED = [sys.executable, str(pathlib.Path(__file__).with_name("killed_sync.py"))]
 KILLS = [

@@ -1,7 +1,7 @@
 """The order of a key's changes, for each connector."""
 
-from lakehouse_orchestration.pipeline.syncing import silver_is_due
-from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.ingest.sync import silver_is_due
+from lakehouse_orchestration.ingest.context import TableContext
 from lakehouse_orchestration.quality import table_checks
 
 from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
@@ -74,7 +74,7 @@ def test_a_repeated_snapshot_wins_and_its_leftovers_are_named_then_swept(lake):
     assert (check.passed, check.samples) == (False, [{"id": 2}])
 
     lake.redeclare("t", source=lake.declared["t"]["source"] | {"resnapshot": "sweep"})
-    assert silver_is_due(Work(lake.store("t"), lake.project.table("t")))
+    assert silver_is_due(TableContext(lake.store("t"), lake.project.table("t")))
     lake.sync("t")
     assert lake.rows("t", "id") == [1, 3]
     assert (2, False) in lake.rows("t_history", "id", "_is_current")

@@ -8,10 +8,11 @@ from decimal import Decimal
 
 import pytest
 
-from lakehouse_orchestration.changes import quick, schema
+from lakehouse_orchestration.changes import quick
+from lakehouse_orchestration.core import columns
 from lakehouse_orchestration.changes.decode import decode
-from lakehouse_orchestration.layers import bronze
-from lakehouse_orchestration.pipeline.work import Work
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.ingest.context import TableContext
 
 from debezium_records import PLACEHOLDER, postgres
 from lake import Record, as_bytes
@@ -231,7 +232,7 @@ def test_mutated_records_never_fail_a_batch(lake, record_format, count):
     assert outcomes.total() == lake.store("t")["bronze"].log.rows == count
     assert len(lake.reasons("t")) == outcomes["held"] > count / 10 < outcomes["upsert"]
 
-    work = Work(lake.store("t"), lake.project.table("t"))
+    work = TableContext(lake.store("t"), lake.project.table("t"))
     records, columns = (bronze.read(work.store, 1, 1), [*schema.change_columns(work.table), "_problem", "_undeclared"])
     taken = (
         quick.decode(records, work.table, declaration="")

@@ -13,11 +13,11 @@ import botocore.session
 import pytest
 from ruamel.yaml import YAML
 
-from lakehouse_orchestration.engine.java import cache_folder
+from lakehouse_orchestration.spark.java import cache_folder
 from lakehouse_orchestration.governance.trino import rules
 from lakehouse_orchestration.monitoring.metrics import METRICS
-from lakehouse_orchestration.project import aws
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.storage.project import load_project
 
 import production_servers
 from production_servers import from_conda

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 from debezium_records import postgres
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from lakehouse_orchestration.project.errors import NeedsDecision
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.sources.file_records import read_records
 
 CLEAN = 'order_id,name\n1,Zoë\n2,"a,b;c"\n'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.spark import catalog
 
 # The engine has one catalog, so the tests that name tables in it take turns.
 pytestmark = pytest.mark.xdist_group("catalog")

@@ -7,9 +7,9 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from lakehouse_orchestration.engine.servers import free_port
-from lakehouse_orchestration.pipeline.backlog import backlog_now
-from lakehouse_orchestration.project.errors import NeedsDecision
+from lakehouse_orchestration.spark.servers import free_port
+from lakehouse_orchestration.operations.backlog import backlog_now
+from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.sources.kafka import Kafka
 
 from lake import Record, wait_for

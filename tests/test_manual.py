@@ -13,7 +13,7 @@ import typer.main
 from ruamel.yaml import YAML
 
 from lakehouse_orchestration.cli.main import app
-from lakehouse_orchestration.project.json_schemas import settings_schema, table_schema
+from lakehouse_orchestration.config.json_schemas import settings_schema, table_schema
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from deltalake.exceptions import DeltaError
 
-from lakehouse_orchestration.pipeline.preflight import SHUTS_OUT
+from lakehouse_orchestration.operations.preflight import SHUTS_OUT
 
 COLUMNS = {"id": "int", "n": "int", "at": "timestamp_ntz"}
 

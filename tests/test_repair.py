@@ -2,7 +2,7 @@
 
 import shutil
 
-from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.storage.log_files import LogFiles
 
 
 def commit(lake, layer, version):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from lakehouse_orchestration.engine.commits import GuardedTable
+from lakehouse_orchestration.storage.commits import GuardedTable
 from lakehouse_orchestration.upkeep.rewinding import rewind
 
 from lake import Record, wait_for

@@ -15,14 +15,15 @@ import pyarrow.parquet
 import pytest
 from deltalake import write_deltalake
 
-from lakehouse_orchestration.engine import leases, remote_engine
-from lakehouse_orchestration.engine.connect_server import engine_server, ensure_engine
-from lakehouse_orchestration.engine.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
-from lakehouse_orchestration.engine.locks import claimed, is_locked
-from lakehouse_orchestration.project.errors import Unavailable, UsageError
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.object_path import ObjectPath
-from lakehouse_orchestration.project.types import parse_type
+from lakehouse_orchestration.storage import leases
+from lakehouse_orchestration.spark import remote_engine
+from lakehouse_orchestration.spark.connect_server import engine_server, ensure_engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
+from lakehouse_orchestration.storage.locks import claimed, is_locked
+from lakehouse_orchestration.config.errors import Unavailable, UsageError
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.sources.files import list_files
 
 import production_servers
@@ -34,8 +35,9 @@ pytestmark = [pytest.mark.services, pytest.mark.xdist_group("s3")]
 FACTS = {"spark.sql.extensions": "Delta", "spark.sql.catalog.spark_catalog": ""}
 HOLDER = """
 import sys
-from lakehouse_orchestration.engine import leases, locks
-from lakehouse_orchestration.project.loading import load_project
+from lakehouse_orchestration.storage import leases
+from lakehouse_orchestration.storage import locks
+from lakehouse_orchestration.storage.project import load_project
 leases.SECONDS, leases._machine = 3, lambda: "another machine"
 project = load_project()
 with locks.claimed(project, "t"):

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from lakehouse_orchestration.engine.broker import start_broker
-from lakehouse_orchestration.engine.servers import Server, free_port, listens
+from lakehouse_orchestration.sources.broker import start_broker
+from lakehouse_orchestration.spark.servers import Server, free_port, listens
 
 from lake import page, wait_for
 

@@ -10,9 +10,9 @@ import tarfile
 
 import pytest
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import FORMAT_PROPERTY, FORMAT_VERSION, DeltaLog
-from lakehouse_orchestration.project.files import remove_tree
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.delta_log import FORMAT_PROPERTY, FORMAT_VERSION, DeltaLog
+from lakehouse_orchestration.storage.files import remove_tree
 
 from debezium_records import postgres
 from lake import Record

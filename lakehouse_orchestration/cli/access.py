@@ -28,7 +28,7 @@ def trino(
     Example: lakehouse access trino --output /etc/trino/lakehouse-rules.json
     """
     from lakehouse_orchestration.governance.trino import rules
-    from lakehouse_orchestration.project.files import write_atomically
+    from lakehouse_orchestration.storage.files import write_atomically
 
     found = rules(project_of(context))
     if not found["tables"]:
@@ -56,8 +56,8 @@ def apply(context: typer.Context) -> None:
 
     Example: lakehouse access apply --env production
     """
-    from lakehouse_orchestration.engine.audit_trail import audited
     from lakehouse_orchestration.governance.lake_formation import LakeFormation
+    from lakehouse_orchestration.tables.audit_trail import audited
 
     with engine_of(project_of(context)) as engine, audited(engine, "access") as entry:
         service = LakeFormation(engine.project)

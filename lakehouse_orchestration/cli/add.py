@@ -7,7 +7,7 @@ import typer
 
 from lakehouse_orchestration.cli.context import project_of
 from lakehouse_orchestration.cli.printing import harmless
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -21,25 +21,25 @@ def add(
 
     Example: lakehouse add 'shop.public.*'
     """
-    from lakehouse_orchestration.pipeline import drafting
-    from lakehouse_orchestration.project.json_schemas import TABLE_LINE, write_schemas
-    from lakehouse_orchestration.project.table import TABLE_NAME
+    from lakehouse_orchestration.config.json_schemas import TABLE_LINE, write_schemas
+    from lakehouse_orchestration.config.table import TABLE_NAME
+    from lakehouse_orchestration.operations import infer_table
     from lakehouse_orchestration.sources.kafka import Kafka
 
     project = project_of(context)
     write_schemas(project.root)
     kafka = Kafka(project)
-    topics = drafting.matching_topics(kafka, topic)
+    topics = infer_table.matching_topics(kafka, topic)
     if name and (len(topics) > 1 or not TABLE_NAME.fullmatch(name)):
         raise UsageError("--name is for one topic, and has only a-z, digits and _, a letter first.")
     readers = {each: table.name for table in project.tables.values() for each in table.source.topic}
-    for each, table in ({topics[0]: name} if name else drafting.table_names(topics)).items():
+    for each, table in ({topics[0]: name} if name else infer_table.table_names(topics)).items():
         try:
             if table in project.tables or (each in readers and not name):
                 raise UsageError(
                     f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name."
                 )
-            draft = drafting.draft(project, kafka, each)
+            draft = infer_table.draft(project, kafka, each)
         except UsageError as error:
             if topics == [topic]:
                 raise
@@ -49,4 +49,4 @@ def add(
         (project.root / "tables" / f"{table}.yaml").write_text(TABLE_LINE + draft.text, encoding="utf-8")
         print(f"tables/{table}.yaml from {each}")
         for doubt in draft.doubts:
-            print(f"    {drafting.MARK} {harmless(doubt)}")
+            print(f"    {infer_table.MARK} {harmless(doubt)}")

@@ -9,7 +9,7 @@ import typer
 from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import engine_of, exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,8 @@ def backfill(
         raise UsageError("Give either --full, or both --from DAY and --to DAY.")
     if first and last and first > last:
         raise UsageError(f"--from {first:%Y-%m-%d} is after --to {last:%Y-%m-%d}.")
-    from lakehouse_orchestration.layers.store import TableStore
-    from lakehouse_orchestration.pipeline.backfilling import records_by_day
+    from lakehouse_orchestration.operations.backfill import records_by_day
+    from lakehouse_orchestration.tables.store import TableStore
 
     days = (first.date(), last.date()) if first and last else (datetime.date.min, datetime.date.max)
     if dry_run:

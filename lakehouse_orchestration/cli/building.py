@@ -6,11 +6,11 @@ import logging
 from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.cli.context import engine_of, going_on
+from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.orchestration.outcome import Ran
-from lakehouse_orchestration.project.errors import LakehouseError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import typer
 
 from lakehouse_orchestration.cli.context import project_of
 from lakehouse_orchestration.cli.printing import harmless
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ def check(
 
     Example: lakehouse check --live --env production
     """
-    from lakehouse_orchestration.project.json_schemas import write_schemas
-    from lakehouse_orchestration.project.loading import find_root
+    from lakehouse_orchestration.config.json_schemas import write_schemas
+    from lakehouse_orchestration.storage.project import find_root
 
     # First, since an editor's help is needed most while a file is wrong.
     with contextlib.suppress(OSError):
         write_schemas(find_root(context.obj.project))
     project = project_of(context)
     from lakehouse_orchestration.governance import grants
-    from lakehouse_orchestration.pipeline import preflight
+    from lakehouse_orchestration.operations import preflight
 
     problems = grants.mistakes(project, reads_storage=live)
     for doubt in preflight.unsettled(project):

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli.printing import ask
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.engine.session import Engine
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.spark.session import Engine
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 
 
 def table_names(incomplete: str) -> list[str]:
     """For shell completion, so by the files' names alone."""
-    from lakehouse_orchestration.project.loading import find_root
+    from lakehouse_orchestration.storage.project import find_root
 
     with contextlib.suppress(UsageError):
         return sorted(path.stem for path in find_root().glob("tables/*.y*ml") if path.stem.startswith(incomplete))
@@ -45,14 +45,14 @@ class Options:
 
 
 def project_of(context: typer.Context, *, with_tables: bool = True) -> Project:
-    from lakehouse_orchestration.project.loading import load_project
+    from lakehouse_orchestration.storage.project import load_project
 
     return load_project(context.obj.project, context.obj.environment, with_tables=with_tables)
 
 
 @contextlib.contextmanager
 def engine_of(project: Project) -> Iterator[Engine]:
-    from lakehouse_orchestration.engine.session import Engine
+    from lakehouse_orchestration.spark.session import Engine
 
     with contextlib.closing(Engine(project)) as engine:
         yield engine

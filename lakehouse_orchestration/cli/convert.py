@@ -25,6 +25,4 @@ def convert(
     with engine_of(project_of(context)) as engine:
         table, log = converting.convert(engine, path, name, subject)
     registering.follow(engine.project)
-    print(
-        f"{table}: {log.rows:,} rows in {len(log.file_statistic('path')):,} files. From now on, write to it as Delta."
-    )
+    print(f"{table}: {log.rows:,} rows in {len(log.files):,} files. From now on, write to it as Delta.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import engine_of, project_of
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 
 def data_docs(
@@ -19,9 +19,9 @@ def data_docs(
 
     Example: lakehouse data-docs --open
     """
-    from lakehouse_orchestration.layers.store import TableStore
-    from lakehouse_orchestration.project.files import entries
     from lakehouse_orchestration.quality import gx
+    from lakehouse_orchestration.storage.files import entries
+    from lakehouse_orchestration.tables.store import TableStore
 
     project = project_of(context)
     with engine_of(project) as engine:

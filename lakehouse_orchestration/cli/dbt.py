@@ -5,7 +5,7 @@ import subprocess
 import typer
 
 from lakehouse_orchestration.cli.context import engine_of, project_of
-from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 
 
 def dbt(context: typer.Context) -> None:
@@ -13,11 +13,11 @@ def dbt(context: typer.Context) -> None:
 
     Example: lakehouse dbt build --select daily_revenue --full-refresh
     """
-    from lakehouse_orchestration.engine.audit_trail import audited
     from lakehouse_orchestration.gold.models import Gold
     from lakehouse_orchestration.gold.running import dbt_session
     from lakehouse_orchestration.gold.staging import dbt_executable
     from lakehouse_orchestration.governance import registering
+    from lakehouse_orchestration.tables.audit_trail import audited
 
     project = project_of(context)
     if project.dbt_folder is None or not context.args:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import OneTable, Yes, confirm, engine_of, project_of
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 
 def accept(context: typer.Context, table: OneTable) -> None:
@@ -16,7 +16,7 @@ def accept(context: typer.Context, table: OneTable) -> None:
 
     Example: lakehouse accept orders
     """
-    from lakehouse_orchestration.pipeline import decisions
+    from lakehouse_orchestration.operations import decisions
 
     project = project_of(context)
     with engine_of(project) as engine:
@@ -39,7 +39,7 @@ def skip(
 
     Example: lakehouse skip orders --partition 0 --offsets 120-135
     """
-    from lakehouse_orchestration.pipeline import decisions
+    from lakehouse_orchestration.operations import decisions
 
     project = project_of(context)
     found = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.|:)(\d{1,18}))?", offsets or "")
@@ -60,7 +60,7 @@ def pause(context: typer.Context, table: OneTable) -> None:
 
     Example: lakehouse pause orders
     """
-    from lakehouse_orchestration.pipeline import decisions
+    from lakehouse_orchestration.operations import decisions
 
     project = project_of(context)
     with engine_of(project) as engine:
@@ -73,7 +73,7 @@ def resume(context: typer.Context, table: OneTable) -> None:
 
     Example: lakehouse resume orders
     """
-    from lakehouse_orchestration.pipeline import decisions
+    from lakehouse_orchestration.operations import decisions
 
     project = project_of(context)
     with engine_of(project) as engine:
@@ -90,9 +90,9 @@ def drop(
 
     Example: lakehouse drop orders --yes
     """
+    from lakehouse_orchestration.config.table import TABLE_NAME
     from lakehouse_orchestration.governance import registering
-    from lakehouse_orchestration.pipeline import decisions
-    from lakehouse_orchestration.project.table import TABLE_NAME
+    from lakehouse_orchestration.operations import decisions
 
     project = project_of(context, with_tables=False)
     has_file = any(path.stem == table for path in project.root.glob("tables/*"))

@@ -14,13 +14,13 @@ import typer
 from lakehouse_orchestration.cli import building, quarantine, servers, sync, verify
 from lakehouse_orchestration.cli.context import Options, engine_of, exit_for, project_of
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.demo.shop import Shop
-    from lakehouse_orchestration.engine.session import Engine
-    from lakehouse_orchestration.pipeline.verify.findings import Report
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.operations.verify.findings import Report
+    from lakehouse_orchestration.spark.session import Engine
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 _SHOWN = "SELECT * FROM gold.daily_revenue ORDER BY order_day DESC LIMIT 7"
@@ -37,9 +37,9 @@ def demo(
     context.obj = Options(_shop_folder(context.obj.project), context.obj.environment)
     project = project_of(context)
     from lakehouse_orchestration.demo import traffic
-    from lakehouse_orchestration.engine.connect_server import ensure_engine
-    from lakehouse_orchestration.engine.servers import Server
     from lakehouse_orchestration.sources.kafka_settings import client_config
+    from lakehouse_orchestration.spark.connect_server import ensure_engine
+    from lakehouse_orchestration.spark.servers import Server
 
     ensure_engine(project, wait=False)
     client, server = client_config(project), Server("shop's traffic", project.runtime / "traffic")
@@ -87,8 +87,8 @@ def _refuse_used_topics(project: Project) -> None:
 
 def _shop_folder(given: Path | None) -> Path:
     import lakehouse_orchestration.demo as package
-    from lakehouse_orchestration.project.loading import find_root
-    from lakehouse_orchestration.project.scaffold import scaffold
+    from lakehouse_orchestration.config.scaffold import scaffold
+    from lakehouse_orchestration.storage.project import find_root
 
     with contextlib.suppress(UsageError):
         if "shop.clicks" in "".join(
@@ -109,12 +109,12 @@ def _shop_folder(given: Path | None) -> Path:
 
 def _show(project: Project, engine: Engine, shop: Shop, reports: list[Report]) -> None:
     from lakehouse_orchestration.demo.comparison import differences
-    from lakehouse_orchestration.engine.json_rows import json_rows
-    from lakehouse_orchestration.layers.store import TableStore
-    from lakehouse_orchestration.pipeline.querying import query
+    from lakehouse_orchestration.operations.querying import query
+    from lakehouse_orchestration.spark.json_rows import json_rows
+    from lakehouse_orchestration.tables.store import TableStore
 
     stores, layers = ([TableStore(engine, name) for name in shop.tables], ("bronze", "silver", "history", "quarantine"))
-    wrong = {store.name: differences(shop, store.name, store["silver"].log.table) for store in stores}
+    wrong = {store.name: differences(shop, store.name, store["silver"].read()) for store in stores}
     print("\nRows in each layer, and silver against the shop's own final state")
     counts = ([f"{store[layer].log.rows:,}" if store.has(layer) else "" for layer in layers] for store in stores)
     verdicts = (f"{len(keys):,} KEYS DIFFER, such as {keys[0]}" if keys else "equal" for keys in wrong.values())

@@ -24,10 +24,10 @@ def engine(
 
     Example: lakehouse engine --master spark://spark.internal:7077 --env production
     """
-    from lakehouse_orchestration.engine import spark_settings
-    from lakehouse_orchestration.engine.connect_server import submission
-    from lakehouse_orchestration.engine.servers import LOOPBACK
-    from lakehouse_orchestration.project.urls import is_loopback
+    from lakehouse_orchestration.config.urls import is_loopback
+    from lakehouse_orchestration.spark import spark_settings
+    from lakehouse_orchestration.spark.connect_server import submission
+    from lakehouse_orchestration.spark.servers import LOOPBACK
 
     project = project_of(context, with_tables=False)
     folder, given, is_local = project.runtime / f"engine-{port}", project.settings.spark, master.startswith("local")
@@ -50,6 +50,6 @@ def jars() -> None:
 
     Example: spark-submit --jars "$(lakehouse jars | paste -sd,)" ...
     """
-    from lakehouse_orchestration.engine import spark_settings
+    from lakehouse_orchestration.spark import spark_settings
 
     print(*spark_settings.jars(with_s3=True), sep="\n")

@@ -7,7 +7,7 @@ import typer
 
 from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import Yes, confirm, engine_of, project_of
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.upkeep.erasure.run import Receipt

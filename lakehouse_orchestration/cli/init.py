@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
@@ -13,7 +13,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> Non
 
     Example: lakehouse init my-lake
     """
-    from lakehouse_orchestration.project.scaffold import scaffold
+    from lakehouse_orchestration.config.scaffold import scaffold
 
     if (folder / "lakehouse.yaml").exists():
         raise UsageError(f"{folder.resolve()} is a project already.")

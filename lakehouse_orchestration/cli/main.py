@@ -43,7 +43,7 @@ from lakehouse_orchestration.cli import (
 )
 from lakehouse_orchestration.cli.context import Options
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.config.errors import LakehouseError
 
 app = typer.Typer(
     name="lakehouse",

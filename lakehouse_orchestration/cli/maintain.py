@@ -6,7 +6,7 @@ import typer
 
 from lakehouse_orchestration.cli.context import exit_for, going_on, project_of, table_names
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.config.errors import LakehouseError
 
 
 def maintain(
@@ -25,7 +25,7 @@ def maintain(
 
     Example: lakehouse maintain orders --dry-run
     """
-    from lakehouse_orchestration.project.units import size_text
+    from lakehouse_orchestration.config.units import size_text
     from lakehouse_orchestration.upkeep import maintenance, targets
 
     project, errors = project_of(context), list[LakehouseError]()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import project_of
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def monitor(
     from lakehouse_orchestration.monitoring.exporters import Prometheus
     from lakehouse_orchestration.monitoring.metrics import Meter
     from lakehouse_orchestration.monitoring.rounds import take_round
-    from lakehouse_orchestration.project.watching import ProjectWatcher
+    from lakehouse_orchestration.storage.watching import ProjectWatcher
 
     project, meter, prometheus = project_of(context), Meter(), Prometheus()
     settings, watcher = project.settings.monitoring, ProjectWatcher(project)

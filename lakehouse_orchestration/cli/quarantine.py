@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import itertools
 import json
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from lakehouse_orchestration.cli.context import AsJson, OneTable, engine_of, pro
 from lakehouse_orchestration.cli.printing import harmless
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.engine.session import Engine
+    from lakehouse_orchestration.spark.session import Engine
 
 app = typer.Typer(
     help="See why records are held, and try them again.\n\nExample: lakehouse quarantine list orders",
@@ -36,27 +35,16 @@ def list_held(
 
 
 def print_held(engine: Engine, name: str, examples: int, *, as_json: bool = False) -> None:
-    from lakehouse_orchestration.engine.json_rows import json_rows
-    from lakehouse_orchestration.layers.store import TableStore
-    from lakehouse_orchestration.pipeline.querying import quarantine_groups
+    from lakehouse_orchestration.operations.querying import quarantine_groups
+    from lakehouse_orchestration.tables.store import TableStore
 
     store = TableStore(engine, name)
     with engine.explaining(name):
-        rows = (
-            list(json_rows(quarantine_groups(engine, name, examples)))
-            if store.has("quarantine") and store["quarantine"].log.rows
-            else []
-        )
-    groups = [
-        (*head, list(members))
-        for head, members in itertools.groupby(rows, lambda row: (row.pop("reason"), row.pop("records")))
-    ]
+        groups = quarantine_groups(store, examples) if store.has("quarantine") and store["quarantine"].log.rows else []
     if as_json:
-        print(
-            json.dumps([dict(zip(("reason", "records", "examples"), group, strict=True)) for group in groups], indent=2)
-        )
+        print(json.dumps(groups, indent=2))
         return
-    for reason, count, members in groups:
+    for reason, count, members in (group.values() for group in groups):
         print(f"{count:,} held: {harmless(reason)}")
         for row in members:
             detail = f" ({harmless(row['detail'])})" if row["detail"] else ""

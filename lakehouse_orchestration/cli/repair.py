@@ -24,7 +24,7 @@ def repair(
 
     Example: lakehouse repair orders
     """
-    from lakehouse_orchestration.engine.audit_trail import audited
+    from lakehouse_orchestration.tables.audit_trail import audited
     from lakehouse_orchestration.upkeep import repairing, targets
 
     project, has_acted = project_of(context), False

@@ -23,7 +23,7 @@ def versions(
 
     Example: lakehouse versions orders
     """
-    from lakehouse_orchestration.layers.store import TableStore
+    from lakehouse_orchestration.tables.store import TableStore
     from lakehouse_orchestration.upkeep.versions import versions_of
 
     with engine_of(project_of(context)) as engine:
@@ -55,7 +55,7 @@ def rewind(
 
     Example: lakehouse rewind orders --to 2026-03-01T12:00:00
     """
-    from lakehouse_orchestration.layers.store import TableStore
+    from lakehouse_orchestration.tables.store import TableStore
     from lakehouse_orchestration.upkeep.rewinding import planned
 
     project = project_of(context)

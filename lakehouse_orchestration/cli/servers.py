@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import project_of
-from lakehouse_orchestration.project.errors import Unavailable
+from lakehouse_orchestration.config.errors import Unavailable
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.storage.project import Project
 
 
 def up(
@@ -28,9 +28,9 @@ def up(
 
     Example: lakehouse up --port 3001
     """
-    from lakehouse_orchestration.engine.broker import ensure_broker
-    from lakehouse_orchestration.engine.connect_server import ensure_engine
     from lakehouse_orchestration.orchestration.ui_server import ensure_ui, ui_server
+    from lakehouse_orchestration.sources.broker import ensure_broker
+    from lakehouse_orchestration.spark.connect_server import ensure_engine
 
     project = project_of(context)
     spark_ui = ensure_engine(project, wait=False).ui
@@ -50,7 +50,7 @@ def up(
 
 
 def _ensure_monitor(project: Project) -> str | None:
-    from lakehouse_orchestration.engine.servers import Server
+    from lakehouse_orchestration.spark.servers import Server
 
     address, server = project.settings.monitoring.prometheus, Server("monitor", project.runtime / "monitor")
     if address is None:
@@ -70,8 +70,8 @@ def down(
 
     Example: lakehouse down
     """
-    from lakehouse_orchestration.engine.servers import Server
-    from lakehouse_orchestration.project.loading import find_root, runtime_folder
+    from lakehouse_orchestration.spark.servers import Server
+    from lakehouse_orchestration.storage.project import find_root, runtime_folder
 
     # The files are not read, so that a mistake in one cannot keep a server running.
     runtime = runtime_folder(find_root(context.obj.project), context.obj.environment or os.environ.get("LAKEHOUSE_ENV"))

@@ -29,10 +29,10 @@ def sql(
 
     Example: lakehouse sql "SELECT * FROM silver.orders LIMIT 5" --format json
     """
-    from lakehouse_orchestration.engine.json_rows import json_rows, unique_names
     from lakehouse_orchestration.governance import audit
     from lakehouse_orchestration.monitoring.alerts import tolerated
-    from lakehouse_orchestration.pipeline import querying
+    from lakehouse_orchestration.operations import querying
+    from lakehouse_orchestration.spark.json_rows import json_rows, unique_names
 
     with engine_of(project_of(context, with_tables=False)) as engine, engine.explaining("The query failed"):
         text = sys.stdin.read().lstrip("\ufeff") if query == "-" else query

@@ -18,7 +18,7 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
     Example: lakehouse status --json
     """
     from lakehouse_orchestration.gold.windows import windows_of
-    from lakehouse_orchestration.pipeline.status import statuses_of
+    from lakehouse_orchestration.operations.status import statuses_of
     from lakehouse_orchestration.upkeep import targets
     from lakehouse_orchestration.upkeep.erasure.request import Pending
     from lakehouse_orchestration.upkeep.health import health_of
@@ -44,7 +44,7 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
         return
     layers = ("bronze", "silver", "quarantine")
     print_table(
-        ["table", "state", *layers, "unread", "waiting", "lag (s)", "ordered by"],
+        ["table", "state", *layers, "unread", "waiting", "lag (s)", "engine", "ordered by"],
         (
             [
                 each.table,
@@ -54,6 +54,7 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
                     "" if number is None else f"{number:,.0f}"
                     for number in (each.unread, each.waiting, each.lag_seconds)
                 ),
+                each.engine or "",
                 each.order or "",
             ]
             for each in found
@@ -72,7 +73,9 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
             for check in each.checks
             if not check.passed and check.message != each.problem
         ]
-        for line in filter(None, [each.problem, *failed]):
+        for line in filter(
+            None, [each.problem, each.engine == "spark" and f"uses Spark, since {each.engine_reason}.", *failed]
+        ):
             print(f"{each.table}: {harmless(line)}")
 
 
@@ -81,7 +84,7 @@ def _pairs(sample: dict[str, object]) -> str:
 
 
 def _print_health(stored: dict[str, Health]) -> None:
-    from lakehouse_orchestration.project.units import size_text
+    from lakehouse_orchestration.config.units import size_text
 
     def cells(each: Health) -> list[str]:
         sizes = map(size_text, (each.bytes, each.median_file_bytes, each.log_bytes))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import typer
 
 from lakehouse_orchestration.cli.context import Tables, project_of
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.engine.session import Engine
-    from lakehouse_orchestration.project.table import Table
+    from lakehouse_orchestration.config.table import Table
+    from lakehouse_orchestration.spark.session import Engine
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +37,16 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
         signal.signal(number, stop)
     from lakehouse_orchestration.gold.following import follow_windows
     from lakehouse_orchestration.governance import audit
+    from lakehouse_orchestration.ingest.stream import stream as follow
     from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
-    from lakehouse_orchestration.pipeline import streaming
+    from lakehouse_orchestration.tables.store import TableStore
     from lakehouse_orchestration.upkeep.maintenance import compact
+    from lakehouse_orchestration.writers.choice import choice_for
 
     def tidy(engine: Engine, table: Table) -> None:
-        compact(engine, table)
+        # The in-process writer merges small files as it goes.
+        if choice_for(TableStore(engine, table.name), table).engine == "spark":
+            compact(engine, table)
         audit.collect(engine.project)
 
     reporter = StreamReporter()
@@ -53,7 +57,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     windows.start()
     log.info("Following %s", ", ".join(names))
     try:
-        streaming.stream(project, names, stopping, reporter.add, tidy)
+        follow(project, names, stopping, reporter.add, tidy)
     finally:
         stopping.set()
         windows.join()

@@ -8,11 +8,11 @@ import typer
 from lakehouse_orchestration.cli import workers
 from lakehouse_orchestration.cli.building import build_gold, tell
 from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
+from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.orchestration.outcome import counts
-from lakehouse_orchestration.project.errors import LakehouseError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import typer
 
 from lakehouse_orchestration.cli.context import Yes, confirm, engine_of, project_of
 from lakehouse_orchestration.cli.printing import print_table
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.config.errors import UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.gold.training_sets import TrainingSet
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.storage.project import Project
 
 app = typer.Typer(
     help="Join labels to features as they stood at the time.\n\nExample: lakehouse training-set list",
@@ -21,8 +21,8 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The rows are the tabl
 
 
 def _show(project: Project, recipe: TrainingSet) -> None:
-    from lakehouse_orchestration.engine.delta_log import DeltaLog
     from lakehouse_orchestration.governance import registering
+    from lakehouse_orchestration.storage.delta_log import DeltaLog
 
     registering.follow(project, [f"training.{recipe.name}"])
     rows = DeltaLog(project.storage / "training" / recipe.name).rows
@@ -45,8 +45,8 @@ def build(
     Example: lakehouse training-set build fraud --labels labels.csv --features gold.payment_features --key card
     --label-time at --feature-time paid_at
     """
+    from lakehouse_orchestration.config.units import seconds
     from lakehouse_orchestration.gold import training_sets
-    from lakehouse_orchestration.project.units import seconds
 
     try:
         age = seconds(max_age) if max_age else None

@@ -8,11 +8,11 @@ import typer
 
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.printing import harmless, print_table
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.config.errors import LakehouseError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.pipeline.verify.findings import Report
-    from lakehouse_orchestration.project.loading import Project
+    from lakehouse_orchestration.operations.verify.findings import Report
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,9 @@ def verify(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
 def verified(
     project: Project, names: list[str] | None, *, with_checks: bool
 ) -> tuple[list[Report], list[LakehouseError]]:
+    from lakehouse_orchestration.operations.check_tables import check_table
+    from lakehouse_orchestration.operations.verify import run
     from lakehouse_orchestration.orchestration import launching
-    from lakehouse_orchestration.pipeline.checking import check_table
-    from lakehouse_orchestration.pipeline.verify import run
 
     tables, reports, errors = project.select(names), [], list[LakehouseError]()
     with engine_of(project) as engine, launching.instance_of(project) as instance:
@@ -57,8 +57,8 @@ def verified(
 
 
 def print_reports(reports: list[Report]) -> None:
-    from lakehouse_orchestration.pipeline.verify.findings import CLASSES
-    from lakehouse_orchestration.pipeline.verify.run import advice
+    from lakehouse_orchestration.operations.verify.findings import CLASSES
+    from lakehouse_orchestration.operations.verify.run import advice
 
     rows = [
         [

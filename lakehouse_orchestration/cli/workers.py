@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 from lakehouse_orchestration.cli.printing import ToStandardError
 
 if TYPE_CHECKING:
+    from lakehouse_orchestration.config.table import Table
     from lakehouse_orchestration.orchestration.outcome import Ran
-    from lakehouse_orchestration.project.loading import Project
-    from lakehouse_orchestration.project.table import Table
+    from lakehouse_orchestration.storage.project import Project
 
 _log = logging.getLogger("lakehouse_orchestration")
 

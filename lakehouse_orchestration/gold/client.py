@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.commits import read_table
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import TABLE_NAME
 from lakehouse_orchestration.gold import training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
-from lakehouse_orchestration.layers.arrangement import CHANGE_FEED
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import load_project
-from lakehouse_orchestration.project.table import TABLE_NAME
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.delta_protocol import CHANGE_FEED
+from lakehouse_orchestration.storage.project import load_project
+from lakehouse_orchestration.tables.audit_trail import audited
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

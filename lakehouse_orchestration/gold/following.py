@@ -7,11 +7,11 @@ import logging
 import threading
 from collections.abc import Callable
 
-from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.windows import Windowed, windows_of
-from lakehouse_orchestration.pipeline.checking import check_before_gold
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.watching import ProjectWatcher
+from lakehouse_orchestration.operations.check_tables import check_before_gold
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 log = logging.getLogger(__name__)
 

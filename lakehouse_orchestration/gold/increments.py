@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine, brief, is_spark_error
+from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.readings import Reading, Readings, Seen
-from lakehouse_orchestration.layers.arrangement import CHANGE_FEED
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.opening import locked
-from lakehouse_orchestration.project.errors import UsageError
+from lakehouse_orchestration.spark import sql
+from lakehouse_orchestration.spark.session import Engine, brief, is_spark_error
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.storage.delta_protocol import CHANGE_FEED
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.store import locked
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -70,7 +70,7 @@ def _turn_feeds_on(engine: Engine, names: set[str]) -> None:
             is_wanted = name in names and table.change_feed is None and store.has(layer)
             if is_wanted and CHANGE_FEED not in store[layer].log.properties:
                 with locked(engine, table.name) as store:
-                    store[layer].set_properties(engine, {CHANGE_FEED: "true"})
+                    store.writer(layer).set_properties({CHANGE_FEED: "true"})
 
 
 def _narrow(

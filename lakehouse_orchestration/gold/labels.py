@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.sources.file_records import read_records
 
 MAX_BYTES = 256 << 20

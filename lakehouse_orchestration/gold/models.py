@@ -14,20 +14,20 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.staging import staged
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.declaration import fingerprint
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.yaml_files import nearest
-from lakehouse_orchestration.quality import standing
+from lakehouse_orchestration.quality import status_checks
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.declaration import fingerprint
+from lakehouse_orchestration.tables.store import TableStore
 
 
 class Increment(BaseModel):
@@ -66,12 +66,12 @@ def hold_of(store: TableStore, table: Table) -> str | None:
         if not store.has("silver"):
             return f"{name} has not been synced yet. Run `lakehouse sync {name}`."
         if store.progress.blocked:
-            return standing.block_message(table, store.progress.blocked)
+            return status_checks.block_message(table, store.progress.blocked)
         if store.progress.restoring:
             return f"A rewind of {name} is unfinished. Run it again."
     except LakehouseError as error:
         return str(error)
-    failed = standing.failed_table_expectations(store, table)
+    failed = status_checks.failed_table_expectations(store, table)
     return f"{name} fails {', '.join(failed)}. Mend it, or run `lakehouse accept {name}`." if failed else None
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel, TypeAdapter
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.pipeline.declaration import fingerprint
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.declaration import fingerprint
 
 
 class Seen(BaseModel):

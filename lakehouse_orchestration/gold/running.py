@@ -7,15 +7,15 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.commits import stamp
-from lakehouse_orchestration.engine.delta_log import is_table
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import DELTA, Engine, configured
 from lakehouse_orchestration.gold import increments
 from lakehouse_orchestration.gold.increments import Day, Plan
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.staging import QUIET
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import DELTA, Engine, configured
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import is_table
+from lakehouse_orchestration.writers.store import stamp
 
 LOCK = "_gold"
 # dbt's `create or replace` resets a table's properties. Upkeep trims the log, since it knows who still reads it.

@@ -18,11 +18,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import STAMP
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.yaml_files import YamlFile
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.yaml_files import YamlFile
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.delta_log import STAMP
+from lakehouse_orchestration.storage.project import Project
 
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_USE_COLORS": "false"}
 _NOT_SOURCE = ("target", "logs", "profiles.yml", ".*")

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.changes.intervals import comparable
-from lakehouse_orchestration.engine import catalog, sql
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.commits import read_table, stamp
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table, remove_table
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.config.table import COLUMN_NAME, TABLE_NAME
+from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold.labels import read_labels
-from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table, remove_table
+from lakehouse_orchestration.storage.files import (
     remove_tree,
     write_atomically,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import COLUMN_NAME, TABLE_NAME
-from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import audited
+from lakehouse_orchestration.writers.store import stamp
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

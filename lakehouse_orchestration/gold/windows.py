@@ -11,26 +11,27 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.commits import stamp
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine, brief, configured
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
 from lakehouse_orchestration.gold.models import hold_of
 from lakehouse_orchestration.gold.running import NEW_TABLES
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.declaration import fingerprint
-from lakehouse_orchestration.project.errors import NeedsDecision, UsageError
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.spark import sql
+from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.session import Engine, brief, configured
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.storage.files import (
     remove_tree,
     write_atomically,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import audited
+from lakehouse_orchestration.tables.declaration import fingerprint
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.store import stamp
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -113,7 +114,9 @@ class Windowed:
         from pyspark.errors import AnalysisException
 
         try:
-            empty = self.engine.spark.createDataFrame([], self._aggregated(store.read("silver")).schema)
+            empty = self.engine.spark.createDataFrame(
+                [], self._aggregated(read_table(self.engine.spark, store.paths["silver"])).schema
+            )
         except AnalysisException as error:
             place = f"tables/{self.table.name}.yaml: windows.{self.name}"
             raise UsageError(f"{place}: {brief(error).splitlines()[0]}") from None

@@ -7,14 +7,14 @@ import datetime
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.audit_trail import Entry, now, pending_folder
-from lakehouse_orchestration.engine.delta_log import STAMP, DeltaLog, create_table, is_table
-from lakehouse_orchestration.engine.locks import claimed
-from lakehouse_orchestration.project.files import entries
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.types import parse_type
+from lakehouse_orchestration.config.types import parse_type
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.delta_log import STAMP, DeltaLog, create_table, is_table
+from lakehouse_orchestration.storage.files import entries
+from lakehouse_orchestration.storage.locks import claimed
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import Entry, now, pending_folder
 from lakehouse_orchestration.upkeep.targets import AUDIT_LOCK
 
 TABLE = f"{catalog.AUDIT}.events"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.project.access import EVERYTHING, Grant
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import SETTINGS_FILE, Project
-from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.config.access import EVERYTHING, Grant
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.yaml_files import nearest
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.project import SETTINGS_FILE, Project
 
 HASH = "hash"
 

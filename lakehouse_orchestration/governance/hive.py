@@ -13,8 +13,8 @@ from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.Thrift import TException
 from thrift.transport import TSocket, TTransport
 
+from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.governance.listing import INPUT_FORMAT, OUTPUT_FORMAT, SERDE, Listed, Listing
-from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
 
 _TIMEOUT_MS = 30_000
 

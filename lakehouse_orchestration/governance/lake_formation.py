@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lakehouse_orchestration.engine import catalog
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.access import Grant
+from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.governance.glue import Glue
 from lakehouse_orchestration.governance.grants import grant_for, grants_of
 from lakehouse_orchestration.governance.listing import STORAGE
-from lakehouse_orchestration.project import aws
-from lakehouse_orchestration.project.access import Grant
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 

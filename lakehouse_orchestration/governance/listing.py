@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Protocol
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.pipeline.declaration import fingerprint
-from lakehouse_orchestration.project.object_path import Location, ObjectPath
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+from lakehouse_orchestration.tables.declaration import fingerprint
 
 DEFINITION, STORAGE = "lakehouse.definition", "lakehouse.storage"
 # What Spark and Trino write for a Delta table. Its readers take all else from its log.

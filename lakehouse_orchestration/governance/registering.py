@@ -6,17 +6,17 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.governance.glue import Glue
 from lakehouse_orchestration.governance.listing import DEFINITION, STORAGE, Listing, Metastore, same_place
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project import aws
-from lakehouse_orchestration.project.errors import LakehouseError, Unavailable, UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.store import TableStore
 
 log = logging.getLogger(__name__)
 

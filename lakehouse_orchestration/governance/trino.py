@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from lakehouse_orchestration.config.access import Grant
 from lakehouse_orchestration.governance.grants import HASH, grants_of
-from lakehouse_orchestration.project.access import Grant
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.storage.project import Project
 
 
 def rules(project: Project) -> dict[str, Any]:

@@ -10,15 +10,15 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lakehouse_orchestration.engine.audit_trail import now
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.pipeline.status import Status, status_of
-from lakehouse_orchestration.project import urls
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.files import entries, write_atomically, write_new
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.config import urls
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.operations.status import Status, status_of
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.files import entries, write_atomically, write_new
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import now
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.monitoring.metrics import METRICS, Sample
-from lakehouse_orchestration.project.errors import UsageError
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

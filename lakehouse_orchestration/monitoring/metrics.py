@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config import urls
 from lakehouse_orchestration.monitoring import alerts
-from lakehouse_orchestration.pipeline.status import Status
-from lakehouse_orchestration.project import urls
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.operations.status import Status
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import targets
 from lakehouse_orchestration.upkeep.health import Health, health_of
 
@@ -43,7 +43,7 @@ METRICS = {
     "spark_shuffle_write_bytes": "Since the engine started.",
     "spark_failed_tasks": "Since the engine started.",
 }
-# A survey lists a table's whole log, so each round takes only the stalest.
+# A stats lists a table's whole log, so each round takes only the stalest.
 _HEALTH_SECONDS, _SURVEY_SECONDS = 300, 10
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.monitoring import alerts, exporters
 from lakehouse_orchestration.monitoring.metrics import Meter, Sample
-from lakehouse_orchestration.pipeline.status import statuses_of
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.operations.status import statuses_of
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
 
 
 def take_round(project: Project, meter: Meter, *, wants_samples: bool) -> list[Sample]:

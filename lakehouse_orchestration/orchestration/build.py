@@ -8,6 +8,8 @@ from pathlib import Path
 
 import dagster as dg
 
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
@@ -17,11 +19,9 @@ from lakehouse_orchestration.orchestration.sensors import table_sensor
 from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
 from lakehouse_orchestration.orchestration.upkeep import upkeep_definitions
 from lakehouse_orchestration.orchestration.windows import window_definitions
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project, load_project
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.watching import ProjectWatcher
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.storage.project import Project, load_project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.operations.check_tables import check_table
+from lakehouse_orchestration.operations.verify.run import as_check, verify
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
-from lakehouse_orchestration.pipeline.checking import check_table
-from lakehouse_orchestration.pipeline.verify.run import as_check, verify
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import health
 from lakehouse_orchestration.upkeep.targets import layers_of
 

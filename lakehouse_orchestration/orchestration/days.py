@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import dagster as dg
 
-from lakehouse_orchestration.layers.bronze import Extent
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.bronze import Extent
 
 Day = datetime.date
 

@@ -11,14 +11,14 @@ from typing import Any
 import dagster as dg
 from dagster_aws.pipes import PipesEMRServerlessClient, PipesS3MessageReader
 
-from lakehouse_orchestration.engine import spark_settings
-from lakehouse_orchestration.layers.silver import Written
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.orchestration import emr_job
-from lakehouse_orchestration.project import aws
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import ObjectPath
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.spark import spark_settings
+from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.writers.base import Written
 
 _ENTRY = f"from {emr_job.__name__} import main\n\nmain()\n"
 

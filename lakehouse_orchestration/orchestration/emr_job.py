@@ -12,20 +12,20 @@ from typing import Any
 from dagster_pipes import PipesDefaultContextLoader, PipesEnvVarParamsLoader, PipesS3MessageWriter, open_dagster_pipes
 from pydantic import BaseModel, Field, SecretStr
 
-from lakehouse_orchestration.engine.audit_trail import user
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.silver import Written
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.errors import LakehouseError, UsageError
+from lakehouse_orchestration.config.production import S3Settings
+from lakehouse_orchestration.config.settings import Settings
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.ingest.apply import Applied
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.resources import logging_to
-from lakehouse_orchestration.pipeline.applying import Applied
-from lakehouse_orchestration.project import aws
-from lakehouse_orchestration.project.errors import LakehouseError, UsageError
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import ObjectPath
-from lakehouse_orchestration.project.production import S3Settings
-from lakehouse_orchestration.project.settings import Settings
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import user
+from lakehouse_orchestration.writers.base import Written
 
 TASK, RESULT = "task.json", "result.json"
 
@@ -52,8 +52,8 @@ class Task(BaseModel):
 
     @classmethod
     def of(cls, project: Project, table: Table, operation: str, config: dict[str, str]) -> Task:
-        settings = project.settings.model_dump(include={"storage", "s3"})
-        module = (table.transform.python or "").rpartition(":")[0]
+        settings = project.settings.model_dump(include={"storage", "s3", "ingest"})
+        module = (table.transform.function or "").rpartition(":")[0]
         names = [module if module.endswith(".py") else f"{module.replace('.', '/')}.py"]
         if table.source.encoding == "avro" and (registry := project.settings.schema_registry):
             settings["schema_registry"] = {key: _reference(key, value) for key, value in registry}

@@ -8,13 +8,14 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers import bronze
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.syncing import Synced
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.choice import choice_for
 
 _MAX_LANES = 100
 
@@ -30,7 +31,7 @@ def owners_of(*tables: Table) -> list[str]:
 
 
 def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -> dict[str, Any]:
-    declared, required = table.columns if table else {}, log.required
+    declared, required = table.columns if table else {}, log.schema.required
     columns = [
         dg.TableColumn(
             name,
@@ -45,8 +46,8 @@ def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/uri": str(log.path),
         "delta_version": log.version,
-        "files": len(sizes := log.file_statistic("size_bytes")),
-        "bytes": sum(sizes),
+        "files": len(log.files),
+        "bytes": sum(file.size for file in log.files),
         **({"spark_ui": dg.MetadataValue.url(engine.ui)} if engine.ui else {}),
     }
 
@@ -58,15 +59,17 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
     def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
         return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
 
+    choice = None
     for layer in table.layers:
         has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
         if (synced.errors and not has_changed) or not store.has(layer):
             continue
         log = store[layer].log
         metadata: dict[str, Any] = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
+        choice = choice or choice_for(store, table)
+        metadata |= {"engine": choice.engine, "engine_reason": choice.reason}
         if layer == "bronze":
-            parts = bronze.extents(store, landed.batches[0], landed.batches[-1]) if landed.batches else []
-            metadata |= {"rows_inserted": landed.records, "offsets": offsets(parts)}
+            metadata |= {"rows_inserted": landed.records, "offsets": offsets(landed.extents)}
         elif layer == "silver":
             metadata |= {f"rows_{verb}": count for verb, count in vars(applied.written).items()}
             metadata |= {"records": applied.outcomes.total(), "offsets": offsets(applied.extents)}

@@ -8,23 +8,23 @@ from typing import Any
 import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
 
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.gold.increments import Plan
 from lakehouse_orchestration.gold.models import Gold, Model, increment_of
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.running import dbt_session
 from lakehouse_orchestration.gold.staging import dbt_executable
 from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.operations.check_tables import check_before_gold
 from lakehouse_orchestration.orchestration import days
+from lakehouse_orchestration.orchestration.backoff import reason_to_wait
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
-from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
-from lakehouse_orchestration.pipeline.checking import check_before_gold
-from lakehouse_orchestration.project.errors import LakehouseError, NeedsDecision
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.watching import ProjectWatcher
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
+from lakehouse_orchestration.tables.audit_trail import audited
 
 progress = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ def _build(
 
 def _days_built(project: Project, model: Model, plan: Plan | None, log: DeltaLog) -> Iterator[dg.AssetMaterialization]:
     if plan and model.increment and model.increment.by == "day":
-        stored = set(log.file_statistic(f"partition.{log.partitioned_by[0]}")) if log.partitioned_by else ()
+        stored = {days.Day.fromisoformat(value) for file in log.files for _, value in file.partition[:1] if value}
         yield from days.built(project, model_key(model), stored if plan.steps is None else plan.days)
 
 

@@ -11,19 +11,19 @@ from typing import Any
 import dagster as dg
 from filelock import FileLock
 
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration import build, days, events, operations, upkeep, windows
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
-from lakehouse_orchestration.pipeline.syncing import Synced
-from lakehouse_orchestration.project.dagster_home import dagster_home
-from lakehouse_orchestration.project.errors import LakehouseError, Unavailable, UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.watching import ProjectWatcher
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.dagster_home import dagster_home
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 log = logging.getLogger(__name__)
 _NO_CAPTURE = {

@@ -8,8 +8,8 @@ import dagster as dg
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.monitoring.metrics import Meter
 from lakehouse_orchestration.monitoring.rounds import take_round
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.watching import ProjectWatcher
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 _ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 

@@ -8,21 +8,22 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.governance import registering
-from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.ingest import redo
+from lakehouse_orchestration.ingest.apply import Applied, after_writing, apply_pending
+from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.ingest.rebuild import rebuild
+from lakehouse_orchestration.ingest.sync import Synced
+from lakehouse_orchestration.operations import backfill
 from lakehouse_orchestration.orchestration import days, events
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
-from lakehouse_orchestration.pipeline import backfilling, redo
-from lakehouse_orchestration.pipeline.applying import Applied, after_writing, apply_pending
-from lakehouse_orchestration.pipeline.opening import opened
-from lakehouse_orchestration.pipeline.rebuild import rebuild
-from lakehouse_orchestration.pipeline.syncing import Synced
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality.results import keep_results
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import audited
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import rewinding
 
 
@@ -40,11 +41,11 @@ class ToVersion(OfTable):
 
 
 def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
-    with opened(engine, table) as work:
-        before = work.store["quarantine"].log.rows
+    with open_for_write(engine, table) as writing:
+        before = writing.store["quarantine"].log.rows
         if before:
-            applied.wrote(redo.replay(work)[1])
-        after = work.store["quarantine"].log.rows
+            applied.wrote(redo.replay(writing))
+        after = writing.store["quarantine"].log.rows
     return f"{max(0, before - after):,} records released, {after:,} still held"
 
 
@@ -64,16 +65,16 @@ def _rewind(engine: Engine, table: Table, config: ToVersion, applied: Applied) -
 def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) -> str:
     first, last = _days(config)
     count_of_days = records = 0
-    for chunk, count, written in backfilling.backfill(engine, table, first, last):
+    for chunk, count, written in backfill.backfill(engine, table, first, last):
         count_of_days, records = count_of_days + len(chunk), records + count
         applied.wrote(written)
     return f"{records:,} records of {count_of_days:,} days redone"
 
 
 def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
-    with opened(engine, table, for_rebuild=True) as work:
-        was_lost = work.progress.declaration is None
-        applied.wrote(rebuild(work))
+    with open_for_write(engine, table, for_rebuild=True) as writing:
+        was_lost = writing.progress.declaration is None
+        applied.wrote(rebuild(writing))
     if was_lost:
         apply_pending(engine, table, applied=applied)
     return "rebuilt from bronze"
@@ -105,7 +106,7 @@ def _is_for_emr(engine: Engine, table: Table, name: str, config: OfTable) -> boo
     if settings is None or name not in (BACKFILL, REBUILD) or not store.has("bronze"):
         return False
     if isinstance(config, OfDays):
-        return sum(backfilling.records_by_day(store, *_days(config)).values()) >= settings.min_records
+        return sum(backfill.records_by_day(store, *_days(config)).values()) >= settings.min_records
     return store["bronze"].log.rows >= settings.min_records
 
 
@@ -125,8 +126,8 @@ def _in_run(
             summary = perform(engine, name, config.model_dump(), applied)
         registering.follow_table(engine.project, table)
         # A rewind may go back to rows that today's declaration cannot carry on from.
-        with contextlib.suppress(*([UsageError] if name == REWIND else [])), opened(engine, table) as work:
-            keep_results(work.store, results := after_writing(work, was_redone=True))
+        with contextlib.suppress(*([UsageError] if name == REWIND else [])), open_for_write(engine, table) as writing:
+            keep_results(writing.store, results := after_writing(writing, was_redone=True))
             for result in results:
                 evaluation = dg.AssetCheckEvaluation(**events.check_fields(table.name, result))
                 context.instance.report_runless_asset_event(evaluation)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakehouse_orchestration.project.errors import LakehouseError
+from lakehouse_orchestration.config.errors import LakehouseError
 
 
 @dataclass

@@ -11,11 +11,11 @@ import dagster as dg
 from dagster_pyspark import LazyPySparkResource
 from pydantic import PrivateAttr
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.servers import identify
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.loading import Project, load_project
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.processes import identify
+from lakehouse_orchestration.storage.project import Project, load_project
 
 PROCESS_TAG = "lakehouse/process"
 

@@ -9,8 +9,8 @@ import sqlalchemy
 
 from lakehouse_orchestration.orchestration.events import asset_key
 from lakehouse_orchestration.orchestration.launching import instance_of
-from lakehouse_orchestration.project.loading import Project
 from lakehouse_orchestration.quality.results import ERASED_MESSAGE
+from lakehouse_orchestration.storage.project import Project
 
 _HOLD_VALUES = ("rows", "observed_value")
 _CHECKS = sqlalchemy.table(

@@ -6,22 +6,22 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_orchestration.engine.locks import is_locked
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.ingest.context import ReadContext, TableContext
+from lakehouse_orchestration.ingest.land_files import waiting_files
+from lakehouse_orchestration.ingest.open_table import refusal
+from lakehouse_orchestration.ingest.stream import stream_lock
+from lakehouse_orchestration.ingest.sync import silver_is_due
+from lakehouse_orchestration.operations.backlog import Backlog, backlog_now, freshness
+from lakehouse_orchestration.orchestration.backoff import reason_to_wait
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields
-from lakehouse_orchestration.orchestration.pacing import reason_to_wait
-from lakehouse_orchestration.pipeline.backlog import Backlog, backlog_now, freshness
-from lakehouse_orchestration.pipeline.file_landing import waiting_files
-from lakehouse_orchestration.pipeline.opening import refusal
-from lakehouse_orchestration.pipeline.streaming import stream_lock
-from lakehouse_orchestration.pipeline.syncing import silver_is_due
-from lakehouse_orchestration.pipeline.work import Work
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.watching import ProjectWatcher
-from lakehouse_orchestration.quality.standing import block_message
+from lakehouse_orchestration.quality.status_checks import block_message
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.locks import is_locked
+from lakehouse_orchestration.storage.watching import ProjectWatcher
+from lakehouse_orchestration.tables.store import TableStore
 
 _REPORT_SECONDS = 60
 
@@ -37,18 +37,18 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
             project = watcher.current()
-            work = Work(TableStore(Engine(project), declared.name), project.table(declared.name))
-            backlog = backlog_now(work.store, work.table, kafka)
+            state = TableContext(TableStore(Engine(project), declared.name), project.table(declared.name))
+            backlog = backlog_now(state.store, state.table, kafka)
         except LakehouseError as error:
             raise dg.Failure(str(error)) from None
-        decision = _decide(work, backlog)
+        decision = _decide(state, backlog)
         if isinstance(decision, dg.RunRequest):
             mend = f"lakehouse sync {declared.name}"
             decision = (
                 reason_to_wait(context.instance, job.name, project.settings.sensors, watcher.changed_at, mend)
                 or decision
             )
-        events, cursor = _lag_report(work, backlog, context.cursor)
+        events, cursor = _lag_report(state, backlog, context.cursor)
         if isinstance(decision, str):
             return dg.SensorResult(skip_reason=decision, asset_events=events, cursor=cursor)
         return dg.SensorResult(run_requests=[decision], asset_events=events, cursor=cursor)
@@ -56,8 +56,8 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
     return sensor
 
 
-def _decide(work: Work, backlog: Backlog) -> dg.RunRequest | str:
-    store, table, project = work.store, work.table, work.project
+def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
+    store, table, project = state.store, state.table, state.project
     if store.is_paused:
         return f"Paused. `lakehouse resume {table.name}` goes on."
     if is_locked(project, stream_lock(table.name)):
@@ -65,25 +65,25 @@ def _decide(work: Work, backlog: Backlog) -> dg.RunRequest | str:
     has_news = backlog.unread > 0 and not backlog.stopped_by
     if table.source.files:
         has_news = bool(waiting_files(store, table, project.settings.sensors.file_settle))
-    held = refusal(work) or (
-        block_message(table, work.progress.blocked) if work.progress.blocked and not silver_is_due(work) else None
+    held = refusal(state) or (
+        block_message(table, state.progress.blocked) if state.progress.blocked and not silver_is_due(state) else None
     )
     if held:
         # Bronze goes on, so that Kafka's retention cannot overtake a table that waits for a person.
         return (
             dg.RunRequest(asset_selection=[asset_key(table.name, "bronze")], asset_check_keys=[]) if has_news else held
         )
-    if has_news or silver_is_due(work):
+    if has_news or silver_is_due(state):
         return dg.RunRequest()
     return backlog.stopped_by or ("Waiting for a file to stop growing." if backlog.unread else "Up to date.")
 
 
-def _lag_report(work: Work, backlog: Backlog, cursor: str | None) -> tuple[list[Any], str | None]:
+def _lag_report(state: ReadContext, backlog: Backlog, cursor: str | None) -> tuple[list[Any], str | None]:
     """Once a minute while there is lag, and whenever that begins, ends or passes its bound."""
-    table, store = work.table, work.store
+    table, store = state.table, state.store
     result, last = freshness(table, backlog), json.loads(cursor or "{}")
-    state = [result.passed, backlog.oldest is None]
-    if state == last.get("state") and (backlog.oldest is None or time.time() - last["at"] < _REPORT_SECONDS):
+    now = [result.passed, backlog.oldest is None]
+    if now == last.get("state") and (backlog.oldest is None or time.time() - last["at"] < _REPORT_SECONDS):
         return [], cursor
     # A plot's line breaks at each event that lacks its number.
     rows = {"dagster/row_count": store["silver"].log.rows} if store.has("silver") else {}
@@ -91,4 +91,4 @@ def _lag_report(work: Work, backlog: Backlog, cursor: str | None) -> tuple[list[
         dg.AssetObservation(asset_key(table.name), metadata={**result.numbers, **rows}),
         dg.AssetCheckEvaluation(**check_fields(table.name, result)),
     ]
-    return events, json.dumps({"state": state, "at": time.time()})
+    return events, json.dumps({"state": now, "at": time.time()})

@@ -6,13 +6,13 @@ import threading
 
 import dagster as dg
 
-from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold.windows import Windowed
 from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.launching import instance_of, report_sync
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
-from lakehouse_orchestration.pipeline.syncing import Synced
+from lakehouse_orchestration.spark.session import Engine
 
 _SECONDS = 10
 
@@ -27,14 +27,7 @@ class StreamReporter(threading.Thread):
 
     def add(self, engine: Engine, name: str, synced: Synced) -> None:
         with self._lock:
-            total = self._unsent.setdefault(name, (engine, Synced()))[1]
-            total.landed.records += synced.landed.records
-            total.landed.batches += synced.landed.batches
-            total.applied.wrote(synced.applied.written if synced.applied.changed else None)
-            total.applied.outcomes += synced.applied.outcomes
-            total.applied.extents += synced.applied.extents
-            total.applied.found(synced.applied.checks.values())
-            total.errors = synced.errors
+            self._unsent.setdefault(name, (engine, Synced()))[1].add(synced)
 
     def add_windows(self, windowed: Windowed) -> None:
         alerts.run_ended(windowed.engine.project, f"windows_{windowed.name}", has_failed=False)

@@ -1,25 +1,28 @@
 """A table's assets: its sources, and one step that lands bronze and applies it to silver."""
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
 
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.columns import BRONZE_COLUMNS
 from lakehouse_orchestration.governance import registering
-from lakehouse_orchestration.layers import arrangement
-from lakehouse_orchestration.layers.store import BRONZE_COLUMNS, TableStore, layer_columns
+from lakehouse_orchestration.ingest.sync import sync
 from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields, materializations, owners_of
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
-from lakehouse_orchestration.pipeline.syncing import sync
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import latest_results
-from lakehouse_orchestration.quality.standing import holding_batches
+from lakehouse_orchestration.quality.status_checks import holding_batches
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables import properties
+from lakehouse_orchestration.tables.store import TableStore, layer_columns
 
 SENSOR_TAG = "dagster/sensor_name"
+_LINGER_SECONDS = 60
 
 
 def source_specs(table: Table) -> list[dg.AssetSpec]:
@@ -54,18 +57,31 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
         ),
     }
     key, kinds = asset_key(table.name, layer), BRONZE_COLUMNS if layer == "bronze" else layer_columns(table)[layer]
-    comments = arrangement.comments(table, layer)
+    comments = properties.comments(table, layer)
     schema = dg.TableSchema([dg.TableColumn(name, str(kind), comments.get(name)) for name, kind in kinds.items()])
     return dg.AssetSpec(
         key,
         deps=[source.key for source in source_specs(table)] if layer == "bronze" else [asset_key(table.name, "bronze")],
         group_name=key.path[0],
         description=descriptions[layer],
-        kinds={"deltalake", "spark"},
+        kinds={"deltalake"},
         owners=owners_of(table),
         metadata={"dagster/table_name": ".".join(key.path), "dagster/column_schema": schema},
         skippable=True,
     )
+
+
+def _lingering(context: dg.AssetExecutionContext) -> Callable[[], bool]:
+    """A run takes seconds to start, so a sensor's run stays while records keep coming and no other run is waiting."""
+    ends, queued = time.monotonic() + _LINGER_SECONDS, dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED])
+
+    def again() -> bool:
+        if SENSOR_TAG not in context.run.tags or time.monotonic() > ends or context.instance.get_runs_count(queued):
+            return False
+        time.sleep(1)
+        return True
+
+    return again
 
 
 def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
@@ -94,6 +110,7 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
                 lands=bronze in selected,
                 applies=selected != {bronze},
                 settle_seconds=project.settings.sensors.file_settle if SENSOR_TAG in context.run.tags else 0,
+                again=_lingering(context),
             )
             registering.follow_table(project, table)
             for key, metadata, version in materializations(engine, table, synced):

@@ -11,13 +11,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lakehouse_orchestration.engine.servers import LOOPBACK, Server, free_port
-from lakehouse_orchestration.project import urls
-from lakehouse_orchestration.project.dagster_home import dagster_home
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project, load_project
-from lakehouse_orchestration.project.scaffold import WORKSPACE
-from lakehouse_orchestration.project.watching import files_stamp
+from lakehouse_orchestration.config import urls
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.scaffold import WORKSPACE
+from lakehouse_orchestration.spark.servers import LOOPBACK, Server, free_port
+from lakehouse_orchestration.storage.dagster_home import dagster_home
+from lakehouse_orchestration.storage.project import Project, load_project
+from lakehouse_orchestration.storage.watching import files_stamp
 
 log = logging.getLogger(__name__)
 _USUAL_PORT = 3000

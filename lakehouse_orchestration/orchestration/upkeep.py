@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import dagster as dg
 
+from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.governance import audit, registering
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import maintenance, targets
 from lakehouse_orchestration.upkeep.health import health_of
 from lakehouse_orchestration.upkeep.maintenance import Planner

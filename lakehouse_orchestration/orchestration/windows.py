@@ -5,21 +5,21 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.locks import is_locked
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.windows import Windowed, window_names, windows_of
 from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.ingest.stream import stream_lock
 from lakehouse_orchestration.monitoring import alerts
+from lakehouse_orchestration.operations.check_tables import check_before_gold
+from lakehouse_orchestration.orchestration.backoff import reason_to_wait
 from lakehouse_orchestration.orchestration.events import asset_key, owners_of, stored_metadata
-from lakehouse_orchestration.orchestration.pacing import reason_to_wait
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
-from lakehouse_orchestration.pipeline.checking import check_before_gold
-from lakehouse_orchestration.pipeline.streaming import stream_lock
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.watching import ProjectWatcher
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.locks import is_locked
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 JOB = "build_windows"
 _CHECK = "late_rows"

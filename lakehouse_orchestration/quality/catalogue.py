@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.quality import constraints, rules, standing, table_checks
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.quality import constraints, rules, status_checks, table_checks
 
 VERIFY = {"verify": "Bronze equals the source, every record is accounted for, and silver equals a rebuild."}
 
@@ -14,7 +14,7 @@ def of_a_sync(table: Table) -> dict[str, str]:
     return {
         **{rules.check_name(rule): rule.description or f"{rule.sql} (else {rule.on_fail})" for rule in table.rules},
         **{str(each.name): f"{each.type} {json.dumps(each.arguments, default=str)}" for each in table.expectations},
-        **standing.CHECKS,
+        **status_checks.CHECKS,
         constraints.CHECK: "Required columns and quarantining rules are Delta constraints on the table.",
     }
 

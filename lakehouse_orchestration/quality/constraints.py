@@ -6,18 +6,23 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from lakehouse_orchestration.changes import schema
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.session import brief, is_spark_error
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.quality import Rule
-from lakehouse_orchestration.project.sql_names import mentioned
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.quality.results import CheckResult, count_and_samples
+import numpy as np
+import pyarrow as pa
+
+from lakehouse_orchestration.config.quality import Rule
+from lakehouse_orchestration.config.sql_names import mentioned
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.comparison import Mask, is_set
+from lakehouse_orchestration.quality.results import CheckResult, count_and_samples, labelled
 from lakehouse_orchestration.quality.rules import fails
+from lakehouse_orchestration.spark import sql
+from lakehouse_orchestration.spark.session import Engine, brief, is_spark_error
+from lakehouse_orchestration.storage.delta_protocol import CONSTRAINT
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.choice import outside_subset
+from lakehouse_orchestration.writers.store import WritableStore
 
 CHECK = "constraints"
-_PROPERTY = "delta.constraints."
 _OWN = "lakehouse_"
 # A row that passes today could fail the MERGE that copies it tomorrow.
 _CLOCKS = ("now", "current_timestamp", "current_date", "curdate", "localtimestamp", "unix_timestamp", "getdate")
@@ -35,6 +40,9 @@ class Constraint:
         digest = hashlib.sha256(self.condition.encode()).hexdigest()[:6]
         return f"{_OWN}{re.sub(r'[^a-z0-9]+', '_', self.label.lower())}_{digest}"
 
+    def is_broken(self, engine: Engine, table: Table, rows: pa.Table) -> Mask:
+        return ~is_set(rows[self.column]) if self.column else fails(engine, table, self.condition, rows)
+
 
 def reads_clock(rule: Rule) -> bool:
     return bool(mentioned(rule.sql, _CLOCKS))
@@ -49,48 +57,50 @@ def declared_constraints(table: Table) -> list[Constraint]:
     ]
 
 
-def is_broken(table: Table) -> str:
-    return sql.any_of(fails(constraint.condition) for constraint in declared_constraints(table))
+def breaks_any(engine: Engine, table: Table, rows: pa.Table) -> Mask:
+    broken = (constraint.is_broken(engine, table, rows) for constraint in declared_constraints(table))
+    return np.any([np.zeros(len(rows), bool), *broken], axis=0)
 
 
 def _stored(store: TableStore) -> list[str]:
     keys = store["silver"].log.properties
-    return [key.removeprefix(_PROPERTY) for key in keys if key.startswith(_PROPERTY + _OWN)]
+    return [key.removeprefix(CONSTRAINT) for key in keys if key.startswith(CONSTRAINT + _OWN)]
 
 
 def pending(store: TableStore, table: Table) -> list[Constraint]:
-    stored, required = _stored(store), store["silver"].log.required
+    stored, required = _stored(store), store["silver"].log.schema.required
     return [each for each in declared_constraints(table) if each.name not in stored and each.column not in required]
 
 
-def drop_outdated(store: TableStore, table: Table, *, everything: bool = False) -> None:
-    silver = store["silver"]
+def drop_outdated(store: WritableStore, table: Table, *, everything: bool = False) -> None:
     wanted = [] if everything else [constraint.name for constraint in declared_constraints(table)]
     for name in _stored(store):
         if name not in wanted:
-            silver.alter(store.engine.spark, f"DROP CONSTRAINT {name}")
-    for column in silver.log.required:
+            store.writer("silver").drop_constraint(name)
+    for column in store["silver"].log.schema.required:
         if column in table.columns and table.is_nullable(column):
-            silver.alter(store.engine.spark, f"ALTER COLUMN {sql.name(column)} DROP NOT NULL")
+            store.writer("silver").allow_null(column)
 
 
-def add_pending(store: TableStore, table: Table) -> CheckResult:
+def add_pending(store: WritableStore, table: Table) -> CheckResult:
     """Add what the stored rows allow. Delta cannot make a column NOT NULL later, so that becomes a CHECK."""
     silver, problems, samples = store["silver"], [], []
     for constraint in pending(store, table):
-        spark = store.engine.spark
-        if silver.log.rows:
-            names = map(sql.name, table.identity) if table.identity else [f"{schema.RECORD_LABEL} AS _record"]
-            count, keys = count_and_samples(silver.read(spark).where(fails(constraint.condition)).selectExpr(*names))
-            if count:
-                problems.append(f"{constraint.label} is pending, since {count:,} stored rows break it")
-                samples += [{"constraint": constraint.label} | key for key in keys]
-                continue
+        names = list(dict.fromkeys([*table.identity, *mentioned(constraint.condition, table.columns), "_position"]))
+        broken = (rows.filter(constraint.is_broken(store.engine, table, rows)) for rows in silver.scan(names))
+        shown = (rows.select(table.identity) if table.identity else labelled(rows, []) for rows in broken)
+        count, keys = count_and_samples(shown)
+        if count:
+            problems.append(f"{constraint.label} is pending, since {count:,} stored rows break it")
+            samples += [{"constraint": constraint.label} | key for key in keys]
+            continue
+        # Delta, unlike SQL, takes NULL for a violation.
+        condition = f"coalesce({sql.enclosed(constraint.condition)}, true)"
         try:
-            # Delta, unlike SQL, takes NULL for a violation.
-            silver.alter(
-                spark, f"ADD CONSTRAINT {constraint.name} CHECK (coalesce({sql.enclosed(constraint.condition)}, true))"
+            writer = (
+                store.on_spark("silver") if outside_subset(condition, silver.log.columns) else store.writer("silver")
             )
+            writer.add_constraint(constraint.name, condition)
         except Exception as error:
             if not is_spark_error(error) or "DELTA_" not in str(error):
                 raise

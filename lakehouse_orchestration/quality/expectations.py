@@ -1,23 +1,25 @@
-"""Great Expectations on a batch or on a whole table, in the session that the run already has."""
+"""Great Expectations on a batch, in this process where it can be, or on a whole table, on Spark."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.files import write_atomically
-from lakehouse_orchestration.project.quality import Expectation
-from lakehouse_orchestration.project.table import Table
+import pyarrow as pa
+
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.quality import Expectation
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core import pandas_rows
+from lakehouse_orchestration.core.inherit import lacks
 from lakehouse_orchestration.quality import gx
 from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, latest_results, samples_of
 from lakehouse_orchestration.quality.rules import block_advice
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from lakehouse_orchestration.spark import sql
+from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.tables.store import TableStore
 
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B", "column_list")
 
@@ -27,19 +29,22 @@ def _columns_of(expectation: Expectation) -> tuple[str, ...]:
     return tuple(name for names in given for name in ([names] if isinstance(names, str) else names))
 
 
-def on_batch(store: TableStore, table: Table, rows: DataFrame, *, is_incomplete: bool) -> list[CheckResult]:
+def on_batch(store: TableStore, table: Table, rows: pa.Table) -> list[CheckResult]:
     """A row that leaves a column as it was says nothing about that column."""
+    is_incomplete, for_spark = rows["_missing"].null_count < len(rows), pandas_rows.outside_pandas(table)
     groups: dict[tuple[str, ...], list[Expectation]] = {}
     for expectation in table.expectations:
         if expectation.scope == "batch":
             groups.setdefault(_columns_of(expectation) if is_incomplete else (), []).append(expectation)
     results: list[CheckResult] = []
     for columns, group in groups.items():
-        told = (
-            rows.where(f"_missing IS NULL OR NOT arrays_overlap(_missing, {sql.literal(columns)})") if columns else rows
-        )
-        if not (columns and told.isEmpty()):
-            results += _validate(store, table, told, group, "_".join(["batch", str(len(results))]))
+        told = rows.filter(~lacks(rows, *columns)).select(list(table.columns))
+        if len(told):
+            used = told.select([name for each in group for name in _columns_of(each) if name in table.columns])
+            is_nan_used = pandas_rows.has_nan(used) and store.engine.project.settings.ingest.engine != "local"
+            needs_spark = is_nan_used or any(each in for_spark for each in group)
+            frame = store.engine.spark.createDataFrame(told) if needs_spark else told
+            results += _validate(store, table, frame, group, f"batch_{len(results)}")
     return results
 
 
@@ -56,7 +61,17 @@ def due_on_table(store: TableStore, table: Table) -> list[Expectation]:
 
 def on_table(store: TableStore, table: Table) -> list[CheckResult]:
     due = due_on_table(store, table)
-    return _validate(store, table, store.read("silver"), due, "table") if due else []
+    return (
+        _validate(
+            store,
+            table,
+            read_table(store.engine.spark, store["silver"].path, store["silver"].log.version),
+            due,
+            "table",
+        )
+        if due
+        else []
+    )
 
 
 def _spelled(expectation: Expectation) -> str:
@@ -64,16 +79,22 @@ def _spelled(expectation: Expectation) -> str:
 
 
 def _validate(
-    store: TableStore, table: Table, rows: DataFrame, wanted: Sequence[Expectation], label: str
+    store: TableStore, table: Table, rows: Any, wanted: Sequence[Expectation], label: str
 ) -> list[CheckResult]:
-    rows = rows.select(*map(sql.name, table.columns))
-    report = gx.validate(rows, f"{table.name}_{label}", [gx.built(table, each) for each in wanted])
+    """`rows` are an Arrow table, which is validated on pandas, or a DataFrame of Spark."""
+    is_local = isinstance(rows, pa.Table)
+    rows = rows if is_local else rows.select(*map(sql.name, table.columns))
+    report = gx.validate(
+        pandas_rows.as_pandas(rows) if is_local else rows,
+        f"{table.name}_{label}",
+        [gx.built(table, each) for each in wanted],
+    )
     write_atomically(store.state_folder / "validations" / f"{label}.json", json.dumps(report))
     found = {result["expectation_config"]["meta"]["check"]: result for result in report["results"]}
     return [_result(table, each, found[each.name], rows) for each in wanted]
 
 
-def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows: DataFrame) -> CheckResult:
+def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows: Any) -> CheckResult:
     if crash := gx.crash_of(found):
         raise LakehouseError(
             f"{table.name}: the expectation {expectation.name} crashed, so it says nothing about the data: {crash}. "
@@ -111,7 +132,7 @@ def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows:
     )
 
 
-def _samples(table: Table, expectation: Expectation, result: dict[str, Any], rows: DataFrame) -> list[dict[str, Any]]:
+def _samples(table: Table, expectation: Expectation, result: dict[str, Any], rows: Any) -> list[dict[str, Any]]:
     """The rows that hold the unexpected values, where these can be looked up."""
     values, columns = result.get("partial_unexpected_list", [])[:SAMPLE_ROWS], _columns_of(expectation)
     if (
@@ -120,8 +141,15 @@ def _samples(table: Table, expectation: Expectation, result: dict[str, Any], row
         and columns[0] in table.columns
         and not table.columns[columns[0]].data_type.children
     ):
-        column, kind = sql.name(columns[0]), table.columns[columns[0]].type
-        matching = rows.where(sql.any_of(f"{column} <=> try_cast({sql.literal(value)} AS {kind})" for value in values))
-        if samples := samples_of(matching.select(*map(sql.name, dict.fromkeys([*table.identity, *columns])))):
+        if samples := samples_of(_having(rows, table, columns[0], values)):
             return samples
     return [{"value": value} for value in values]
+
+
+def _having(rows: Any, table: Table, column: str, values: list[Any]) -> pa.Table:
+    shown, kind = list(dict.fromkeys([*table.identity, column])), table.columns[column].type
+    if isinstance(rows, pa.Table):
+        own = pandas_rows.as_pandas(rows.select([column]))[column]
+        return rows.select(shown).filter((own.isin(values) | (own.isna() & (None in values))).to_numpy(bool))
+    is_unexpected = sql.any_of(f"{sql.name(column)} <=> try_cast({sql.literal(value)} AS {kind})" for value in values)
+    return rows.where(is_unexpected).select(*map(sql.name, shown)).limit(SAMPLE_ROWS).toArrow()

@@ -7,15 +7,12 @@ import os
 import threading
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.quality import Expectation
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.yaml_files import nearest
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.quality import Expectation
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.yaml_files import nearest
 
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -61,10 +58,12 @@ def built(table: Table, expectation: Expectation) -> Any:
         raise UsageError(f"{place}: {' '.join(str(error).split())[:400]}") from None
 
 
-def validate(rows: DataFrame, suite: str, expectations: list[Any]) -> dict[str, Any]:
+def validate(rows: Any, suite: str, expectations: list[Any]) -> dict[str, Any]:
     # The library keeps its context in a global.
     with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
-        asset = _context().data_sources.add_spark("lakehouse", persist=False).add_dataframe_asset(suite)
+        sources, is_spark = _context().data_sources, hasattr(type(rows), "sparkSession")
+        source = sources.add_spark("lakehouse", persist=False) if is_spark else sources.add_pandas("lakehouse")
+        asset = source.add_dataframe_asset(suite)
         batch = asset.add_batch_definition_whole_dataframe("rows").get_batch({"dataframe": rows})
         report = batch.validate(
             _library().ExpectationSuite(name=suite, expectations=expectations), result_format="BASIC"

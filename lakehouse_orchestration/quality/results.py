@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel, Field, TypeAdapter
 
-from lakehouse_orchestration.engine.json_rows import json_rows
-from lakehouse_orchestration.engine.locks import claimed
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.files import write_atomically
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from lakehouse_orchestration.core.arrow_types import columns_of
+from lakehouse_orchestration.core.columns import record_labels
+from lakehouse_orchestration.spark.json_rows import arrow_json_rows
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.locks import claimed
+from lakehouse_orchestration.tables.store import TableStore
 
 SAMPLE_ROWS = 10
 ERASED_MESSAGE = "An erasure has removed what this check observed."
@@ -40,16 +40,25 @@ class CheckResult(BaseModel):
 _Results = TypeAdapter(dict[str, CheckResult])
 
 
-def samples_of(rows: DataFrame) -> list[dict[str, Any]]:
+def labelled(rows: pa.Table, names: Sequence[str]) -> pa.Table:
+    """The columns `names` and, for as many rows as are shown, the record that each comes from."""
+    labels = pa.concat_arrays([record_labels(rows[:SAMPLE_ROWS]), pa.nulls(len(rows[SAMPLE_ROWS:]), pa.string())])
+    return pa.table(columns_of(rows, names) | {"_record": labels})
+
+
+def samples_of(rows: pa.Table) -> list[dict[str, Any]]:
     def short(value: Any) -> Any:
         return value if value is None or len(str(value)) <= 200 else f"{str(value)[:200]}…"
 
-    return [{name: short(value) for name, value in row.items()} for row in json_rows(rows.limit(SAMPLE_ROWS))]
+    return [{name: short(value) for name, value in row.items()} for row in arrow_json_rows(rows[:SAMPLE_ROWS])]
 
 
-def count_and_samples(rows: DataFrame) -> tuple[int, list[dict[str, Any]]]:
-    samples = samples_of(rows)
-    return len(samples) if len(samples) < SAMPLE_ROWS else rows.count(), samples
+def count_and_samples(parts: Iterable[pa.Table]) -> tuple[int, list[dict[str, Any]]]:
+    count, samples = 0, list[dict[str, Any]]()
+    for rows in parts:
+        count += len(rows)
+        samples += samples_of(rows[: SAMPLE_ROWS - len(samples)])
+    return count, samples
 
 
 def latest_results(store: TableStore) -> dict[str, CheckResult]:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
-from lakehouse_orchestration.changes import keyed, order, schema
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.layers import bronze, journal
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.quality.results import CheckResult, count_and_samples
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.types import DataType, narrowing
+from lakehouse_orchestration.core.arrow_types import whole, with_columns
+from lakehouse_orchestration.core.columns import DELETES, DROPPED, HELD, RECORD_ID, UPSERT, has_op, position_field
+from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numbers, ranks, sorting_order
+from lakehouse_orchestration.core.fold import winners
+from lakehouse_orchestration.core.keys import Keys, codes, index_in
+from lakehouse_orchestration.quality.results import CheckResult, count_and_samples, labelled
+from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
+from lakehouse_orchestration.tables import journal
+from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.store import TableStore
 
 
 def reference_check(column: str) -> str:
@@ -32,14 +38,14 @@ def declared_checks(table: Table) -> dict[str, str]:
     if table.key:
         checks["stale_keys"] = "No key's newest change is quarantined or dropped."
     if table.key and (table.is_debezium or table.updates == "partial"):
-        checks["unknown_values"] = "Every value was told by some record."
+        checks["unknown_values"] = "The source has sent every column of every row."
     if table.key and table.source.format == "debezium":
         checks["snapshot_leftovers"] = "The newest full snapshot holds every row that is older than it."
     return checks
 
 
-def _result(name: str, rows: DataFrame | None, *, good: str, bad: str, is_error: bool = False) -> CheckResult:
-    count, samples = (0, []) if rows is None else count_and_samples(rows)
+def _result(name: str, parts: Iterable[pa.Table], *, good: str, bad: str, is_error: bool = False) -> CheckResult:
+    count, samples = count_and_samples(parts)
     message = f"{count:,} {bad}" if count else good
     return CheckResult(
         name=name, passed=not count, is_error=is_error, message=message, numbers={"rows_failed": count}, samples=samples
@@ -47,85 +53,104 @@ def _result(name: str, rows: DataFrame | None, *, good: str, bad: str, is_error:
 
 
 def key_unique(store: TableStore, table: Table) -> CheckResult:
-    doubled = keyed.per_key(store.read("silver"), table, _rows="count(*)").where("_rows > 1")
+    def doubled(keys: pa.Table) -> pa.Table:
+        _, firsts, counts = np.unique(codes(keys.columns), return_index=True, return_counts=True)
+        return keys.take(firsts[counts > 1]).append_column("_rows", pa.array(counts[counts > 1]))
+
+    silver, key = store["silver"], table.identity
+    parts = (doubled(keys) for (keys,) in sliced(boundaries(silver, key, key), Rows.of(silver, key)))
     bad = f"keys have several rows: something else wrote to the table. {store.rebuild_advice}"
-    return _result("key_unique", doubled, good="Each key has one row.", bad=bad, is_error=True)
+    return _result("key_unique", parts, good="Each key has one row.", bad=bad, is_error=True)
+
+
+def _common_type(one: DataType, other: DataType) -> pa.DataType:
+    """Types of which neither holds the other are compared by their text."""
+    wider = next((new for old, new in ((one, other), (other, one)) if narrowing(old, new, "") is None), None)
+    return arrow_type(wider) if wider else pa.string()
 
 
 def references(store: TableStore, table: Table, column: str, parent_current_at: datetime.datetime) -> CheckResult:
     """A child counts only once its parent's table has caught up to some time after it."""
     parent, parent_column = table.references[column]
-    parent_store = TableStore(store.engine, parent)
+    parent_store, silver = TableStore(store.engine, parent), store["silver"]
     settled = parent_current_at - datetime.timedelta(seconds=table.checks.reference_grace)
     # A file's rows have no time of their own.
     recent = [name for name, file in store.landed.files.items() if file.modified / 1e9 > settled.timestamp()]
-    is_settled = (
-        f"coalesce(_position.time <= {sql.literal(settled)}, "
-        f"_position.topic NOT IN ({sql.literals(['', *recent])}), true)"
-    )
-    orphans = store.read("silver").where(f"{sql.name(column)} IS NOT NULL AND {is_settled}")
-    if parent_store.has("silver"):
-        same = f"_l.{sql.name(column)} = _r.{sql.name(parent_column)}"
-        orphans = keyed.join(orphans, parent_store.read("silver"), same, "left_anti")
-    shown = orphans.selectExpr(
-        *map(sql.name, dict.fromkeys([*table.identity, column])), f"{schema.RECORD_LABEL} AS _record"
-    )
+    shown, kind = list(dict.fromkeys([*table.identity, column])), table.columns[column].data_type
+    parents = parent_store["silver"] if parent_store.has("silver") else None
+    parents = parents if parents and parent_column in parents.log.columns else None
+    common = _common_type(kind, parents.log.columns[parent_column] if parents else kind)
+
+    def as_child(rows: pa.Table) -> pa.Table:
+        times, is_new_file = position_field(rows, "time"), is_among(position_field(rows, "topic"), recent)
+        is_settled = np.where(is_set(times), mask(pc.less_equal(times, settled)), ~is_new_file)
+        rows = rows.filter(is_settled & is_set(rows[column]))
+        return rows.append_column("_value", conformed(rows[column], common))
+
+    def as_parent(rows: pa.Table) -> pa.Table:
+        return pa.table({"_value": conformed(rows[0], common)})
+
+    names, cuts = [*shown, "_position"], as_parent(boundaries(silver, [column], [*shown, "_position"]))
+    children = Rows(map(as_child, silver.scan(names)), as_child(silver.stacked([], names)))
+    known = Rows(map(as_parent, parents.scan([parent_column]) if parents else ()), cuts.slice(0, 0))
+    slices = sliced(cuts.take(sorting_order(cuts.columns)), children, known)
+    orphans = (labelled(own.filter(index_in(own, values) < 0), shown) for own, values in slices)
     bad = (
         f"rows have a {column} that {parent}.{parent_column} lacks. Look for the parent with "
         f"`lakehouse quarantine list {parent}`, or in the source."
     )
-    return _result(reference_check(column), shown, good=f"Each {column} is in {parent}.", bad=bad)
+    return _result(reference_check(column), orphans, good=f"Each {column} is in {parent}.", bad=bad)
 
 
 def stale_keys(store: TableStore, table: Table) -> CheckResult:
-    lookups, names = journal.read(store, lookup_only=True), list(map(sql.name, table.key))
-    is_stuck = f"_op IN ('{schema.HELD}', '{schema.DROPPED}') AND _has_key"
-    stuck = lookups.where(is_stuck).selectExpr(*names, "_position", "_op")
-    if store.progress.seen.withheld:
-        upserts = journal.read(store).where(schema.IS_UPSERT)
-        withheld = keyed.join(upserts, store.read("quarantine"), bronze.same_record("_r", "_l._position"), "left_semi")
-        stuck = stuck.union(withheld.selectExpr(*names, "_position", f"'{schema.HELD}'"))
-    applied = (
-        store.read("silver")
-        .select(*names, "_position")
-        .union(lookups.where(schema.IS_DELETE).select(*names, "_position"))
-    )
-    is_overtaken = f"{keyed.same_key(table, '_l', '_r')} AND _r._position > _l._position"
-    stale = keyed.join(keyed.winners(stuck, table), applied, is_overtaken, "left_anti")
-    if (wipes := journal.wipes(store, table, lookups)) is not None:
-        stale = keyed.join(stale, wipes, "_r._position > _l._position", "left_anti")
+    stuck, names = journal.lookups(store, HELD, DROPPED), [*table.key, "_position"]
+    stuck = stuck.filter(mask(stuck["_has_key"]))
+    if store.progress.seen.held_after_fill:
+        held = journal.as_changes(store, store["journal"].made_from(Keys(store["quarantine"].read(RECORD_ID))))
+        held = held.filter(has_op(held, UPSERT))
+        stuck = pa.concat_tables([stuck, with_columns(held, {"_op": pa.repeat(HELD, len(held))})])
+    keys = Keys(stuck.select(table.key))
+    markers = journal.lookups_of(store, keys, store["journal"].log)
+    applied = (store["silver"].pick(keys), markers.filter(has_op(markers, *DELETES)))
+    parts = [rows.select(names).append_column("_newest_is", pa.nulls(len(rows), pa.string())) for rows in applied]
+    newest = winners(pa.concat_tables([*parts, stuck.select(names).append_column("_newest_is", stuck["_op"])]), table)
+    stale = newest.filter(is_set(newest["_newest_is"]))
+    ranked = ranks(pa.concat_arrays([whole(each["_position"]) for each in (stale, journal.truncates(store, table))]))
+    stale = stale.filter(ranked[: len(stale)] >= ranked[len(stale) :].max(initial=-1))
     bad = (
         "keys show an older row, or none, because their newest change is held or dropped. "
         f"`lakehouse quarantine list {table.name}` says why."
     )
-    shown = stale.selectExpr(*names, "_op AS _newest_is", f"{schema.RECORD_LABEL} AS _record")
-    return _result("stale_keys", shown, good="Every key shows its newest change.", bad=bad)
+    shown = labelled(stale, [*table.key, "_newest_is"])
+    return _result("stale_keys", [shown], good="Every key shows its newest change.", bad=bad)
 
 
 def unknown_values(store: TableStore, table: Table) -> CheckResult:
-    rows = store.read("silver").where("_missing IS NOT NULL").select(*map(sql.name, table.key), "_missing")
-    bad = "rows show NULL for a value that no record has told."
+    parts = store["silver"].scan([*table.key, "_missing"]) if store.progress.seen.incomplete else ()
+    bad = "rows show NULL for a column that the source never sent."
     if table.is_debezium:
         bad += " Take a new snapshot, or set REPLICA IDENTITY FULL on the source table."
-    return _result(
-        "unknown_values", rows if store.progress.seen.incomplete else None, good="Every value is known.", bad=bad
-    )
+    unknown = (rows.filter(is_set(rows["_missing"])) for rows in parts)
+    return _result("unknown_values", unknown, good="Every value is known.", bad=bad)
 
 
 def snapshot_leftovers(store: TableStore, table: Table) -> CheckResult:
     seen = store.progress.seen
-    is_left = sql.any_of(
-        f"_position.epoch < {snapshot.started}L AND {order.same_topic(table, '_position.topic', sql.literal(topic))}"
-        for snapshot in seen.snapshots or ()
-        for topic in snapshot.complete
-        if (seen.first_emitted or 0) < snapshot.started
-    )
-    rows = None if is_left == "false" else keyed.keys_of(store.read("silver").where(is_left), table)
+    later = [each for each in seen.snapshots or () if each.complete and (seen.first_emitted or 0) < each.started]
+
+    def left_over(rows: pa.Table) -> pa.Table:
+        epochs, is_left = numbers(position_field(rows, "epoch")), np.zeros(len(rows), bool)
+        for snapshot in later:
+            is_covered = is_among(position_field(rows, "topic"), snapshot.complete) | (len(table.source.topic) <= 1)
+            is_left |= is_covered & (epochs < snapshot.started)
+        return rows.select(table.key).filter(is_left)
+
+    parts = map(left_over, store["silver"].scan([*table.key, "_position"]) if later else ())
     bad = (
         "rows are not in the newest full snapshot: they were deleted while the connector was down, or the snapshot "
         "was filtered. To remove them, set source.resnapshot to sweep."
     )
-    return _result("snapshot_leftovers", rows, good="No row is left over from before a snapshot.", bad=bad)
+    return _result("snapshot_leftovers", parts, good="No row is left over from before a snapshot.", bad=bad)
 
 
 OF_ONE_TABLE: dict[str, Callable[[TableStore, Table], CheckResult]] = {

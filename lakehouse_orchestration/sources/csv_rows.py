@@ -6,21 +6,15 @@ import csv
 import itertools
 import json
 import re
-import unicodedata
 from collections.abc import Iterator
 
-from lakehouse_orchestration.project.errors import NeedsDecision
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.source import header_name
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.storage.object_path import Location
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
-
-
-def header_name(cell: str) -> str:
-    """`Order ID`, ` order-id ` and `OrderId` all give `order_id`."""
-    text = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unicodedata.normalize("NFKC", cell))
-    return re.sub(r"[\W_]+", "_", text).strip("_").lower()
 
 
 def _spelling(name: str) -> str:

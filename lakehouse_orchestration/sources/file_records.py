@@ -12,13 +12,13 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, cast
 
-from lakehouse_orchestration.project.errors import NeedsDecision
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.text_files import marked_encoding
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.source import MAX_RECORD_BYTES
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.text_files import marked_encoding
 from lakehouse_orchestration.sources.csv_rows import csv_records
+from lakehouse_orchestration.storage.object_path import Location
 
-MAX_RECORD_BYTES = 16 << 20
 MAX_DOCUMENT_BYTES = 256 << 20
 _FOREIGN = {
     b"PK\x03\x04": "an Excel workbook or a zip file",

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.storage.files import (
     entries,
     files_under,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location, ObjectPath
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+from lakehouse_orchestration.storage.project import Project
 
 # What editors, browsers and copy tools name a file while they write it.
 _UNFINISHED = (".tmp", ".part", ".crdownload", ".swp", "._copying_")

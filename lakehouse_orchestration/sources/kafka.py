@@ -21,9 +21,9 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from lakehouse_orchestration.project.errors import Unavailable, UsageError
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.config.errors import Unavailable, UsageError
 from lakehouse_orchestration.sources.kafka_settings import client_config
+from lakehouse_orchestration.storage.project import Project
 
 Offsets = dict[int, int]
 Ranges = Mapping[tuple[str, int], tuple[int, int]]
@@ -61,7 +61,7 @@ class Kafka:
             raise UsageError(f"The 'kafka' settings in lakehouse.yaml are wrong: {cause}") from None
 
     @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def explaining(self) -> Iterator[None]:
         try:
             yield
         except KafkaException as error:
@@ -75,15 +75,20 @@ class Kafka:
                 "Check that it runs, and the 'kafka' settings in lakehouse.yaml."
             ) from None
 
+    def consumer(self, settings: Mapping[str, Any]) -> Consumer:
+        """The project's own settings come last, except those on which exact reads rest."""
+        fixed = {key: value for key, value in settings.items() if not key.startswith(("fetch.", "queued.", "group."))}
+        return Consumer({**settings, **self._config, **fixed})
+
     def topic_names(self) -> list[str]:
-        with self._explaining():
+        with self.explaining():
             return sorted(self._admin.list_topics(timeout=self.timeout).topics)
 
     def describe(self, topics: Sequence[str]) -> dict[str, TopicState]:
         """The state of those topics that exist."""
         # A partition that is new, or between leaders, answers with an error for a moment.
         deadline = time.monotonic() + self.timeout
-        with self._explaining():
+        with self.explaining():
             while True:
                 try:
                     return self._describe(topics)
@@ -118,7 +123,7 @@ class Kafka:
         return offsets
 
     def offsets_at(self, topic: str, state: TopicState, moment: datetime.datetime) -> Offsets:
-        with self._explaining():
+        with self.explaining():
             spec = OffsetSpec.for_timestamp(int(moment.timestamp() * 1000))
             found = self._offsets({topic: list(state.ends)}, spec)[topic]
         return {number: state.ends[number] if offset < 0 else offset for number, offset in found.items()}
@@ -131,7 +136,7 @@ class Kafka:
         messages = []
         reader = {"group.id": "lakehouse", "enable.auto.commit": False, "enable.partition.eof": True}
         reader |= {"fetch.wait.max.ms": 10, "queued.min.messages": per_partition, "auto.offset.reset": "earliest"}
-        with self._explaining(), contextlib.closing(Consumer(self._config | reader)) as consumer:
+        with self.explaining(), contextlib.closing(self.consumer(reader)) as consumer:
             consumer.assign([TopicPartition(*lane, ranges[lane][0]) for lane in wanted])
             while wanted and (message := consumer.poll(self.timeout)) is not None:
                 lane = (message.topic() or "", message.partition() or 0)

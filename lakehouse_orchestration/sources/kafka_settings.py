@@ -1,11 +1,11 @@
-"""One set of Kafka settings, spelled for each of the two clients: librdkafka here, and Java's in Spark."""
+"""The project's Kafka settings, as librdkafka spells them."""
 
 import logging
 
-from lakehouse_orchestration.engine.broker import ensure_broker
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.settings import KafkaSettings
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.settings import KafkaSettings
+from lakehouse_orchestration.sources.broker import ensure_broker
+from lakehouse_orchestration.storage.project import Project
 
 # librdkafka logs each failed connection; the error that follows says it once.
 _client_log = logging.getLogger("lakehouse_orchestration.librdkafka")
@@ -34,33 +34,6 @@ def client_config(project: Project) -> dict[str, object]:
     if kafka.ssl_key_password:
         config["ssl.key.password"] = kafka.ssl_key_password.get_secret_value()
     return config | kafka.librdkafka
-
-
-def spark_options(project: Project) -> dict[str, str]:
-    """For Spark's Kafka source. Certificates go as text, since executors may not share this disk."""
-    kafka = kafka_settings(project)
-    config = {"bootstrap.servers": kafka.bootstrap_servers, "security.protocol": kafka.security_protocol}
-    if kafka.security_protocol.startswith("SASL"):
-        config["sasl.mechanism"] = kafka.sasl_mechanism
-    if kafka.sasl_password:
-        module = "scram.ScramLoginModule" if kafka.sasl_mechanism.startswith("SCRAM") else "plain.PlainLoginModule"
-        user, password = _jaas(kafka.sasl_username or ""), _jaas(kafka.sasl_password.get_secret_value())
-        config["sasl.jaas.config"] = (
-            f"org.apache.kafka.common.security.{module} required username={user} password={password};"
-        )
-    if authority := _pem(project, kafka, "ssl_ca_location"):
-        config |= {"ssl.truststore.type": "PEM", "ssl.truststore.certificates": authority}
-    if certificate := _pem(project, kafka, "ssl_certificate_location"):
-        config |= {"ssl.keystore.type": "PEM", "ssl.keystore.certificate.chain": certificate}
-        config["ssl.keystore.key"] = _pem(project, kafka, "ssl_key_location") or ""
-    if kafka.ssl_key_password:
-        config["ssl.key.password"] = kafka.ssl_key_password.get_secret_value()
-    config |= kafka.java | {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
-    return {f"kafka.{key}": value for key, value in config.items()}
-
-
-def _jaas(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _pem(project: Project, kafka: KafkaSettings, key: str) -> str | None:

@@ -5,23 +5,24 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from lakehouse_orchestration.project.errors import Unavailable
-from lakehouse_orchestration.project.loading import Project
+from lakehouse_orchestration.config.errors import Unavailable
+from lakehouse_orchestration.sources.writer_schema import WriterSchema
+from lakehouse_orchestration.storage.project import Project
 
 Answer = TypeVar("Answer")
 # Subject, version or schema not found. A bare 404 means a wrong URL instead.
 _NOT_FOUND = (40401, 40402, 40403)
 
 
-@dataclass(frozen=True)
-class WriterSchema:
-    kind: str
-    text: str
-    references: list[Any] = field(default_factory=list)
+@cache
+def _shared_client(config: tuple[tuple[str, Any], ...]) -> Any:
+    """One for each process, since it keeps the schemas that it has fetched."""
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+
+    return SchemaRegistryClient.new_client(dict(config))
 
 
 class Registry:
@@ -33,8 +34,6 @@ class Registry:
 
     @cached_property
     def _client(self) -> Any:
-        from confluent_kafka.schema_registry import SchemaRegistryClient
-
         config: dict[str, Any] = {"url": self.settings.url, "timeout": 10, "max.retries": 1}
         if self.settings.password:
             config["basic.auth.user.info"] = f"{self.settings.username}:{self.settings.password.get_secret_value()}"
@@ -44,7 +43,7 @@ class Registry:
             config |= {"bearer.auth.logical.cluster": "", "bearer.auth.identity.pool.id": ""}
         if self.settings.ssl_ca_location:
             config["ssl.ca.location"] = str(self.project.path(self.settings.ssl_ca_location))
-        return SchemaRegistryClient.new_client(config)
+        return _shared_client(tuple(config.items()))
 
     def _ask(self, question: Callable[[], Answer]) -> Answer | None:
         """None when the registry says that there is no such thing. An outage raises."""

@@ -1,35 +1,117 @@
-"""Reads exact offset ranges through Spark."""
+"""Reads exact offset ranges of committed records."""
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
 
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.sources.kafka import Ranges
-from lakehouse_orchestration.sources.kafka_settings import spark_options
+import numpy as np
+import pyarrow as pa
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+from lakehouse_orchestration.sources.kafka import Kafka, Ranges
+
+Lane = tuple[str, int]
+_HEADERS = pa.list_(pa.field("element", pa.struct([("key", pa.string()), ("value", pa.binary())])))
+# Timestamps are Kafka's own, in milliseconds.
+RECORDS = pa.schema(
+    {"topic": pa.string(), "partition": pa.int32(), "offset": pa.int64(), "timestamp": pa.int64()}
+    | {"key": pa.binary(), "value": pa.binary(), "headers": _HEADERS}
+)
+_MESSAGES_A_CALL = 10_000
+_SETTINGS = {
+    "group.id": "lakehouse",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    # A new range's first fetch waits behind the last one, which idles at the end of the log.
+    "fetch.wait.max.ms": 50,
+    "fetch.queue.backoff.ms": 5,
+    "queued.min.messages": 30_000,
+    "queued.max.messages.kbytes": 16 << 10,
+    "fetch.max.bytes": 4 << 20,
+}
 
 
-def read_ranges(spark: SparkSession, project: Project, ranges: Ranges) -> DataFrame:
-    starts: dict[str, dict[int, int]] = defaultdict(dict)
-    ends: dict[str, dict[int, int]] = defaultdict(dict)
-    for (topic, partition), (start, end) in ranges.items():
-        starts[topic][partition], ends[topic][partition] = start, end
-    options = {
-        # `subscribe` would fail when a partition is added during the read.
-        "assign": json.dumps({topic: list(partitions) for topic, partitions in starts.items()}),
-        "startingOffsets": json.dumps(starts),
-        "endingOffsets": json.dumps(ends),
-        "includeHeaders": "true",
-        "failOnDataLoss": "true",
-        # The next batch's first fetch waits behind the last one's, which idles at the end of the log.
-        "kafka.fetch.max.wait.ms": "20",
-        "kafka.max.poll.records": "10000",
-        "kafka.max.partition.fetch.bytes": str(4 << 20),
-        "kafka.receive.buffer.bytes": "-1",
-    }
-    return spark.read.format("kafka").options(**options | spark_options(project)).load().drop("timestampType")
+class TopicReader:
+    """It keeps its connection from one read to the next. One thread at a time may use it."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        self._kafka = kafka
+        self._consumer: Consumer | None = None
+        # For each partition that is being fetched, the offset that comes next.
+        self._fetching: dict[Lane, int] = {}
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+        self._consumer, self._fetching = None, {}
+
+    def _stop(self, lanes: list[Lane]) -> None:
+        if lanes and self._consumer is not None:
+            self._consumer.incremental_unassign([TopicPartition(*lane) for lane in lanes])
+        for lane in lanes:
+            del self._fetching[lane]
+
+    def _start(self, ranges: Ranges) -> Consumer:
+        if self._consumer is None:
+            self._consumer = self._kafka.consumer(_SETTINGS)
+        self._stop([lane for lane, offset in self._fetching.items() if lane in ranges and ranges[lane][0] != offset])
+        if new := {lane: start for lane, (start, _) in ranges.items() if lane not in self._fetching}:
+            self._consumer.incremental_assign([TopicPartition(*lane, start) for lane, start in new.items()])
+        self._fetching |= new
+        return self._consumer
+
+    def read(self, ranges: Ranges) -> Iterator[tuple[pa.Table, Ranges]]:
+        """Yields records, and the part of the ranges that has been read with them. The caller may stop at any point."""
+        reached = {lane: start for lane, (start, _) in ranges.items()}
+        try:
+            with self._kafka.explaining():
+                consumer, deadline = self._start(ranges), time.monotonic() + self._kafka.timeout
+                while left := sum(end - reached[lane] for lane, (_, end) in ranges.items()):
+                    records = self._within(consumer.consume(min(left, _MESSAGES_A_CALL), 0.02), ranges, reached)
+                    if left > sum(end - reached[lane] for lane, (_, end) in ranges.items()):
+                        yield records, {lane: (ranges[lane][0], end) for lane, end in reached.items()}
+                        deadline = time.monotonic() + self._kafka.timeout
+                    elif time.monotonic() > deadline:
+                        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "it sent none of the records asked for"))
+        except Exception:
+            self.close()
+            raise
+
+    def _within(self, messages: list[Any], ranges: Ranges, reached: dict[Lane, int]) -> pa.Table:
+        """Moves `reached` on. A partition that has run past its range is fetched anew the next time."""
+        ends: dict[Lane, int] = {}
+        if any(map(Message.error, messages)):
+            for event in (message for message in messages if message.error()):
+                if event.error().code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(event.error())
+                # The last offsets of a range may be markers of transactions, or compacted away.
+                ends[event.topic(), event.partition()] = event.offset()
+            messages = [message for message in messages if not message.error()]
+        records = _as_table(messages)
+        topics, wanted = records["topic"].combine_chunks().dictionary_encode(), np.zeros(len(records), bool)
+        offsets = records["offset"].to_numpy()
+        lanes = topics.indices.to_numpy().astype(np.int64) << 32 | records["partition"].to_numpy()
+        for number in np.unique(lanes[np.flatnonzero(np.diff(lanes, prepend=-1))]).tolist():
+            lane, own = (topics.dictionary[number >> 32].as_py(), number & 0xFFFFFFFF), lanes == number
+            ends[lane] = max(ends.get(lane, 0), int(offsets[own].max()) + 1)
+            if lane in ranges and lane in self._fetching:
+                wanted |= own & (offsets >= reached[lane]) & (offsets < ranges[lane][1])
+        for lane, end in ((lane, end) for lane, end in ends.items() if lane in self._fetching):
+            self._fetching[lane] = max(end, self._fetching[lane])
+            if lane in ranges:
+                reached[lane] = min(self._fetching[lane], ranges[lane][1])
+        self._stop([lane for lane in ends if self._fetching.get(lane, 0) > ranges.get(lane, (0, 0))[1]])
+        return records if wanted.all() else records.filter(wanted)
+
+
+def _as_table(messages: list[Any]) -> pa.Table:
+    getters = (Message.topic, Message.partition, Message.offset, None, Message.key, Message.value, Message.headers)
+    times = map(itemgetter(1), map(Message.timestamp, messages))
+    values = [list(map(getter, messages) if getter else times) for getter in getters]
+    return pa.table([pa.array(own, field.type) for own, field in zip(values, RECORDS, strict=True)], schema=RECORDS)

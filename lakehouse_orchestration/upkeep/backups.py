@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.engine.delta_log import unreadable
-from lakehouse_orchestration.engine.log_files import LogFiles, summary
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.storage.delta_log import unreadable
+from lakehouse_orchestration.storage.files import (
     copy_file,
     remove_tree,
     write_atomically,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.storage.log_files import LogFiles, summary
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
 
@@ -40,14 +40,14 @@ def differences(own: LogFiles, copy: LogFiles) -> dict[str, str]:
     return found
 
 
-def backup(project: Project, survey: Survey) -> Task | None:
+def backup(project: Project, stats: FileStats) -> Task | None:
     """A damaged log is never copied over a sound one."""
-    own, copy = survey.log_files, copy_of(project, survey.target)
-    is_same_table = copied_id(copy) == survey.log.id
+    own, copy = stats.log_files, copy_of(project, stats.target)
+    is_same_table = copied_id(copy) == stats.log.id
     copied = copy.names if is_same_table else {}
     damage = own.damage(since=max((version for version, _ in copied.values()), default=0))
     if damage := damage | (differences(own, copy) if is_same_table else {}):
-        raise unreadable(survey.target.path, summary(damage))
+        raise unreadable(stats.target.path, summary(damage))
     new = [name for name, (_, kind) in own.names.items() if kind != "crc" and name not in copied]
     trimmed = [name for name, (version, _) in copied.items() if version < own.oldest]
     if not new and not trimmed:
@@ -55,8 +55,8 @@ def backup(project: Project, survey: Survey) -> Task | None:
 
     def run(_: object) -> None:
         if not is_same_table:
-            discard(project, survey.target)
-            write_atomically(copy.table / "table_id", survey.log.id)
+            discard(project, stats.target)
+            write_atomically(copy.table / "table_id", stats.log.id)
         for name in new:
             copy_file(own.folder / name, copy.folder / name)
         if (note := own.table / "_progress" / "latest.json").exists():
@@ -65,4 +65,4 @@ def backup(project: Project, survey: Survey) -> Task | None:
             (copy.folder / name).unlink()
 
     size = sum(own.file(name).stat().st_size for name in new)
-    return Task(survey.target.name, "back up log", f"the copy lacks version {survey.log.version}", len(new), size, run)
+    return Task(stats.target.name, "back up log", f"the copy lacks version {stats.log.version}", len(new), size, run)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from lakehouse_orchestration.engine import catalog, sql
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.engine.delta_log import STAMP, DeltaLog
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import TABLE_NAME
+from lakehouse_orchestration.config.yaml_files import nearest
+from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import STAMP, DeltaLog
+from lakehouse_orchestration.storage.files import (
     as_pattern,
     files_under,
     is_inside,
     name_in,
 )
-from lakehouse_orchestration.project.object_path import Location, ObjectPath
-from lakehouse_orchestration.project.table import TABLE_NAME
-from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK
+from lakehouse_orchestration.writers.store import writer_of
 
 SUBJECT = "lakehouse.subject"
 
@@ -70,7 +70,7 @@ def convert(engine: Engine, given: Path | str, name: str | None, subject: str | 
                 raise UsageError(f"converted.{other} is {project.place(path)} already. A name has one folder.")
         if not (folder / "_delta_log").exists():
             _convert(engine, folder, _partition_columns(folder))
-        GuardedTable(folder).set_properties(engine, STAMP | {"delta.enableExpiredLogCleanup": "false"})
+        writer_of(engine, folder).set_properties(STAMP | {"delta.enableExpiredLogCleanup": "false"})
         catalog.keep_converted(project, known | {name: name_in(project.root, folder)})
         if subject:
             _name_subject(engine, folder, subject)
@@ -87,4 +87,4 @@ def _name_subject(engine: Engine, folder: Location, subject: str) -> None:
     columns, column = DeltaLog(folder).columns, subject.rpartition("=")[2]
     if column not in columns:
         raise UsageError(f"The table is converted, but has no column '{column}'; {nearest(column, list(columns))}")
-    GuardedTable(folder).set_properties(engine, {SUBJECT: subject})
+    writer_of(engine, folder).set_properties({SUBJECT: subject})

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import datetime
-from typing import TYPE_CHECKING
 
-from lakehouse_orchestration.changes import keyed, order, schema
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers import bronze, journal
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.upkeep.health import Survey
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core import columns, position
+from lakehouse_orchestration.core.columns import DELETES, RECORD_ID, UPSERT, has_op, record_ids
+from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numbers
+from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables import bronze, journal
+from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.tasks import Task
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+from lakehouse_orchestration.writers.store import WritableStore
 
 
-def expiry(project: Project, survey: Survey) -> Task | None:
-    table = survey.target.table
-    if table is None or table.bronze_retention is None or survey.target.layer != "bronze":
+def expiry(project: Project, stats: FileStats) -> Task | None:
+    table = stats.target.table
+    if table is None or table.bronze_retention is None or stats.target.layer != "bronze":
         return None
     store = TableStore(Engine(project), table.name)
     expired, before = (
@@ -38,49 +42,59 @@ def expiry(project: Project, survey: Survey) -> Task | None:
     if not any(map(is_new, parts)) and store.progress.expired == expired.records:
         return None
     reason = f"superseded records from before {before:%Y-%m-%d %H:%M} UTC may be in them"
-    files = sum(time < before for time in survey.log.file_statistic("min.timestamp") if time)
+    files = sum((file.bounds("timestamp")[0] or "") < before.isoformat() for file in stats.files)
     size = sum(part.size or 0 for part in parts)
-    return Task(survey.target.name, "expire", reason, files, size, lambda e: _expire(e, table, before, last_batch))
+    return Task(stats.target.name, "expire", reason, files, size, lambda e: _expire(e, table, before, last_batch))
 
 
-def _superseded(store: TableStore, table: Table, old: DataFrame) -> DataFrame:
+def _superseded(store: TableStore, table: Table, old: Keys) -> Keys:
     """Each key keeps its newest old change, so that the table as it was at the cut-off can still be made."""
-    entries = journal.read(store).where(f"_op <> '{schema.VACATE}'")
-    # These take a key's whole past to read.
-    is_tangled = f"_missing IS NOT NULL OR _old_key IS NOT NULL OR _snapshot <=> '{schema.FLOATS}'"
-    tangled = keyed.keys_of(entries.where(is_tangled), table)
-    tangled = tangled.union(entries.where("_old_key IS NOT NULL").select("_old_key.*"))
-    own = keyed.join(entries, old, bronze.same_record("_r", "_l._position"), "left_semi")
-    changes = keyed.lacking_keys(own.where(f"{schema.IS_UPSERT} OR {schema.IS_DELETE}"), tangled, table)
-    ranked = changes.selectExpr("*", f"row_number() {keyed.in_order(table, '_position DESC')} AS _rank")
-    # A rebuild finds a snapshot's epoch from its first row and its last.
-    starts = sql.literals(order.starts(store.progress.seen.snapshots)) or "-1"
-    bounds_snapshot = f"_snapshot <=> '{schema.SNAPSHOT_END}' OR (_snapshot IS NOT NULL AND _emitted IN ({starts}))"
-    older = ranked.where(f"_rank > 1 AND NOT coalesce({bounds_snapshot}, false)").select("_position")
-    markers = own.where(f"_op = '{schema.MARKER}'").select("_position")
-    return older.union(markers).select(*schema.ID_OF_CHANGE)
+    stored, found = store["journal"], []
+    moved_from = (columns.old_keys(rows.filter(is_set(rows["_old_key"])), table) for rows in stored.scan(["_old_key"]))
+    vacated = Keys(stored.stacked(moved_from, table.key))
+    for (rows,) in sliced(boundaries(stored, table.key), Rows.of(stored)):
+        entries = journal.as_changes(store, rows.filter(~has_op(rows, columns.VACATE)))
+        # These take a key's whole past to read.
+        is_tangled = is_set(entries["_missing"]) | is_set(entries["_old_key"])
+        tangled = Keys(
+            entries.select(table.key).filter(is_tangled | is_among(entries["_snapshot"], [columns.UNPOSITIONED]))
+        )
+        own = entries.filter(old.holds(record_ids(entries)))
+        changes = vacated.leave_out(tangled.leave_out(own.filter(has_op(own, UPSERT, *DELETES))))
+        order, starts = position.in_order(changes, table)
+        older = changes.take(order[~np.roll(starts, -1)])
+        # A rebuild finds a snapshot's epoch from its first row and its last.
+        is_first = is_set(older["_snapshot"]) & is_among(
+            older["_emitted"], position.starts_of(store.progress.seen.snapshots)
+        )
+        older = older.filter(~(is_first | is_among(older["_snapshot"], [columns.SNAPSHOT_END])))
+        found += [record_ids(older), record_ids(own.filter(has_op(own, columns.MARKER)))]
+    return Keys(pa.concat_tables(found))
 
 
 def _expire(engine: Engine, table: Table, before: datetime.datetime, last_batch: int) -> None:
     """Bronze first: a journal entry with no record is harmless, and the next run removes it."""
-    store = TableStore(engine, table.name)
-    expired = store.landed.expired
-    old = bronze.read(store, 1, last_batch).where(f"timestamp < {sql.literal(before)}").select(*schema.RECORD_ID)
-    doomed = _superseded(store, table, old).localCheckpoint()
-    count = doomed.count()
-    expired.records += count
+    store = WritableStore(engine, table.name)
+    expired, stored = store.landed.expired, store["bronze"]
+    parts = bronze.scan(store, 1, last_batch, [*RECORD_ID, "timestamp"])
+    old = (rows.filter(mask(pc.less(rows["timestamp"], before))).select(RECORD_ID) for rows in parts)
+    doomed = _superseded(store, table, Keys(stored.stacked(old, RECORD_ID)))
+    expired.records += len(doomed)
     expired.before, expired.last_batch = max(before, expired.before or before), max(last_batch, expired.last_batch)
-    if count:
-        bronze.remove(store, doomed)
-    else:
-        store.save_landed()
+    transaction = store.writer("bronze").begin()
+    for rows in bronze.in_batches(map(doomed.pick, bronze.scan(store, 1, last_batch)), table.source.batch_records):
+        transaction.merge(rows[:0], rows, RECORD_ID)
+    transaction.commit(store.landed_note())
     if store.progress.expired == expired.records:
         return
     # History is a fold of every change, so there the journal keeps them.
     if not store.progress.shape.get("history"):
-        ids = store.read("journal").select(*schema.ID_OF_CHANGE)
-        ids = ids.where(f"batch <= {expired.last_batch}")
-        left = keyed.join(ids, bronze.read(store, 1, expired.last_batch), bronze.same_record("_l", "_r"), "left_anti")
-        journal.forget(store, left.localCheckpoint())
+        kept = Keys(stored.stacked(bronze.scan(store, 1, expired.last_batch, RECORD_ID), RECORD_ID))
+        transaction = store.writer("journal").begin()
+        for rows in store["journal"].scan():
+            ids = record_ids(rows)
+            left = rows.filter((numbers(ids["batch"]) <= expired.last_batch) & ~kept.holds(ids))
+            transaction.merge(left[:0], left, [*table.key, "_position"])
+        transaction.commit()
     store.progress.expired = expired.records
     store.save_progress()

@@ -10,14 +10,14 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog, unreadable
-from lakehouse_orchestration.engine.log_files import DataFile, LogFiles, summary
-from lakehouse_orchestration.layers import arrangement
-from lakehouse_orchestration.project.errors import LakehouseError
-from lakehouse_orchestration.project.layout import Layout
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.units import size_text
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.layout import Layout
+from lakehouse_orchestration.config.units import size_text
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.storage.delta_log import DeltaLog, unreadable
+from lakehouse_orchestration.storage.log_files import DataFile, LogFiles, summary
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables import properties
 from lakehouse_orchestration.upkeep.targets import Target
 
 Partition = tuple[tuple[str, str | None], ...]
@@ -32,7 +32,7 @@ CHECKS = {
 }
 
 
-class Survey:
+class FileStats:
     """A table as it stands."""
 
     def __init__(self, project: Project, target: Target) -> None:
@@ -43,15 +43,15 @@ class Survey:
         if damage := self.log_files.damage(since=max(self.log_files.checkpoints, default=0)):
             raise unreadable(target.path, summary(damage))
 
-    @cached_property
+    @property
     def files(self) -> list[DataFile]:
-        return self.log_files.files_at(self.log.version)
+        return self.log.files
 
     @cached_property
     def small(self) -> list[DataFile]:
         """Not those that were cut short on purpose, to keep a MERGE cheap."""
         table, layer = self.target.table, self.target.layer
-        cut_at = arrangement.rows_a_file(table, layer, self.log) if table and layer else 0
+        cut_at = properties.rows_a_file(table, layer, self.log) if table and layer else 0
         return [each for each in self.files if each.size < self.file_size / 2 and not 0 < cut_at <= 2 * each.rows]
 
     @property
@@ -83,21 +83,21 @@ class Health(BaseModel):
 
 def health_of(project: Project, target: Target) -> Health:
     try:
-        survey = Survey(project, target)
+        stats = FileStats(project, target)
     except LakehouseError as error:
         return Health(problem=str(error))
-    sizes, log_bytes = [file.size for file in survey.files], 0
-    for name in survey.log_files.names:
+    sizes, log_bytes = [file.size for file in stats.files], 0
+    for name in stats.log_files.names:
         with contextlib.suppress(FileNotFoundError):
-            log_bytes += survey.log_files.file(name).stat().st_size
+            log_bytes += stats.log_files.file(name).stat().st_size
     return Health(
         files=len(sizes),
         bytes=sum(sizes),
         median_file_bytes=round(statistics.median(sizes or [0])),
         # A file that is alone in its partition has none to be merged with.
-        small_files=sum(len(group) for group in by_partition(survey.small).values() if len(group) > 1),
-        deleted_share=round(survey.deleted_share, 4),
-        log_files=len(survey.log_files.names),
+        small_files=sum(len(group) for group in by_partition(stats.small).values() if len(group) > 1),
+        deleted_share=round(stats.deleted_share, 4),
+        log_files=len(stats.log_files.names),
         log_bytes=log_bytes,
     )
 

@@ -6,45 +6,45 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-from lakehouse_orchestration.engine.audit_trail import audited
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.upkeep import backups, expiring, optimizing, vacuuming
-from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import Target, held, layers_of
 from lakehouse_orchestration.upkeep.tasks import Task
 
 log = logging.getLogger(__name__)
 
-Planner = Callable[[Project, Survey], Task | list[Task] | None]
+Planner = Callable[[Project, FileStats], Task | list[Task] | None]
 OPTIMIZE: list[Planner] = [optimizing.purge, optimizing.compaction, optimizing.ordering, vacuuming.checkpoint]
 VACUUM: list[Planner] = [expiring.expiry, vacuuming.vacuum, vacuuming.log_trim]
 BACKUP: list[Planner] = [backups.backup]
 EVERYTHING: list[Planner] = [expiring.expiry, *OPTIMIZE, vacuuming.vacuum, vacuuming.log_trim, *BACKUP]
 
 
-def _tasks(planner: Planner, project: Project, survey: Survey) -> list[Task]:
-    found = planner(project, survey)
+def _tasks(planner: Planner, project: Project, stats: FileStats) -> list[Task]:
+    found = planner(project, stats)
     return found if isinstance(found, list) else [found] if found else []
 
 
 def plan(project: Project, target: Target, planners: Sequence[Planner] = EVERYTHING) -> list[Task]:
     """What there is to do as the table stands. Needs no JVM."""
-    survey = Survey(project, target)
-    return [task for planner in planners for task in _tasks(planner, project, survey)]
+    stats = FileStats(project, target)
+    return [task for planner in planners for task in _tasks(planner, project, stats)]
 
 
 def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERYTHING) -> Iterator[Task]:
     """Yields each task once it is done."""
-    project, survey = engine.project, None
+    project, stats = engine.project, None
     for planner in planners:
-        survey = survey or Survey(project, target)
-        tasks = _tasks(planner, project, survey)
+        stats = stats or FileStats(project, target)
+        tasks = _tasks(planner, project, stats)
         if any(task.run for task in tasks):
             with held(engine, target):
                 # Planned again, since a writer may have had the lock.
-                tasks = _tasks(planner, project, Survey(project, target))
+                tasks = _tasks(planner, project, FileStats(project, target))
                 for task in tasks:
                     if task.run:
                         log.debug("%s", task)
@@ -52,7 +52,7 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
                         record = audited(engine, task.action, target.name, f"{task.files:,} files")
                         with contextlib.nullcontext() if planner in BACKUP else record:
                             task.run(engine)
-            survey = None
+            stats = None
         yield from tasks
 
 

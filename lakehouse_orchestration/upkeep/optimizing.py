@@ -7,21 +7,22 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine import sql
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import DataFile, LogFiles
-from lakehouse_orchestration.engine.session import DELTA, Engine, configured
-from lakehouse_orchestration.layers import arrangement, bronze
-from lakehouse_orchestration.pipeline.arranging import CLUSTERED_BY
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.config.units import size_text
+from lakehouse_orchestration.ingest.table_layout import CLUSTERED_BY
+from lakehouse_orchestration.spark import sql
+from lakehouse_orchestration.spark.session import DELTA, Engine, configured
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import (
     write_atomically,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.units import size_text
-from lakehouse_orchestration.upkeep.health import Partition, Survey, by_partition
+from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables import properties
+from lakehouse_orchestration.upkeep.health import FileStats, Partition, by_partition
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
+from lakehouse_orchestration.writers.spark import spark_settings
 
 ENOUGH_FILES = 10
 UNORDERED_SHARE = 0.1
@@ -44,94 +45,91 @@ def forget(project: Project, target: Target) -> None:
     _record(project, target).unlink(missing_ok=True)
 
 
-def _done(project: Project, survey: Survey) -> _Done:
+def _done(project: Project, stats: FileStats) -> _Done:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return _Done.model_validate_json(_record(project, survey.target).read_bytes())
+        return _Done.model_validate_json(_record(project, stats.target).read_bytes())
     return _Done()
 
 
-def _order(survey: Survey) -> str:
-    if clustering := survey.log.properties.get(CLUSTERED_BY):
+def _order(stats: FileStats) -> str:
+    if clustering := stats.log.properties.get(CLUSTERED_BY):
         return f"CLUSTER BY ({clustering})"
-    names = [name for name in survey.layout.zorder_by if name in survey.log.columns]
+    names = [name for name in stats.layout.zorder_by if name in stats.log.columns]
     return f"ZORDER BY ({sql.names(names)})" if names else ""
 
 
-def _where(survey: Survey, partitions: Iterable[Partition]) -> str:
+def _where(stats: FileStats, partitions: Iterable[Partition]) -> str:
     def is_in(partition: Partition) -> str:
-        kinds = survey.log.columns
+        kinds = stats.log.columns
         return sql.all_of(f"{sql.name(n)} <=> CAST({sql.literal(value)} AS {kinds[n]})" for n, value in partition)
 
     chosen = list(partitions)
     # With column mapping, the log has other names for the columns.
-    is_named = all(name in survey.log.columns for partition in chosen for name, _ in partition)
-    return f"WHERE {sql.any_of(map(is_in, chosen))}" if survey.log.partitioned_by and is_named else ""
+    is_named = all(name in stats.log.columns for partition in chosen for name, _ in partition)
+    return f"WHERE {sql.any_of(map(is_in, chosen))}" if stats.log.partitioned_by and is_named else ""
 
 
 def _task(
-    project: Project, survey: Survey, action: str, reason: str, files: list[DataFile], statement: str, **settings: int
+    project: Project, stats: FileStats, action: str, reason: str, files: list[DataFile], statement: str, **settings: int
 ) -> Task:
-    target, order = survey.target, _order(survey)
+    target, order = stats.target, _order(stats)
 
     def run(engine: Engine) -> None:
         conf = {
-            f"{DELTA}optimize.{key}": str(size) for key, size in {"maxFileSize": survey.file_size, **settings}.items()
+            f"{DELTA}optimize.{key}": str(size) for key, size in {"maxFileSize": stats.file_size, **settings}.items()
         }
-        if target.table and target.layer:
-            conf |= arrangement.parquet_settings(target.table, target.layer)
-        if target.layer in ("bronze", "quarantine"):
-            conf |= bronze.read_settings(survey.log)
+        conf |= spark_settings(properties.file_options(project, target.table, target.layer or "", stats.log), stats.log)
         with configured(engine.spark, conf):
             engine.spark.sql(statement)
         if action in ("zorder", "cluster") or (action == "compact" and not order):
-            now = {file.path for file in LogFiles(target.path).files_at(DeltaLog(target.path).version)}
-            done, before = _done(project, survey), {file.path for file in survey.files}
+            now = {file.path for file in DeltaLog(target.path).files}
+            done, before = _done(project, stats), {file.path for file in stats.files}
             settled = {file.path for file in files} | (now - before) | (done.files if done.order == order else set())
-            write_atomically(_record(project, survey.target), _Done(order=order, files=settled & now).model_dump_json())
+            write_atomically(_record(project, stats.target), _Done(order=order, files=settled & now).model_dump_json())
 
     return Task(target.name, action, reason, len(files), sum(file.size for file in files), run)
 
 
-def ordering(project: Project, survey: Survey) -> Task | None:
-    order, done = _order(survey), _done(project, survey)
+def ordering(project: Project, stats: FileStats) -> Task | None:
+    order, done = _order(stats), _done(project, stats)
     ordered, due, loose = done.files if done.order == order else set(), {}, 0
-    for partition, files in by_partition(survey.files).items() if order else ():
+    for partition, files in by_partition(stats.files).items() if order else ():
         new, size = [file for file in files if file.path not in ordered], sum(file.size for file in files)
         is_enough = len(new) >= ENOUGH_FILES or sum(file.size for file in new) >= size * UNORDERED_SHARE
         # One file of the right size is read or skipped whole, whatever its order.
-        if new and is_enough and (len(files) > 1 or size > 2 * survey.file_size):
+        if new and is_enough and (len(files) > 1 or size > 2 * stats.file_size):
             due[partition], loose = files, loose + len(new)
     if not due:
         return None
-    table, files = sql.delta(survey.target.path), [file for group in due.values() for file in group]
+    table, files = sql.delta(stats.target.path), [file for group in due.values() for file in group]
     reason = f"{loose:,} files are not in the order of {order.partition('(')[2][:-1].replace('`', '')}"
     if order.startswith("ZORDER"):
-        return _task(project, survey, "zorder", reason, files, f"OPTIMIZE {table} {_where(survey, due)} {order}")
+        return _task(project, stats, "zorder", reason, files, f"OPTIMIZE {table} {_where(stats, due)} {order}")
     # Without FULL, Delta leaves the files that were clustered by other columns.
     whole = "FULL" if done.order not in ("", order) else ""
-    return _task(project, survey, "cluster", reason, files, f"OPTIMIZE {table} {whole}")
+    return _task(project, stats, "cluster", reason, files, f"OPTIMIZE {table} {whole}")
 
 
-def compaction(project: Project, survey: Survey) -> Task | None:
-    if _order(survey):
+def compaction(project: Project, stats: FileStats) -> Task | None:
+    if _order(stats):
         return None
-    done = _done(project, survey).files
+    done = _done(project, stats).files
     due = {
         partition: files
-        for partition, files in by_partition(survey.small).items()
+        for partition, files in by_partition(stats.small).items()
         if len(files) >= ENOUGH_FILES and any(file.path not in done for file in files)
     }
     files = [file for group in due.values() for file in group]
     if not files:
         return None
-    reason = f"small files, against a target of {size_text(survey.file_size)}"
-    statement = f"OPTIMIZE {sql.delta(survey.target.path)} {_where(survey, due)}"
-    return _task(project, survey, "compact", reason, files, statement, minFileSize=max(f.size for f in files) + 1)
+    reason = f"small files, against a target of {size_text(stats.file_size)}"
+    statement = f"OPTIMIZE {sql.delta(stats.target.path)} {_where(stats, due)}"
+    return _task(project, stats, "compact", reason, files, statement, minFileSize=max(f.size for f in files) + 1)
 
 
-def purge(project: Project, survey: Survey, share: float = DELETED_SHARE) -> Task | None:
-    files = [file for file in survey.files if file.deleted_rows]
-    if not files or survey.deleted_share < share:
+def purge(project: Project, stats: FileStats, share: float = DELETED_SHARE) -> Task | None:
+    files = [file for file in stats.files if file.deleted_rows]
+    if not files or stats.deleted_share < share:
         return None
-    reason = f"{survey.deleted_share:.0%} of the stored rows are deleted"
-    return _task(project, survey, "purge", reason, files, f"REORG TABLE {sql.delta(survey.target.path)} APPLY (PURGE)")
+    reason = f"{stats.deleted_share:.0%} of the stored rows are deleted"
+    return _task(project, stats, "purge", reason, files, f"REORG TABLE {sql.delta(stats.target.path)} APPLY (PURGE)")

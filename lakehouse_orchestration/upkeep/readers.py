@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.training_sets import pinned, training_sets
 from lakehouse_orchestration.gold.windows import window_names
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import (
     entries,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
 
 
 @dataclass(frozen=True)

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.commits import GuardedTable
-from lakehouse_orchestration.engine.delta_log import DamagedLog, DeltaLog
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles, missing_files, summary
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold import training_sets, windows
 from lakehouse_orchestration.gold.models import Gold
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline import rebuild
-from lakehouse_orchestration.pipeline.applying import apply_pending
-from lakehouse_orchestration.pipeline.opening import opened
-from lakehouse_orchestration.project.errors import NeedsDecision
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.ingest import rebuild
+from lakehouse_orchestration.ingest.apply import apply_pending
+from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.commits import copied, copy_path, newest_note
+from lakehouse_orchestration.storage.delta_log import DamagedLog, DeltaLog
+from lakehouse_orchestration.storage.files import (
     copy_file,
     remove_tree,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.storage.log_files import LogFiles, missing_files, summary
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import backups
 from lakehouse_orchestration.upkeep.targets import Target, layers_of
 from lakehouse_orchestration.upkeep.vacuuming import unlink_log_files
+from lakehouse_orchestration.writers.store import WritableStore
 
 
 def _copy(project: Project, target: Target) -> LogFiles | None:
@@ -59,11 +59,10 @@ def diagnosis(project: Project, target: Target) -> str | None:
     try:
         log = DeltaLog(target.path)
         if target.layer in ("bronze", "silver"):
-            GuardedTable(target.path).note()
+            newest_note(log)
     except DamagedLog as error:
         return error.cause
-    files = LogFiles(target.path).files_at(log.version)
-    lost = missing_files(target.path, files)
+    lost = missing_files(target.path, log.files)
     return f"{len(lost):,} data files are missing, such as {lost[0]}" if lost else None
 
 
@@ -98,10 +97,9 @@ def _restore(project: Project, target: Target) -> str | None:
 
 def _restore_note(target: Target, copy: LogFiles) -> bool:
     """Once the commit that held it is trimmed, the copy beside the log is all there is."""
-    note, kept = target.path / "_progress" / "latest.json", copy.table / "_progress" / "latest.json"
+    note, kept = copy_path(target.path), copy_path(copy.table)
     with contextlib.suppress(DamagedLog, FileNotFoundError):
-        table = GuardedTable(target.path)
-        if not table.copied_sequence and json.loads(kept.read_bytes())["sequence"] == table.log.sequence:
+        if not copied(target.path) and copied(copy.table).get("sequence") == DeltaLog(target.path).sequence:
             copy_file(kept, note)
             return True
     return False
@@ -130,7 +128,7 @@ def repair(engine: Engine, targets: list[Target], *, rereads: bool = False) -> I
 
 
 def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: bool) -> Iterator[str]:
-    store = TableStore(engine, table.name)
+    store = WritableStore(engine, table.name)
     if "bronze" in lost and not rereads:
         raise NeedsDecision(
             f"bronze.{table.name} cannot be mended here. Put its folder back from a backup, or run `lakehouse repair "
@@ -167,7 +165,7 @@ def _roll_back(project: Project, bronze: Target, first: int) -> str:
     for name in reversed([name for name, (version, _) in own.names.items() if version >= first]):
         copy_file(own.file(name), aside / name)
         own.file(name).unlink()
-    for path in (own.folder / "_last_checkpoint", bronze.path / "_progress" / "latest.json"):
+    for path in (own.folder / "_last_checkpoint", copy_path(bronze.path)):
         path.unlink(missing_ok=True)
     backups.discard(project, bronze)
     return (
@@ -186,8 +184,8 @@ def _make_again(engine: Engine, table: Table) -> Iterator[str]:
         not store.has(layer) or store[layer].log.sequence < side.sequence
         for layer, side in store.progress.sides.items()
     ):
-        with opened(engine, table, for_rebuild=True) as work:
-            rebuild.rebuild(work)
+        with open_for_write(engine, table, for_rebuild=True) as context:
+            rebuild.rebuild(context)
     else:
         return
     yield f"silver.{table.name}: rebuilt from bronze"

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles, missing_files
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.progress import SideVersion, SilverProgress
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline import decisions
-from lakehouse_orchestration.pipeline.opening import locked
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.operations import decisions
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING
+from lakehouse_orchestration.storage.log_files import LogFiles, missing_files
+from lakehouse_orchestration.tables.progress import SideVersion, SilverProgress
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep.versions import progress_at, version_at
-
-_MAPPING = "delta.columnMapping.mode"
+from lakehouse_orchestration.writers.store import WritableStore, locked
 
 
 def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
@@ -46,9 +45,9 @@ def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | N
     then = DeltaLog(path, version)
     if side and (then.sequence != side.sequence or side.id not in (None, now.id)):
         return f"its {layer} was made again since"
-    if then.properties.get(_MAPPING) != now.properties.get(_MAPPING):
+    if then.properties.get(COLUMN_MAPPING) != now.properties.get(COLUMN_MAPPING):
         return "column mapping was turned on since"
-    return f"VACUUM has removed files of its {layer}" if missing_files(path, files.files_at(version)) else None
+    return f"VACUUM has removed files of its {layer}" if missing_files(path, then.files) else None
 
 
 def rewind(engine: Engine, table: Table, moment: str) -> int:
@@ -60,6 +59,6 @@ def rewind(engine: Engine, table: Table, moment: str) -> int:
         version, progress = planned(store, moment)
         progress.revision, progress.rewrites = store.progress.revision + 1, store.progress.rewrites + 1
         progress.run = engine.run
-        store["silver"].commit_note(engine.spark, progress.model_dump(mode="json"))
-        TableStore(engine, table.name).recover()
+        store.writer("silver").append([], progress.model_dump(mode="json"))
+        WritableStore(engine, table.name).recover()
     return version

@@ -6,18 +6,18 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import is_table
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import Engine
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold import running, training_sets, windows
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.opening import locked
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.table import Table
-from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import is_table
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.store import WritableStore, locked
 
 CONVERTED_LOCK, AUDIT_LOCK = "_converted", "_audit"
 
@@ -91,10 +91,10 @@ def held(engine: Engine, target: Target) -> Iterator[None]:
     with locked(engine, target.table.name) as store:
         _settle(store)
         yield
-        _settle(TableStore(engine, store.name))
+        _settle(WritableStore(engine, store.name))
 
 
-def _settle(store: TableStore) -> None:
+def _settle(store: WritableStore) -> None:
     """Before, so that no version is removed that an unfinished step goes back to. After, to name the new versions."""
     if store.has("silver") and store.has("bronze"):
         store.recover()

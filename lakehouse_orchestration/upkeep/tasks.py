@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.project.units import size_text
+from lakehouse_orchestration.config.units import size_text
+from lakehouse_orchestration.spark.session import Engine
 
 
 @dataclass(frozen=True)

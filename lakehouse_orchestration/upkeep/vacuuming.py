@@ -7,32 +7,35 @@ import re
 import time
 from collections.abc import Iterable
 
-from lakehouse_orchestration.engine import catalog, sql
-from lakehouse_orchestration.engine.commits import GuardedTable, note_of
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import DELTA, Engine, configured
-from lakehouse_orchestration.project.errors import LakehouseError, Unavailable
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
+from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark.session import DELTA, Engine, configured
+from lakehouse_orchestration.storage.commits import COMMITS_A_CHECKPOINT, note_of
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import (
     files_under,
     name_in,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location, ObjectPath, ObjectStat
-from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath, ObjectStat
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.properties import FileOptions
+from lakehouse_orchestration.tables.stored import StoredTable
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.readers import Reader, behind
 from lakehouse_orchestration.upkeep.tasks import Task
+from lakehouse_orchestration.writers.spark import SparkWriter
 
 _DATA_FILE = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
 _ORPHAN_SECONDS = 86400
-# Spark makes one each ten commits, but other writers may not.
+# Spark and the in-process writer make their own, but other writers may not.
 _COMMITS_A_CHECKPOINT = 20
 
 
-def stored_files(survey: Survey) -> dict[str, os.stat_result | ObjectStat]:
+def stored_files(stats: FileStats) -> dict[str, os.stat_result | ObjectStat]:
     """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
-    root, found = survey.target.path, {}
-    own = _needed(survey, survey.log_files.oldest, []) if survey.target.schema == catalog.CONVERTED else None
+    root, found = stats.target.path, {}
+    own = _needed(stats, stats.log_files.oldest, []) if stats.target.schema == catalog.CONVERTED else None
     for path in files_under(root):
         name = name_in(root, path)
         is_data = _DATA_FILE.fullmatch(path.name) and not name.startswith(("_delta_log/", "_damaged_log/"))
@@ -47,8 +50,8 @@ def _horizon(files: LogFiles, newest: int, seconds: int) -> int:
     return next((version for version in reversed(readable) if files.time_of(version) <= cutoff), files.oldest)
 
 
-def _needed(survey: Survey, horizon: int, readers: Iterable[Reader]) -> set[str]:
-    files, newest = survey.log_files, survey.log.version
+def _needed(stats: FileStats, horizon: int, readers: Iterable[Reader]) -> set[str]:
+    files, newest = stats.log_files, stats.log.version
     whole = {horizon, *(reader.version for reader in readers if not reader.follows)}
     first = min([horizon, *(reader.version for reader in readers if reader.follows)])
     needed = {path for version in whole for file in files.files_at(version) for path in file.paths}
@@ -59,16 +62,16 @@ def _needed(survey: Survey, horizon: int, readers: Iterable[Reader]) -> set[str]
     return needed
 
 
-def vacuum(project: Project, survey: Survey) -> list[Task]:
-    name, retention, files = survey.target.name, project.settings.upkeep.retention, survey.log_files
-    horizon, stored = _horizon(files, survey.log.version, retention), stored_files(survey)
+def vacuum(project: Project, stats: FileStats) -> list[Task]:
+    name, retention, files = stats.target.name, project.settings.upkeep.retention, stats.log_files
+    horizon, stored = _horizon(files, stats.log.version, retention), stored_files(stats)
     # A later file that no commit names may belong to a write from outside that is under way.
     written_by = max(files.time_of(horizon), time.time() - max(retention, _ORPHAN_SECONDS))
-    needed = _needed(survey, horizon, [])
+    needed = _needed(stats, horizon, [])
     doomed = {path for path, status in stored.items() if path not in needed and status.st_mtime <= written_by}
     tasks, kept = [], set[str]()
-    for reader in (each for each in behind(project, survey.log) if doomed and each.version < horizon):
-        if held := doomed & _needed(survey, horizon, [reader]):
+    for reader in (each for each in behind(project, stats.log) if doomed and each.version < horizon):
+        if held := doomed & _needed(stats, horizon, [reader]):
             kept |= held
             reason = (
                 f"{reader.who} still needs {'the changes after ' if reader.follows else ''}version {reader.version}"
@@ -77,18 +80,18 @@ def vacuum(project: Project, survey: Survey) -> list[Task]:
     if gone := sorted(doomed - kept):
         size = sum(stored[path].st_size for path in gone)
         reason = f"no version from {horizon} on has them"
-        tasks.append(Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, survey, gone)))
+        tasks.append(Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, stats, gone)))
     return tasks
 
 
-def remove(engine: Engine, survey: Survey, paths: list[str]) -> None:
+def remove(engine: Engine, stats: FileStats, paths: list[str]) -> None:
     """Through Delta's VACUUM, which puts it on record and spares any live file.
 
     Its own choice knows one retention period and no readers, so it is given the files as its inventory.
     """
     import pyarrow
 
-    root = survey.target.path
+    root = stats.target.path
     scheme = "" if isinstance(root, ObjectPath) else "file:"
     rows = [{"path": f"{scheme}{root / path}", "length": 0, "isDir": False, "modificationTime": 0} for path in paths]
     engine.spark.createDataFrame(pyarrow.Table.from_pylist(rows)).createOrReplaceTempView("lakehouse_inventory")
@@ -96,18 +99,18 @@ def remove(engine: Engine, survey: Survey, paths: list[str]) -> None:
     with configured(engine.spark, unchecked):
         engine.spark.sql(f"VACUUM {sql.delta(root)} USING INVENTORY (SELECT * FROM lakehouse_inventory) RETAIN 0 HOURS")
     engine.spark.catalog.dropTempView("lakehouse_inventory")
-    if left := stored_files(survey).keys() & set(paths):
+    if left := stored_files(stats).keys() & set(paths):
         raise LakehouseError(f"VACUUM did not remove {root / min(left)}. Check that the engine may delete it.")
 
 
-def checkpoint(_: Project, survey: Survey) -> Task | None:
-    files = survey.log_files
+def checkpoint(_: Project, stats: FileStats) -> Task | None:
+    files = stats.log_files
     since = [version for version in files.commits if version > max(files.checkpoints, default=-1)]
-    if len(since) <= _COMMITS_A_CHECKPOINT:
+    if len(since) <= (COMMITS_A_CHECKPOINT if stats.target.table else _COMMITS_A_CHECKPOINT):
         return None
     size = sum(files.commit_file(version).stat().st_size for version in since)
     reason = "each reader replays these commits"
-    return Task(survey.target.name, "checkpoint", reason, len(since), size, lambda e: write_checkpoint(e, survey.log))
+    return Task(stats.target.name, "checkpoint", reason, len(since), size, lambda e: write_checkpoint(e, stats.log))
 
 
 def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False) -> None:
@@ -116,28 +119,26 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
     wanted |= {"delta.deletedFileRetentionDuration": "interval 0 seconds"} if forgetting else {}
     # A run that was killed between the two commits has left its own values.
     before = {key: None if log.properties.get(key) == wanted[key] else log.properties.get(key) for key in wanted}
-    table = GuardedTable(log.path)
+    table = SparkWriter(StoredTable(engine, log.path), FileOptions())
     # Even where they stand already, since it is the commit that brings the checkpoint.
-    table.alter(
-        engine.spark, f"SET TBLPROPERTIES ({', '.join(f'{key!r} = {value!r}' for key, value in wanted.items())})"
-    )
-    table.set_properties(engine, before)
+    table.alter(f"SET TBLPROPERTIES ({', '.join(f'{key!r} = {value!r}' for key, value in wanted.items())})")
+    table.set_properties(before)
     if max(LogFiles(log.path).checkpoints, default=-1) <= log.version:
         raise Unavailable(f"Spark could not write a checkpoint of {log.path}. Run it again.")
 
 
-def log_trim(project: Project, survey: Survey) -> Task | None:
-    settings, files = project.settings.upkeep, survey.log_files
-    horizon = _horizon(files, survey.log.version, max(settings.log_retention, settings.retention))
-    if survey.target.layer in ("bronze", "silver"):
+def log_trim(project: Project, stats: FileStats) -> Task | None:
+    settings, files = project.settings.upkeep, stats.log_files
+    horizon = _horizon(files, stats.log.version, max(settings.log_retention, settings.retention))
+    if stats.target.layer in ("bronze", "silver"):
         # A version's progress is in the last guarded commit at or before it.
         earlier = range(horizon, files.oldest - 1, -1)
         horizon = next((version for version in earlier if note_of(files.info(version)) is not None), horizon)
-    old = files.before(min([horizon, *(reader.version for reader in behind(project, survey.log))]))
+    old = files.before(min([horizon, *(reader.version for reader in behind(project, stats.log))]))
     if not old:
         return None
     reason, size = "they are older than upkeep.log_retention", sum(path.stat().st_size for path in old)
-    return Task(survey.target.name, "trim log", reason, len(old), size, lambda _: unlink_log_files(old))
+    return Task(stats.target.name, "trim log", reason, len(old), size, lambda _: unlink_log_files(old))
 
 
 def unlink_log_files(paths: list[Location]) -> None:

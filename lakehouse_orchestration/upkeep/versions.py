@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine.commits import note_of
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.layers.progress import SilverProgress
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.object_path import ObjectPath
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.storage.commits import note_of
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.tables.progress import SilverProgress
+from lakehouse_orchestration.tables.store import TableStore
 
 _COUNTS = {"inserted": "numTargetRowsInserted", "updated": "numTargetRowsUpdated", "deleted": "numTargetRowsDeleted"}
 

@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.files import (
     entries,
     remove_empty_partitions,
     remove_tree,
 )
+from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
-from lakehouse_orchestration.upkeep.health import Survey
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import Target, held
+from lakehouse_orchestration.writers.store import WritableStore
 
-_LEFTOVERS = ("_delta_log/.*.tmp*", "_delta_log/_commit_*", "_progress/.*")
+_LEFTOVERS = ("_delta_log/.*.tmp*", "_delta_log/_commit_*", "_progress/.*", ".*.tmp")
 
 
 def forget(engine: Engine, target: Target) -> int:
     """Returns the number of files removed."""
     project = engine.project
     with held(engine, target):
-        if purge := optimizing.purge(project, Survey(project, target), share=0):
+        if purge := optimizing.purge(project, FileStats(project, target), share=0):
             assert purge.run
             purge.run(engine)
-        survey = Survey(project, target)
-        live = {path for file in survey.files for path in file.paths}
-        dead = [target.path / path for path in vacuuming.stored_files(survey) if path not in live]
+        stats = FileStats(project, target)
+        live = {path for file in stats.files for path in file.paths}
+        dead = [target.path / path for path in vacuuming.stored_files(stats) if path not in live]
         for path in dead:
             path.unlink()
             path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
         # A partition's folder is named by its value.
         remove_empty_partitions(target.path)
-        vacuuming.write_checkpoint(engine, survey.log, forgetting=True)
+        vacuuming.write_checkpoint(engine, stats.log, forgetting=True)
         files = LogFiles(target.path)
-        old = files.before(survey.log.version + 1)
+        old = files.before(stats.log.version + 1)
         vacuuming.unlink_log_files(old)
         if target.table and target.layer in ("bronze", "silver"):
             # The commits that held the progress are gone, and a rewind to this state needs one.
-            store = TableStore(engine, target.table.name)
+            store = WritableStore(engine, target.table.name)
             (store.save_landed if target.layer == "bronze" else store.save_progress)()
         # What killed writers and repairs have left.
         for path in (each for pattern in _LEFTOVERS for each in entries(target.path, pattern)):
             path.unlink()
         remove_tree(target.path / "_damaged_log")
+        remove_tree(project.state / "staging" / target.name)
         backups.discard(project, target)
         optimizing.forget(project, target)
     return len(dead) + len(old)

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import open_parquet
-from lakehouse_orchestration.pipeline.subjects import Erased
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.ingest.erased_subjects import Erased
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import (
     files_under,
 )
-from lakehouse_orchestration.project.object_path import Location
+from lakehouse_orchestration.storage.log_files import open_parquet
+from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.upkeep.targets import Target
 
 _CHUNK = 16 << 20
@@ -43,7 +43,7 @@ class Scan:
 
     def table(self, target: Target, subject: dict[str, str]) -> None:
         # With column mapping, files have other names for the columns.
-        stored = DeltaLog(target.path).physical_names
+        stored = DeltaLog(target.path).schema.physical_names
         columns = {stored[column]: self._erased.of_kind(kind) for kind, column in subject.items() if column in stored}
         # Without a subject column, nothing shows that a row is someone else's.
         is_typed = bool(columns) and (target.layer in ("journal", "silver") or target.schema == "converted")

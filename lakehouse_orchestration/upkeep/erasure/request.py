@@ -8,19 +8,19 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.log_files import LogFiles
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.training_sets import training_sets
-from lakehouse_orchestration.pipeline.subjects import ANY_KIND
-from lakehouse_orchestration.project.errors import UsageError
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.ingest.erased_subjects import ANY_KIND
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import (
     write_atomically,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import Location
-from lakehouse_orchestration.project.yaml_files import nearest
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import targets
 from lakehouse_orchestration.upkeep.converting import SUBJECT
 from lakehouse_orchestration.upkeep.readers import readers_of

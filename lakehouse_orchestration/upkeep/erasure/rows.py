@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from lakehouse_orchestration.changes import keyed, schema
-from lakehouse_orchestration.changes.keyed import Keys
-from lakehouse_orchestration.engine import catalog, sql
-from lakehouse_orchestration.engine.commits import read_table
-from lakehouse_orchestration.engine.delta_log import DeltaLog
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.session import Engine
+import pyarrow as pa
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.columns import HELD, RECORD_ID, has_op, record_ids
+from lakehouse_orchestration.core.comparison import mask
+from lakehouse_orchestration.core.keys import Keys, distinct
 from lakehouse_orchestration.gold import training_sets
-from lakehouse_orchestration.layers import bronze, journal
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline import publishing, redo, screening
-from lakehouse_orchestration.pipeline.opening import locked, opened
-from lakehouse_orchestration.pipeline.subjects import Erased
-from lakehouse_orchestration.pipeline.work import Work
-from lakehouse_orchestration.project.column import leaf_types
-from lakehouse_orchestration.project.files import (
-    remove_tree,
-)
-from lakehouse_orchestration.project.table import Table
+from lakehouse_orchestration.ingest import erasure_filter, publish, redo
+from lakehouse_orchestration.ingest.context import WriteContext
+from lakehouse_orchestration.ingest.erased_subjects import Erased
+from lakehouse_orchestration.ingest.open_table import open_for_write
 from lakehouse_orchestration.quality.results import drop_samples
+from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import remove_tree
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.upkeep.erasure.request import Pending
 from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK
+from lakehouse_orchestration.writers.store import locked
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -38,66 +41,77 @@ def from_table(engine: Engine, table: Table, erased: Erased, pending: Pending) -
     """Returns texts from the person's rows, to be looked for afterwards."""
     if not TableStore(engine, table.name).has("bronze"):
         return set()
-    with opened(engine, table) as work:
-        store, is_theirs = work.store, erased.names(table.subject)
-        found = screening.records_of(store, table, erased, bronze.read(store, 1, store.landed.batch))
-        count = found.count()
+    with open_for_write(engine, table) as context:
+        store = context.store
+        records = bronze.in_batches(bronze.scan(store, 1, store.landed.batch), table.source.batch_records)
+        found = bronze.named(store, erasure_filter.records_of(store, table, erased, records, store["bronze"].log.rows))
+        theirs = _theirs(store["journal" if table.identity else "silver"], table, erased)
         # With history, the journal keeps changes whose records have expired.
-        expired = store.read("journal").where(is_theirs) if store.landed.expired.records else None
-        if not count and table.name not in pending.records and (expired is None or expired.isEmpty()):
+        if not found and table.name not in pending.records and not (store.landed.expired.records and theirs):
             return set()
-        pending.records[table.name] = pending.records.get(table.name, 0) + count
+        pending.records[table.name] = pending.records.get(table.name, 0) + len(found)
         pending.save(engine.project)
-        texts = _texts(store.read("journal" if table.identity else "silver").where(is_theirs), work.table)
-        if count:
-            bronze.leave_stubs(store, found)
-        redo.redo(work, bronze.read(store, 1, work.progress.batch).where(bronze.IS_STUB), may_refuse=False)
+        if found:
+            stubs = bronze.with_stubs(found, ~bronze.is_stub(found))
+            store.writer("bronze").merge(stubs, stubs[:0], RECORD_ID, store.landed_note())
+        applied = bronze.scan(store, 1, context.progress.batch)
+        redo.redo(context, (rows.filter(bronze.is_stub(rows)) for rows in applied), may_refuse=False)
         if store.landed.expired.records:
-            _forget_expired(work, erased)
+            _forget_expired(context, erased)
+        texts = {
+            text for name in context.table.columns for text in _texts(theirs[name]) if SHORTEST_TEXT <= len(text) <= 200
+        }
     with locked(engine, table.name) as store:
         if store.has("history") and not table.history and f"{table.name}_history" not in engine.project.tables:
             # It is no longer kept up, so it cannot be mended.
             store.remove("history")
-    return texts
+    return set(sorted(texts)[:_MOST_TEXTS])
 
 
-def _texts(rows: DataFrame, table: Table) -> set[str]:
-    names = [name for name, column in table.columns.items() if column.type == "string"]
-    names += [
-        f"{sql.name(name)}.{path}"
-        for name, column in table.columns.items()
-        if column.data_type.name == "struct" and not any(map(column.data_type.contains, ("array", "map")))
-        for path, leaf in leaf_types(column.data_type)
-        if leaf.name == "string" and path.replace(".", "").isidentifier()
-    ]
-    listed = ", ".join(sql.name(name) if name in table.columns else name for name in names) or "''"
-    texts = rows.selectExpr(f"explode(array({listed})) AS text").where(f"length(text) BETWEEN {SHORTEST_TEXT} AND 200")
-    return {row[0] for row in texts.distinct().limit(_MOST_TEXTS).collect()}
+def _theirs(stored: StoredTable, table: Table, erased: Erased) -> pa.Table:
+    return stored.stacked(rows.filter(erased.is_theirs(table.subject, rows)) for rows in stored.scan())
 
 
-def _forget_expired(work: Work, erased: Erased) -> None:
-    store, table = work.store, work.table
-    entries = store.read("journal").where("_has_key")
-    theirs = entries.where(erased.names(table.subject))
-    keys = keyed.keys_of(theirs, table).distinct().localCheckpoint()
-    if keys.isEmpty():
+def _texts(values: Any) -> Iterator[str]:
+    for child in values.flatten() if pa.types.is_struct(values.type) else ():
+        yield from _texts(child)
+    yield from values.drop_null().to_pylist() if values.type == pa.string() else ()
+
+
+def _forget_expired(context: WriteContext, erased: Erased) -> None:
+    store, table = context.store, context.table
+    theirs = _theirs(store["journal"], table, erased)
+    if not (theirs := theirs.filter(mask(theirs["_has_key"]))):
         return
+    keys = distinct(theirs.select(table.key))
     # A key that has no row has only the person's deletes left.
-    gone = keyed.having_keys(entries, keyed.lacking_keys(keys, store.read("silver"), table), table)
-    ids = theirs.union(gone).select(*schema.ID_OF_CHANGE)
-    ids = keyed.join(ids, store.read("bronze"), bronze.same_record("_l", "_r"), "left_anti")
-    journal.forget(store, ids.distinct().localCheckpoint())
-    work.progress.revision += 1
-    publishing.recompute(work, Keys(table, keys))
+    without_row = Keys(Keys(store["silver"].pick(Keys(keys)).select(table.key)).leave_out(keys))
+    entries = pa.concat_tables([theirs, store["journal"].pick(without_row)])
+    in_bronze = Keys(bronze.named(store, Keys(record_ids(entries))).select(RECORD_ID))
+    store.writer("journal").delete(entries.filter(~in_bronze.holds(record_ids(entries))), ["_position"])
+    context.progress.revision += 1
+    publish.refold_keys(context, keys)
 
 
 def unread_records(store: TableStore, table: Table) -> int:
-    names_nobody = sql.all_of(f"{sql.name(column)} IS NULL" for column in table.subject.values())
-    return store.read("journal").where(f"_op = '{schema.HELD}' AND {names_nobody}").count()
+    """The held records that name nobody."""
+    subjects = list(dict.fromkeys(table.subject.values()))
+    held = (rows.filter(has_op(rows, HELD)) for rows in store["journal"].scan([*subjects, "_op"]))
+    return sum(
+        not any(value is not None for value in row.values())
+        for rows in held
+        for row in rows.select(subjects).to_pylist()
+    )
+
+
+def _lacking(rows: DataFrame, others: DataFrame, condition: str) -> DataFrame:
+    from pyspark.sql import functions as F
+
+    return rows.alias("_l").join(others.alias("_r"), F.expr(condition), "left_anti")
 
 
 def from_converted(engine: Engine, name: str, subject: dict[str, str], erased: Erased, pending: Pending) -> None:
-    path, is_theirs = catalog.path_of(engine.project, name), erased.names(subject)
+    path, is_theirs = catalog.path_of(engine.project, name), erased.as_sql(subject)
     with engine.explaining(name), exclusive(engine, CONVERTED_LOCK):
         if count := read_table(engine.spark, path).where(is_theirs).count():
             pending.records[name] = pending.records.get(name, 0) + count
@@ -121,10 +135,10 @@ def from_training_set(engine: Engine, name: str, erased: Erased) -> None:
         had = stored.where(f"{sql.name(matched_at)} IS NOT NULL").select(*keys)
         if then := training_sets.pinned(project, recipe):
             had = had.union(read_table(spark, now.path, then.version).select(*keys))
-        gone = keyed.join(had.distinct(), read_table(spark, now.path), same, "left_anti")
-        kept = keyed.join(read_table(spark, labels), gone, same, "left_anti")
+        gone = _lacking(had.distinct(), read_table(spark, now.path), same)
+        kept = _lacking(read_table(spark, labels), gone, same)
         if source := project.tables.get(recipe.labels.removeprefix("silver.")):
-            kept = kept.where(f"NOT {erased.names({k: c for k, c in source.subject.items() if c in kept.columns})}")
+            kept = kept.where(f"NOT {erased.as_sql({k: c for k, c in source.subject.items() if c in kept.columns})}")
         kept = kept.localCheckpoint()
         kept.write.format("delta").mode("overwrite").save(str(labels))
         recipe.features_id, recipe.features_version = now.id, now.version

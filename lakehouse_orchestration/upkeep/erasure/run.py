@@ -7,26 +7,26 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lakehouse_orchestration.engine import catalog
-from lakehouse_orchestration.engine.audit_trail import audited, keep
-from lakehouse_orchestration.engine.connect_server import engine_server
-from lakehouse_orchestration.engine.idle_watch import live_clients
-from lakehouse_orchestration.engine.locks import exclusive
-from lakehouse_orchestration.engine.log_files import LogFiles
-from lakehouse_orchestration.engine.session import Engine
 from lakehouse_orchestration.gold import running, training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.gold.windows import window_names, windows_of
-from lakehouse_orchestration.layers.store import TableStore
-from lakehouse_orchestration.pipeline.subjects import Erased
-from lakehouse_orchestration.project.dagster_home import dagster_home
-from lakehouse_orchestration.project.files import (
+from lakehouse_orchestration.ingest.erased_subjects import Erased
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark.connect_server import engine_server
+from lakehouse_orchestration.spark.idle_watch import live_clients
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.dagster_home import dagster_home
+from lakehouse_orchestration.storage.files import (
     entries,
     remove_tree,
 )
-from lakehouse_orchestration.project.loading import Project
-from lakehouse_orchestration.project.object_path import ObjectPath
+from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.audit_trail import audited, keep
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import maintenance, targets
 from lakehouse_orchestration.upkeep.erasure import past, request, rows
 from lakehouse_orchestration.upkeep.erasure.proof import Proof, Scan
@@ -64,7 +64,7 @@ def erase(
         keep(project, entry)
         texts = {value for _, value in subjects if len(value) >= rows.SHORTEST_TEXT and not value.isdecimal()}
         for name, subject in columns.items():
-            if erased.names(subject) == "false":
+            if not erased.has_any(subject):
                 continue
             log.info("%s: looking for the person's records", name)
             if name not in pending.records and _is_in_old_versions(project, name, subject, erased):

@@ -1,1 +1,0 @@
-"""Bytes to typed, ordered changes. DataFrames in, DataFrames out."""

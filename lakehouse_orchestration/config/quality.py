@@ -1,0 +1,56 @@
+"""The models of what a table file says about quality."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from lakehouse_orchestration.config.units import Seconds
+from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared
+
+CHECK_NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
+
+
+class Rule(Declared):
+    name: str = Field(pattern=CHECK_NAME, description="Its check is `rule_NAME`.")
+    sql: str = Field(min_length=1, description="A condition on a row. NULL passes.")
+    on_fail: Literal["quarantine", "drop", "warn", "block"] = Field(
+        "quarantine", description="What becomes of a row that fails."
+    )
+    description: str | None = Field(None, description="Shown on its check.")
+
+
+class Expectation(Declared):
+    """A Great Expectations expectation, or a suite file. Keys not named here are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str | None = Field(None, description="One of Great Expectations'. Its arguments go beside this key.")
+    suite: str | None = Field(None, description="Or a suite's JSON file.")
+    name: str | None = Field(None, pattern=CHECK_NAME, description="Of its check. Else its type and column.")
+    on_fail: Literal["warn", "block"] = Field("warn", description="`block` holds the batch back.")
+    scope: Literal["batch", "table"] = Field(
+        "batch", description="The batch before its MERGE, or the whole table after it."
+    )
+
+    @model_validator(mode="after")
+    def _type_or_suite(self) -> Self:
+        if (self.type is None) == (self.suite is None):
+            raise Misdeclared("give either 'type' (an expectation's name) or 'suite' (a suite file)")
+        if self.suite and self.arguments:
+            key = next(iter(self.arguments))
+            raise Misdeclared(f"unknown key '{key}'; a suite takes on_fail and scope", key)
+        return self
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Bounds(Declared):
+    """When the built-in checks warn."""
+
+    max_quarantined_share: float = Field(0.01, ge=0, le=1, description="Of all records.")
+    max_lag: Seconds = Field(600, description="For the oldest record that is not applied.")
+    reference_grace: Seconds = Field(300, description="How long a child may come before its parent.")

@@ -1,0 +1,198 @@
+"""The model of lakehouse.yaml."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import zoneinfo
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from lakehouse_orchestration.config.access import AccessSettings
+from lakehouse_orchestration.config.production import (
+    CatalogSettings,
+    DagsterSettings,
+    EmrSettings,
+    MonitoringSettings,
+    S3Settings,
+    Storage,
+)
+from lakehouse_orchestration.config.units import Bytes, Names, Properties, Seconds, Secret
+from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared
+
+_CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
+SECRET_KEY = re.compile(r"(?i)secret|password|token|jaas|credential|access[._]?key|keystore\.key|key\.pem")
+
+
+def _comma_joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+class KafkaSettings(Declared):
+    bootstrap_servers: Annotated[
+        str, BeforeValidator(_comma_joined, json_schema_input_type=str | list[str]), Field(min_length=1)
+    ] = Field(description="`HOST:PORT`, or a list of them.")
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(lambda name: str(name).upper())
+    ] = Field("PLAINTEXT", description="As the broker's listener has it.")
+    sasl_mechanism: str = Field("PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`.")
+    sasl_username: str | None = Field(None, description="For SASL.")
+    sasl_password: Secret | None = Field(None, description="For SASL.")
+    ssl_ca_location: str | None = Field(None, description="A PEM file with the broker's authority.")
+    ssl_certificate_location: str | None = Field(None, description="A PEM file with the client's certificate.")
+    ssl_key_location: str | None = Field(None, description="A PEM file with its key.")
+    ssl_key_password: Secret | None = Field(None, description="Of that key.")
+    librdkafka: Properties = Field({}, repr=False, description="Any other setting of the client.")
+    java: Properties = Field({}, repr=False, description="Accepted and not used, since Spark does not read Kafka.")
+    timeout: Seconds = Field(15, description="How long to wait for an answer.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.sasl_username is None) != (self.sasl_password is None):
+            raise Misdeclared("sasl_username and sasl_password go together")
+        if self.sasl_username and not self.security_protocol.startswith("SASL"):
+            raise Misdeclared("needs security_protocol: SASL_SSL or SASL_PLAINTEXT", "sasl_username")
+        return self
+
+
+class SparkSettings(Declared):
+    remote: Secret | None = Field(
+        None, description="A Spark Connect server, as `sc://HOST:PORT`. Else an embedded engine."
+    )
+    ui_url: str | None = Field(None, pattern=r"^https?://", description="Its UI, for links and metrics.")
+    memory: str = Field("4g", pattern=r"^\d+[mMgG]$", description="Of the embedded engine, and of `lakehouse engine`.")
+    tables_at_once: int = Field(2, ge=1, description="For `sync` and `stream`.")
+    idle_stop: Seconds = Field(3600, description="The embedded engine stops after so long with no client.")
+    conf: Properties = Field({}, repr=False, description="Any Spark setting.")
+
+    @field_validator("remote")
+    @classmethod
+    def _connect_address(cls, remote: SecretStr | None) -> SecretStr | None:
+        if remote and not remote.get_secret_value().startswith("sc://"):
+            raise ValueError("expected a Spark Connect address, such as sc://spark.internal:15002")
+        return remote
+
+
+class RegistrySettings(Declared):
+    url: str = Field(pattern=r"^https?://", description="Of a Confluent-compatible registry.")
+    username: str | None = Field(None, description="For basic authentication.")
+    password: Secret | None = Field(None, description="For basic authentication.")
+    token: Secret | None = Field(None, description="Or a bearer token.")
+    ssl_ca_location: str | None = Field(None, description="A PEM file with its authority.")
+
+
+class SensorSettings(Declared):
+    interval: Seconds = Field(5, description="How often a table's sensor looks.")
+    retries: int = Field(5, ge=0, description="After so many failed runs, it tries once an hour.")
+    backoff: Seconds = Field(10, description="The wait after a failed run. It doubles each time.")
+    file_settle: Seconds = Field(
+        10, description="How long a file must be unchanged before a sensor or stream reads it."
+    )
+
+
+class ScheduleSettings(Declared):
+    timezone: str = Field("UTC", description="Of the cron lines below.")
+    table_checks: str = Field("*/10 * * * *", description="The checks that read whole tables.")
+    verify: str = Field("30 3 * * *", description="The proof that silver follows from the source.")
+    optimize: str = Field("15 * * * *", description="Compaction and ordering.")
+    vacuum: str = Field("45 2 * * *", description="The removal of old files.")
+    backup_logs: str = Field("5-55/10 * * * *", description="The copy of each Delta log.")
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in zoneinfo.available_timezones():
+            raise ValueError("expected a zone such as UTC or Europe/Paris")
+        return name
+
+    @field_validator("table_checks", "verify", "optimize", "vacuum", "backup_logs")
+    @classmethod
+    def _cron(cls, text: str) -> str:
+        named = r"@(hourly|daily|midnight|weekly|monthly|yearly|annually)"
+        numbers = [re.findall(r"(?<![/#\d])\d+", field) for field in text.split()]
+        are_in_range = all(
+            low <= int(n) <= high for own, (low, high) in zip(numbers, _CRON_RANGES, strict=False) for n in own
+        )
+        if not are_in_range or not re.fullmatch(rf"{named}|[\d*,/-]+ +[\d*,/-]+( +[\w*,/#-]+){{3}}", text.strip()):
+            raise ValueError('expected five cron fields, such as "15 3 * * *"')
+        return text.strip()
+
+
+class UpkeepSettings(Declared):
+    file_size: Bytes = Field(128 << 20, ge=1024, description="What compaction aims for.")
+    retention: Seconds = Field(7 * 86400, description="How far back time travel and rewind reach.")
+    log_retention: Seconds = Field(30 * 86400, description="How long commits stay.")
+    log_backup: Storage | None = Field(
+        None, description="Where logs are copied. Else beside `storage`, with `-logs` added."
+    )
+    checkpoints: Names = Field([], description="The checkpoint folders of streams that VACUUM waits for.")
+
+
+class IngestSettings(Declared):
+    engine: Literal["auto", "local", "spark"] = Field(
+        "auto", description="`auto` uses Spark only for a table that needs it. `local` refuses such a table."
+    )
+    batch_interval_ms: int = Field(
+        500, ge=0, description="The least time between two batches of a `stream`, unless it has a backlog."
+    )
+
+
+class GoldSettings(Declared):
+    interval: Seconds = Field(60, description="How often gold follows silver.")
+
+
+class Settings(Declared):
+    storage: Storage = Field(
+        "lake",
+        min_length=1,
+        description="A folder, relative to this file, or `s3://BUCKET/PREFIX`; also `gs://` and `abfss://`.",
+    )
+    s3: S3Settings = Field(S3Settings(), description="For storage on S3.")
+    kafka: KafkaSettings | None = Field(None, description="Left out, an embedded broker starts.")
+    spark: SparkSettings = Field(SparkSettings(), description="The engine.")
+    ingest: IngestSettings = Field(IngestSettings(), description="Where and how often batches run.")
+    schema_registry: RegistrySettings | None = Field(None, description="For Avro.")
+    sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
+    schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
+    gold: GoldSettings = Field(GoldSettings(), description="When dbt runs.")
+    upkeep: UpkeepSettings = Field(UpkeepSettings(), description="What is kept, and for how long.")
+    catalog: CatalogSettings | None = Field(None, description="Where other readers find the tables.")
+    access: AccessSettings = Field(AccessSettings(), description="Who may read what, through Trino and Lake Formation.")
+    monitoring: MonitoringSettings = Field(MonitoringSettings(), description="Metrics and alerts.")
+    dagster: DagsterSettings = Field(DagsterSettings(), description="Where Dagster keeps its history.")
+    emr_serverless: EmrSettings | None = Field(None, description="Where big backfills run.")
+    first_day: datetime.date | None = Field(
+        None, description="Where daily partitions start. Else 1 January of last year."
+    )
+    environments: dict[str, Any] = Field(
+        {}, repr=False, description="Overrides of all the above, chosen with `--env` or `LAKEHOUSE_ENV`."
+    )
+
+    @model_validator(mode="after")
+    def _parts_suit_the_storage(self) -> Self:
+        if self.emr_serverless and not self.is_on_s3:
+            raise Misdeclared("needs storage on S3", "emr_serverless")
+        return self
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.storage.startswith(("s3://", "s3a://"))
+
+    def secrets(self) -> list[str]:
+        """Every value that must not be shown, longest first."""
+        found: list[str] = []
+        for section in (self.kafka, self.spark, self.schema_registry, self.monitoring, self.dagster):
+            for name, value in section or ():
+                if name == "remote" and value:
+                    found += re.findall(r"token=([^;]+)", value.get_secret_value())
+                elif name in ("url", "postgres_url") and value:
+                    url = value.get_secret_value() if isinstance(value, SecretStr) else value
+                    passwords = re.findall(r"//[^/:]*:([^/]*)@", url)
+                    found += [*passwords, *map(unquote, passwords)]
+                elif isinstance(value, SecretStr):
+                    found.append(value.get_secret_value())
+                elif isinstance(value, dict):
+                    found += [text for key, text in value.items() if SECRET_KEY.search(key)]
+        return sorted(filter(None, found), key=len, reverse=True)

@@ -1,0 +1,124 @@
+"""Compares and orders values of any type as Spark does: NULL equals NULL and sorts first, and NaN sorts last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lakehouse_orchestration.core.arrow_types import whole
+
+Mask = NDArray[np.bool_]
+Indexes = NDArray[np.int64]
+
+
+def mask(condition: Any) -> Mask:
+    """NULL counts as false."""
+    condition = whole(condition)
+    filled = condition.fill_null(False) if condition.null_count else condition
+    return np.array(filled.to_numpy(zero_copy_only=False), bool)
+
+
+def is_set(values: Any) -> Mask:
+    return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+
+
+def is_among(values: Any, choices: Sequence[object]) -> Mask:
+    return mask(pc.is_in(values, pa.array(choices, values.type)))
+
+
+def numbers(values: Any, null: int = 0) -> Indexes:
+    """Integers or times as a NumPy array."""
+    return np.asarray(whole(values).cast(pa.int64()).fill_null(null).to_numpy())
+
+
+def taken(values: Any, indexes: Indexes) -> Any:
+    """An index of -1 gives NULL."""
+    return values.take(pa.array(indexes, mask=indexes < 0))
+
+
+def where(condition: Mask, values: Any, otherwise: Any = None) -> Any:
+    """`values` where the condition holds. Elsewhere `otherwise`, which is an array of the same type, or NULL."""
+    if condition.all():
+        return values
+    own = np.arange(len(condition))
+    if otherwise is None:
+        return taken(values, np.where(condition, own, -1))
+    return pa.concat_arrays([whole(values), whole(otherwise)]).take(np.where(condition, own, own + len(own)))
+
+
+def scalar_columns(values: Any) -> list[pa.Array]:
+    """Columns of single values that, compared one after the other, order the rows as `values` does."""
+    values = whole(values)
+    if pa.types.is_floating(values.type):
+        floats = values.cast(pa.float64()).fill_null(0).to_numpy() + 0.0
+        bits = np.where(np.isnan(floats), np.nan, floats).view(np.int64)
+        return [pa.array(bits ^ ((bits >> 63) & np.iinfo(np.int64).max), mask=~is_set(values))]
+    if not pa.types.is_nested(values.type):
+        return [values]
+    found = [values.is_valid()] if values.null_count else []
+    if pa.types.is_struct(values.type):
+        return [*found, *(column for child in values.flatten() for column in scalar_columns(child))]
+    starts, lengths = numbers(values.offsets)[:-1], numbers(pc.list_value_length(values))
+    for index in range(lengths.max(initial=0)):
+        has_item = lengths > index
+        found += [] if has_item.all() else [pa.array(has_item)]
+        found += scalar_columns(taken(values.values, np.where(has_item, starts + index, -1)))
+    return found
+
+
+def sorting_order(columns: Iterable[Any]) -> Indexes:
+    """A stable order by the columns in turn."""
+    flat = [column for values in columns for column in scalar_columns(values)]
+    keys = [(str(index), "ascending", "at_start") for index in range(len(flat))]
+    return numbers(pc.sort_indices(pa.table(flat, names=[key[0] for key in keys]), keys))
+
+
+def ranks(values: Any) -> Indexes:
+    """Numbers from 0 that compare as the values do."""
+    values = whole(values)
+    order, found = sorting_order([values]), np.zeros(len(values), np.int64)
+    found[order] = np.cumsum(differs_from_previous([values.take(order)])) - 1
+    return found
+
+
+def differs_from_previous(columns: Sequence[Any]) -> Mask:
+    """True for the first row too."""
+    differs = np.zeros(len(columns[0]), bool)
+    differs[:1] = True
+    for values in map(whole, columns) if len(differs) > 1 else ():
+        differs[1:] |= ~same_values(values[1:], values[:-1])
+    return differs
+
+
+def same_values(one: Any, other: Any) -> Mask:
+    one, other = whole(one), whole(other)
+    both_null = ~(is_set(one) | is_set(other))
+    if pa.types.is_floating(one.type):
+        return both_null | mask(pc.equal(one, other)) | mask(pc.and_(pc.is_nan(one), pc.is_nan(other)))
+    if not pa.types.is_nested(one.type):
+        return both_null | mask(pc.equal(one, other))
+    same = is_set(one) & is_set(other)
+    if pa.types.is_struct(one.type):
+        for own, others in zip(one.flatten(), other.flatten(), strict=True):
+            same &= same_values(own, others)
+        return both_null | same
+    own_offsets, other_offsets = numbers(one.offsets), numbers(other.offsets)
+    same &= np.diff(own_offsets) == np.diff(other_offsets)
+    lengths = np.where(same, np.diff(own_offsets), 0)
+    parents = np.repeat(np.arange(len(one)), lengths)
+    within = np.arange(len(parents)) - (np.cumsum(lengths) - lengths)[parents]
+    items = one.values.take(own_offsets[parents] + within), other.values.take(other_offsets[parents] + within)
+    same[parents[~same_values(*items)]] = False
+    return both_null | same
+
+
+def same_rows(one: pa.Table, other: pa.Table, names: Iterable[str]) -> Mask:
+    same = np.ones(len(one), bool)
+    for name in names:
+        same &= same_values(one[name], other[name])
+    return same

@@ -1,0 +1,1 @@
+"""JSON values to their declared types: exactly, or not at all."""

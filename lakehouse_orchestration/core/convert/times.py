@@ -1,0 +1,177 @@
+"""Dates, timestamps and times of day. A unit is declared or in the schema, never guessed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.core.comparison import is_among
+from lakehouse_orchestration.core.convert.field import Field
+from lakehouse_orchestration.core.convert.numbers import all_match, exact_decimal
+from lakehouse_orchestration.core.convert.time_patterns import (
+    DAY,
+    EPOCH,
+    MICROSECOND,
+    converter_of,
+    micros_of,
+    parser_of,
+)
+from lakehouse_orchestration.core.json_values import integer_of
+from lakehouse_orchestration.storage.arrow_schema import arrow_type
+
+INSTANT_UNITS = {"Date": "days", "Timestamp": "millis", "MicroTimestamp": "micros", "NanoTimestamp": "nanos"}
+CLOCK_UNITS = {
+    "Time": "millis",
+    "MicroTime": "micros",
+    "NanoTime": "nanos",
+    "MicroDuration": "micros",
+    "NanoDuration": "nanos",
+}
+# The years 1 to 9999, in microseconds.
+FIRST_MICROS, LAST_MICROS = -62_135_596_800_000_000, 253_402_300_799_999_999
+UTC_TIME = pa.timestamp("us", "UTC")
+
+_MICROS = {"days": DAY, "seconds": 1_000_000, "millis": 1000, "micros": 1}
+# PostgreSQL's infinities, as Debezium writes them for each precision and for dates.
+_INFINITY = ("infinity", "9223372036825200", "9223372036825200000", "-2147472692")
+_MINUS_INFINITY = ("-infinity", "-9223372036832400", "-9223372036832400000", "-2147472691")
+INFINITIES = _INFINITY + _MINUS_INFINITY
+_WRITTEN = re.compile(
+    r"(\d{4})([-/])(\d\d?)\2(\d\d?)"
+    r"(?:[Tt ](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0{0,3})?( ?(?:[Zz]|UTC|[+-]\d\d(?::?\d\d)?))?)?)?",
+    re.ASCII,
+)
+_USUAL_DATE, _USUAL_CLOCK = r"^[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?"
+
+
+def _unit(field: Field, by_logical_type: dict[str, str]) -> str | None:
+    if field.logical_type in INSTANT_UNITS | CLOCK_UNITS:
+        return by_logical_type.get(field.logical_type)
+    return field.encoding.unit
+
+
+def instant_unit(field: Field) -> str | None:
+    is_days = field.target.name == "date" and field.is_debezium and field.schema is None
+    return _unit(field, INSTANT_UNITS) or ("days" if is_days else None)
+
+
+def _counted(text: str, unit: str | None) -> int | None:
+    if unit == "seconds":
+        seconds = exact_decimal(text, 24, 6)
+        micros = None if seconds is None else int(seconds.scaleb(6))
+    elif unit is None or (count := integer_of(text)) is None:
+        return None
+    else:
+        micros = count * _MICROS[unit] if unit != "nanos" else None if count % 1000 else count // 1000
+    return micros if micros is not None and -(2**63) <= micros < 2**63 else None
+
+
+def _written(text: str, field: Field) -> tuple[int | None, bool]:
+    """The time, and whether it names its own zone."""
+    found = _WRITTEN.fullmatch(text)
+    # An offset would be dropped on the way into a type that has no zone.
+    if not found or (field.target.name != "timestamp" and re.search("[1-9-]", found[9] or "")):
+        return None, False
+    parts = (int(found[index] or 0) for index in (1, 3, 4, 5, 6, 7))
+    return micros_of(*parts, fraction=found[8], zone=found[9]), bool(found[9])
+
+
+def _by_pattern(texts: list[str | None], field: Field) -> list[int | None]:
+    if not (pattern := field.encoding.format):
+        return [None] * len(texts)
+    if parser := parser_of(pattern):
+        return [None if text is None else parser(text) for text in texts]
+    assert field.spark
+    return list(field.spark.parse_times(pa.array(texts, pa.string()), pattern).cast(pa.int64()).to_pylist())
+
+
+def _in_utc(times: list[int | None], zone: str, field: Field) -> list[int | None]:
+    times = [None if micros is None or not FIRST_MICROS <= micros <= LAST_MICROS else micros for micros in times]
+    if converter := converter_of(zone):
+        return [None if micros is None else converter(micros) for micros in times]
+    assert field.spark
+    return list(field.spark.to_utc(pa.array(times, UTC_TIME), zone).cast(pa.int64()).to_pylist())
+
+
+def to_temporal(texts: Sequence[str | None], field: Field) -> pa.Array:
+    """NULL where a value does not fit."""
+    trimmed, unit = [text and text.strip(" ") for text in texts], instant_unit(field)
+    times = _by_pattern(trimmed, field)
+    are_zoned = [micros is not None and bool(re.search("[XxZzVO]", field.encoding.format or "")) for micros in times]
+    for index, text in enumerate(trimmed):
+        if text and times[index] is None:
+            counted = _counted(text, unit)
+            times[index], are_zoned[index] = _written(text, field) if counted is None else (counted, False)
+    if field.encoding.timezone and field.target.name == "timestamp":
+        shifted = _in_utc(times, field.encoding.timezone, field)
+        times = [own if is_zoned else other for own, other, is_zoned in zip(times, shifted, are_zoned, strict=True)]
+    step = DAY if field.target.name == "date" else 1
+    if field.encoding.infinity == "clamp":
+        clamped = dict.fromkeys(_INFINITY, LAST_MICROS - LAST_MICROS % step) | dict.fromkeys(
+            _MINUS_INFINITY, FIRST_MICROS
+        )
+        times = [clamped.get(text or "", micros) for text, micros in zip(texts, times, strict=True)]
+    fitting = [at if at is not None and FIRST_MICROS <= at <= LAST_MICROS and not at % step else None for at in times]
+    return _as_target(pa.array(fitting, pa.int64()), field)
+
+
+def _as_target(micros: pa.Array, field: Field) -> pa.Array:
+    if field.target.name == "date":
+        return pc.divide(micros, DAY).cast(pa.int32()).cast(pa.date32())
+    return micros.cast(arrow_type(field.target))
+
+
+def usual_times(values: Sequence[Any], kinds: set[type], field: Field) -> pa.Array | None:
+    """The whole column at once, if its values have their usual spelling. It raises if one of them does not fit."""
+    unit, name = instant_unit(field), field.target.name
+    if field.encoding.format or field.encoding.timezone:
+        return None
+    if kinds == {int} and unit in _MICROS and (name != "date" or unit == "days"):
+        counts = pa.array(values, pa.int64())
+        if is_among(counts, [int(text) for text in INFINITIES if text[-1].isdecimal()]).any():
+            return None
+        micros = pc.multiply_checked(counts, _MICROS[unit])
+    elif kinds == {str}:
+        texts = pa.array(values, pa.string())
+        if name == "timestamp" and all_match(texts, rf"{_USUAL_DATE}{_USUAL_CLOCK}(?:Z|[+-](?:0\d|1[0-7]):[0-5]\d)$"):
+            micros = texts.cast(UTC_TIME).cast(pa.int64())
+        elif all_match(texts, rf"{_USUAL_DATE}$" if name == "date" else rf"{_USUAL_DATE}(?:{_USUAL_CLOCK})?$"):
+            micros = texts.cast(pa.timestamp("us")).cast(pa.int64())
+        else:
+            return None
+    else:
+        return None
+    first, last = pc.min_max(micros).as_py().values()
+    return _as_target(micros, field) if first >= FIRST_MICROS and last <= LAST_MICROS else None
+
+
+def is_counted(text: str, field: Field) -> bool:
+    """Whether a string column is given a time as a number."""
+    if field.logical_type in INSTANT_UNITS or field.logical_type in CLOCK_UNITS:
+        return True
+    return bool(field.encoding.unit) and integer_of(text) is not None
+
+
+def spelled_out(text: str, field: Field) -> str | None:
+    """A counted time, for a string column."""
+    if field.logical_type not in INSTANT_UNITS:
+        micros = _counted(text, _unit(field, CLOCK_UNITS))
+        return None if micros is None or micros <= -(2**63) + 1 else _clock(micros)
+    if text in INFINITIES:
+        return "infinity" if text in _INFINITY else "-infinity"
+    micros = _counted(text, INSTANT_UNITS[field.logical_type])
+    if micros is None or not FIRST_MICROS <= micros <= LAST_MICROS:
+        return None
+    day = (EPOCH + micros * MICROSECOND).date().isoformat()
+    return day if field.logical_type == "Date" else f"{day}T{_clock(micros % DAY)}"
+
+
+def _clock(micros: int) -> str:
+    """Hours may pass 24 and be negative, as in MySQL's TIME and in an interval."""
+    seconds, fraction = divmod(abs(micros), 1_000_000)
+    shown = f"{'-' * (micros < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{shown}.{fraction:06}".rstrip("0") if fraction else shown

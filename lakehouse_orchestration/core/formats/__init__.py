@@ -1,0 +1,1 @@
+"""One file for each envelope (`source.format`) and each encoding (`source.encoding`)."""

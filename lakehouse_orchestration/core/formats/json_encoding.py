@@ -1,0 +1,162 @@
+"""`encoding: json` and `csv`: records as JSON text, with or without an embedded Kafka Connect schema."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.comparison import Indexes, mask, numbers
+from lakehouse_orchestration.core.formats.envelope import Documents, Headers, KafkaKey
+from lakehouse_orchestration.core.json_values import (
+    ABSENT,
+    MAX_DEPTH,
+    encode,
+    field_of,
+    has_every_key,
+    may_be_too_deep,
+    parse,
+    text_of,
+)
+from lakehouse_orchestration.core.objects import Shape, struct_decoder
+
+# With fewer records than this, looking for what they share costs more than it saves.
+_FEW = 16
+_MAX_SHAPE_FIELDS = 2000
+
+
+def _payload(content: bytes) -> bytes:
+    """Without a schema registry's prefix or a byte order mark. No JSON text starts with either."""
+    return content[5:] if content[:1] == b"\0" and len(content) > 5 else content.removeprefix(codecs.BOM_UTF8)
+
+
+def _text(content: bytes | None) -> str | None:
+    with contextlib.suppress(UnicodeDecodeError):
+        return None if content is None else _payload(content).decode()
+    return None
+
+
+def json_key(content: bytes | None) -> KafkaKey:
+    text = _text(content)
+    value = ABSENT if text is None else parse(text)
+    return KafkaKey(text, value, field_of(value, "schema") or None)
+
+
+class JsonEncoding:
+    def __init__(self, table: Table) -> None:
+        self._table, self._is_envelope = table, table.source.format == "debezium"
+
+    def key(self, content: bytes | None, headers: Headers) -> KafkaKey:
+        return json_key(content)
+
+    def documents(self, values: pa.Array, headers: pa.Array) -> Iterator[Documents]:
+        """Records that look like a sample of them are parsed together, and the others one by one."""
+        is_empty = numbers(pc.binary_length(values)) == 0
+        rest, is_worth_it = np.flatnonzero(~is_empty), True
+        while len(rest) >= _FEW and is_worth_it:
+            alike, unlike = self._like_the_sample(values if len(rest) == len(values) else values.take(rest), rest)
+            if alike:
+                yield alike
+            rest, is_worth_it = unlike, len(unlike) < 0.75 * len(rest)
+        places = np.concatenate([np.flatnonzero(is_empty), rest])
+        yield from self._one_by_one(values.take(places).to_pylist(), places)
+
+    def _has_schema(self, document: Any) -> bool:
+        if self._is_envelope:
+            return text_of(field_of(document, "op")) is None and field_of(document, "payload") is not ABSENT
+        fields = field_of(document, "schema", "fields")
+        is_described = isinstance(fields, list) and bool(fields) and text_of(field_of(fields[0], "field")) is not None
+        could_be_row = "payload" in map(self._table.field_of, self._table.columns)
+        return field_of(document, "schema", "type") == "struct" and (is_described or not could_be_row)
+
+    def _like_the_sample(self, values: pa.Array, places: Indexes) -> tuple[Documents | None, Indexes]:
+        """The records that have the middle one's schema and fields, and the places of the others."""
+        sample = values[len(values) // 2].as_py()
+        document, schema = parse(_payload(sample)), None
+        head, tail = sample[: len(sample) - len(_payload(sample))], b""
+        if self._has_schema(document):
+            if list(document) != ["schema", "payload"] or not sample.endswith(b"}"):
+                return None, places
+            written = msgspec.json.decode(_payload(sample), type=dict[str, msgspec.Raw])["payload"]
+            head, tail = sample[: sample.rindex(bytes(written))], b"}"
+            document, schema = document["payload"], document["schema"]
+        shape = self._shape(document)
+        if not shape or (not tail and ("payload" if self._is_envelope else "schema") in document):
+            return None, places
+        unlike = places[:0]
+        if head:
+            shares = mask(pc.and_(pc.starts_with(values, head), pc.ends_with(values, tail)))
+            values = pc.binary_slice(values.filter(shares), len(head), -1 if tail else 2**31)
+            places, unlike = places[shares], places[~shares]
+        bodies, fit = _parsed_as(shape, values)
+        return Documents(places[fit], bodies, schema), np.concatenate([unlike, places[~fit]])
+
+    def _shape(self, document: Any) -> Shape | None:
+        def fields(value: Any) -> Shape | None:
+            if not isinstance(value, dict) or len(value) > _MAX_SHAPE_FIELDS:
+                return None
+            # msgspec takes no field name that JSON has to escape.
+            return tuple((name, None) for name in value) if b"\\" not in encode(list(value)) else None
+
+        if not (self._is_envelope and fields(document)):
+            return fields(document)
+        row = fields(document.get("after")) or fields(document.get("before"))
+        inner = {"before": row, "after": row, "source": fields(document.get("source"))}
+        return tuple((name, inner.get(name)) for name in document)
+
+    def _one_by_one(self, values: list[bytes | None], places: Indexes) -> Iterator[Documents]:
+        members: dict[bytes, list[tuple[int, Any, bool]]] = defaultdict(list)
+        schemas: dict[bytes, Any] = {b"": None}
+        for index, content in enumerate(values):
+            body, label = parse(_payload(content)) if content else ABSENT, b""
+            if has_schema := self._has_schema(body):
+                body, schema = body.get("payload", ABSENT), body.get("schema")
+                schemas.setdefault(label := encode(schema), schema)
+            # Old converters wrap a tombstone too.
+            members[label].append((index, body, content is None or (has_schema and body is None)))
+        for label, group in members.items():
+            documents = Documents(places[[each[0] for each in group]], [each[1] for each in group], schemas[label])
+            for number, (index, body, is_tombstone) in enumerate(group):
+                if is_tombstone:
+                    documents.tombstones.append(number)
+                elif body is ABSENT and not label:
+                    documents.unreadable[number] = self._why_unreadable(values[index])
+            yield documents
+
+    def _why_unreadable(self, content: bytes | None) -> str:
+        if _text(content) is not None:
+            return "not valid JSON"
+        is_csv = self._table.source.encoding == "csv"
+        return "not valid UTF-8" + ("; set source.csv.charset, such as windows-1252" if is_csv else "")
+
+
+def _parsed_as(shape: Shape, values: pa.Array) -> tuple[list[Any], Any]:
+    """The records that `parse` would accept and that have this shape, and which ones they are."""
+    decode, contents = struct_decoder(shape).decode, values.to_pylist()
+    bodies: list[Any] = []
+    remaining = iter(contents)
+    while len(bodies) < len(contents):
+        try:
+            bodies.extend(map(decode, remaining))
+        except (ValueError, RecursionError):
+            bodies.append(None)
+    fit = np.fromiter(map(bool, bodies), bool, len(bodies))
+    for index in np.flatnonzero(numbers(pc.binary_length(values)) >= 2 * MAX_DEPTH).tolist():
+        fit[index] &= not may_be_too_deep(contents[index])
+    # Checked in runs, which is quicker than one by one or all at once.
+    kept = np.flatnonzero(fit).tolist()
+    if not fit.all():
+        contents, bodies = [contents[index] for index in kept], [bodies[index] for index in kept]
+    for start in range(0, len(kept), 256):
+        run = slice(start, start + 256)
+        if not has_every_key(b"".join(contents[run]), bodies[run]):
+            fit[kept[run]] = list(map(has_every_key, contents[run], bodies[run]))
+    return bodies if fit.sum() == len(kept) else [body for body, n in zip(bodies, kept, strict=True) if fit[n]], fit

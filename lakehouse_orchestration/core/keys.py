@@ -1,0 +1,78 @@
+"""Finds rows by the values of some of their columns, in which NULL equals NULL."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.core.arrow_types import whole
+from lakehouse_orchestration.core.comparison import Indexes, Mask, mask, numbers, scalar_columns
+
+
+def codes(columns: Sequence[Any]) -> Indexes:
+    """One number for each row. Two rows have the same number only if they have the same values."""
+    flat = [column for values in columns for column in scalar_columns(values)]
+    if len(flat) == 1 and pa.types.is_integer(flat[0].type) and not flat[0].null_count:
+        return numbers(flat[0])
+    found, count = np.zeros(len(columns[0]), np.int64), 1
+    for column in flat:
+        encoded = column.dictionary_encode(null_encoding="encode")
+        if count * len(encoded.dictionary) >= 2**62:
+            found, count = numbers(pa.array(found).dictionary_encode().indices), len(found)
+        found, count = found * len(encoded.dictionary) + numbers(encoded.indices), count * len(encoded.dictionary)
+    return found
+
+
+def index_in(rows: pa.Table, others: pa.Table) -> Indexes:
+    """For each of `rows`, the first of `others` that equals it in all the columns of `others`; else -1."""
+    if not len(rows) or not len(others):
+        return np.full(len(rows), -1)
+    both = codes([pa.concat_arrays([whole(rows[name]), whole(others[name])]) for name in others.column_names])
+    return numbers(pc.index_in(pa.array(both[: len(rows)]), pa.array(both[len(rows) :])), -1)
+
+
+def distinct(rows: pa.Table) -> pa.Table:
+    return rows.filter(index_in(rows, rows) == np.arange(len(rows)))
+
+
+class Keys:
+    """A set of keys. The range of their first column tells which files cannot hold any of them."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows, self.names = rows, rows.column_names
+        first = whole(rows[0])
+        self._is_ranged = not first.null_count and (pa.types.is_integer(first.type) or pa.types.is_string(first.type))
+        self._sorted = first.take(pc.sort_indices(first)) if self._is_ranged else first
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _between(self, low: Any, high: Any) -> pa.Array:
+        if not self._is_ranged or low is None or high is None:
+            return self._sorted
+        start = bisect.bisect_left(self._sorted, low, key=lambda value: value.as_py())
+        return self._sorted[start : bisect.bisect_right(self._sorted, high, start, key=lambda value: value.as_py())]
+
+    def may_be_between(self, low: Any, high: Any) -> bool:
+        """A bound that is None is not known."""
+        return len(self._between(low, high)) > 0
+
+    def holds(self, rows: pa.Table) -> Mask:
+        if not self._is_ranged:
+            return index_in(rows, self.rows) >= 0
+        first = rows[self.names[0]]
+        found = mask(pc.is_in(first, self._between(*pc.min_max(first).as_py().values())))
+        if len(self.names) > 1 and found.any():
+            found[found] = index_in(rows.select(self.names).filter(found), self.rows) >= 0
+        return found
+
+    def pick(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(self.holds(rows))
+
+    def leave_out(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(~self.holds(rows)) if len(self) else rows

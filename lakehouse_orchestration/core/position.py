@@ -1,0 +1,149 @@
+"""A change's position, which orders it among its key's changes whenever it arrives.
+
+A log position cannot place a full snapshot: a transaction that was open during it has a lower one, and a restored
+database starts again. But a connector sends nothing else while it takes one. So each change belongs to the epoch
+of the newest snapshot that was sent before it, and log positions are compared only within that epoch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.types import TEMPORAL
+from lakehouse_orchestration.core import columns
+from lakehouse_orchestration.core.arrow_types import columns_of, shaped, whole, with_columns
+from lakehouse_orchestration.core.columns import DELETE, ERASED, STUB_SIZE, UPSERT, has_op, position_field
+from lakehouse_orchestration.core.comparison import (
+    Indexes,
+    Mask,
+    is_among,
+    numbers,
+    sorting_order,
+    where,
+)
+from lakehouse_orchestration.core.convert.times import UTC_TIME
+from lakehouse_orchestration.core.keys import codes
+
+# Past this, the "snapshots" are single rows with a position each, and are ordered by it.
+MAX_SNAPSHOTS = 1000
+
+
+class Snapshot(BaseModel):
+    """Its rows share `position`. `started` is when the first was sent, in microseconds."""
+
+    position: list[int]
+    started: int
+    complete: list[str] = []
+    swept: list[str] = []
+
+
+def positions(table: Table, count: int, **fields: Any) -> pa.Array:
+    return whole(shaped(dict(columns.position_type(table).children), {"epoch": 0} | fields, count).to_struct_array())
+
+
+def with_position_field(changes: pa.Table, name: str, values: Any) -> pa.Table:
+    old = whole(changes["_position"])
+    fields = [values if field.name == name else own for field, own in zip(old.type, old.flatten(), strict=True)]
+    return with_columns(changes, {"_position": pa.StructArray.from_arrays(fields, fields=list(old.type))})
+
+
+def placed(decoded: pa.Table, records: pa.Table, table: Table, declaration: str) -> pa.Table:
+    """Decoded records, with where and when each belongs. Of an erased record only its place is left."""
+    # A file's records have no `order_time`: they are ordered by path and line.
+    arrival = pc.coalesce(records["order_time"], records["timestamp"])
+    source, time = decoded["_source"], pc.coalesce(decoded["_time"], arrival)
+    given = columns_of(decoded.drop_columns("_source"))
+    if table.order_by:
+        source = columns.numbered([decoded[name] for name in table.order_by])
+        if table.columns[table.order_by[0]].type in TEMPORAL:
+            time = decoded[table.order_by[0]].cast(pa.timestamp("us")).cast(UTC_TIME)
+        is_upsert = has_op(decoded, UPSERT)
+        given |= {name: where(is_upsert, decoded[name]) for name in table.order_by if name not in table.identity}
+    given |= {"_time": time, "_emitted": pc.coalesce(decoded["_emitted"], arrival.cast(pa.int64()))}
+    is_whole = numbers(records["size"]) != STUB_SIZE
+    if not is_whole.all():
+        given, source = {name: where(is_whole, values) for name, values in given.items()}, where(is_whole, source)
+        given["_op"] = pc.if_else(is_whole, given["_op"], ERASED)
+        given |= {name: given[name].fill_null(False) for name in ("_has_key", "_vacates", "_is_placed")}
+    record = columns_of(records, columns.RECORD_ID)
+    position = positions(table, len(records), source=source, time=records["order_time"], **record)
+    return pa.table(given | {"_position": position, "_declaration": pa.repeat(declaration, len(records))})
+
+
+def in_order(changes: pa.Table, table: Table, *by: Any) -> tuple[Indexes, Mask]:
+    """The order of the changes by key and then by position, or `by`; and which of them then start a key."""
+    keys = codes([changes[name] for name in table.identity])
+    order = np.argsort(keys, kind="stable")
+    starts = np.ones(len(keys), bool)
+    starts[1:] = keys[order[1:]] != keys[order[:-1]]
+    # Only the keys with several changes need their positions compared.
+    shares_key = ~(starts & np.roll(starts, -1))
+    if shares_key.any():
+        several = order[shares_key]
+        values = [each.take(several) for each in by or [changes["_position"]]]
+        order[shares_key] = several[sorting_order([pa.array(keys[several]), *values])]
+    return order, starts
+
+
+def latest_so_far(is_chosen: Mask, starts: Mask) -> Indexes:
+    """For each of the ordered changes, the last chosen one of its key up to and including itself; else -1."""
+    own = np.arange(len(starts))
+    latest = np.maximum.accumulate(np.where(is_chosen, own, -1))
+    return np.where(latest >= np.maximum.accumulate(np.where(starts, own, 0)), latest, -1)
+
+
+def highest_so_far(ranks: Indexes, starts: Mask) -> Indexes:
+    """For each of the ordered changes, the one of its key with the highest rank up to and including itself."""
+    lifted = ranks + np.cumsum(starts) * (ranks.max(initial=0) + 2)
+    return latest_so_far(lifted == np.maximum.accumulate(lifted), starts)
+
+
+def in_snapshot(changes: pa.Table) -> Mask:
+    return is_among(changes["_snapshot"], [columns.SNAPSHOT_ROW, columns.SNAPSHOT_END])
+
+
+def with_new_snapshots(known: list[Snapshot] | None, changes: pa.Table) -> list[Snapshot] | None:
+    """None once there are too many."""
+    if known is None:
+        return None
+    rows = changes.select(["_position", "_emitted", "_snapshot"]).filter(in_snapshot(changes))
+    sources, merged = position_field(rows, "source"), {tuple(each.position): each.model_copy() for each in known}
+    _, firsts, groups = np.unique(codes([sources]), return_index=True, return_inverse=True)
+    if len(firsts) > MAX_SNAPSHOTS:
+        return None
+    emitted, is_end = numbers(rows["_emitted"]), is_among(rows["_snapshot"], [columns.SNAPSHOT_END])
+    for group, source in enumerate(sources.take(firsts).to_pylist()):
+        started = int(emitted[groups == group].min())
+        snapshot = merged.setdefault(tuple(source), Snapshot(position=source, started=started))
+        ended = position_field(rows, "topic").filter(is_end & (groups == group)).to_pylist()
+        snapshot.started, snapshot.complete = min(snapshot.started, started), sorted({*snapshot.complete, *ended})
+    return None if len(merged) > MAX_SNAPSHOTS else sorted(merged.values(), key=lambda snapshot: snapshot.started)
+
+
+def starts_of(snapshots: Sequence[Snapshot] | None) -> list[int]:
+    return [snapshot.started for snapshot in snapshots or ()]
+
+
+def with_epochs(changes: pa.Table, snapshots: Sequence[Snapshot] | None) -> pa.Table:
+    if snapshots is None:
+        return with_position_field(changes, "source", pc.list_slice(position_field(changes, "source"), 1))
+    if not snapshots:
+        return changes
+    starts = np.array([0, *starts_of(snapshots)])
+    epochs = starts[np.searchsorted(starts[1:], numbers(changes["_emitted"], -1), side="right")]
+    return with_position_field(changes, "epoch", pa.array(epochs))
+
+
+def is_in_kafka_order(changes: pa.Table, table: Table) -> Mask:
+    """The upserts and deletes that have no position in their source."""
+    if table.order_by:
+        return np.zeros(len(changes), bool)
+    has_none = numbers(pc.list_value_length(position_field(changes, "source"))) == 0
+    return has_none & has_op(changes, UPSERT, DELETE) & is_among(changes["_snapshot"], [None])

@@ -1,1 +1,0 @@
-"""The Connect session, the catalog, commits, locks, and the embedded servers."""

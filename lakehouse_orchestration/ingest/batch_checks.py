@@ -1,0 +1,55 @@
+"""The checks that a batch meets before anything of it is written."""
+
+from __future__ import annotations
+
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core import fold, position
+from lakehouse_orchestration.core.columns import UPSERT, has_op, record_labels
+from lakehouse_orchestration.ingest.batch import Batch
+from lakehouse_orchestration.ingest.context import ReadContext
+from lakehouse_orchestration.quality import expectations
+from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.quality.rules import rule_result
+from lakehouse_orchestration.tables.progress import covered_by
+
+
+def can_block(table: Table) -> bool:
+    on_batch = [each for each in table.expectations if each.scope == "batch"]
+    return any(each.on_fail == "block" for each in table.rules) or any(each.on_fail == "block" for each in on_batch)
+
+
+def examine(context: ReadContext, batch: Batch, first_batch: int) -> tuple[list[CheckResult], list[str]]:
+    """The results, and the names of those that hold the batch back."""
+    table, failures = context.table, batch.validated.failures
+    results = [rule_result(rule, table, batch.changes, failures[rule.name]) for rule in table.rules]
+    for (name, failed_rows), result in zip(failures.items(), results, strict=True):
+        # So that an earlier batch's failures stay in sight when this one passes.
+        result.numbers["rows_failed_ever"] = context.progress.rule_failures.get(name, 0) + int(failed_rows.sum())
+    if batch.outcomes[UPSERT] and any(each.scope == "batch" for each in table.expectations):
+        # The rows that would be written, so that a key which changed twice is still unique.
+        rows = position.with_epochs(
+            batch.changes.filter(has_op(batch.changes, UPSERT)), context.progress.seen.snapshots
+        )
+        rows = context.transform(fold.winners(rows, table) if table.identity else rows)
+        results += expectations.on_batch(context.store, table, rows)
+    failed = [result for result in results if result.is_error and not result.passed]
+    if not any(each.first_batch <= first_batch <= each.last_batch for each in context.store.landed.releases):
+        return results, [result.name for result in failed]
+    for result in failed:
+        result.is_error = False
+        result.message = f"{result.message.partition(' The batch stays')[0]} The batch was accepted."
+    return results, []
+
+
+def refuse_blocked_rows(context: ReadContext, batch: Batch) -> None:
+    """For records that are validated again: a blocking rule may be new, or may never have seen a held row."""
+    name = context.table.name
+    for rule in (rule for rule in context.table.rules if rule.on_fail == "block"):
+        is_refused = batch.validated.failures[rule.name] & has_op(batch.changes, UPSERT)
+        if refused := batch.changes.filter(is_refused & ~covered_by(context.store.landed.releases, batch.records)):
+            raise NeedsDecision(
+                f"{name}: {len(refused):,} rows fail the blocking rule {rule.name}, such as "
+                f"{record_labels(refused[:1])[0]}. Change the rule, or leave them out with "
+                f"`lakehouse skip {name} --offsets`."
+            )

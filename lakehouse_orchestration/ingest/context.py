@@ -1,0 +1,62 @@
+"""What every step on a table needs: its stored layers, and the declaration in force."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Generic, TypeVar
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.fold import RowLogic
+from lakehouse_orchestration.ingest.transform import Transformer
+from lakehouse_orchestration.quality.constraints import breaks_any
+from lakehouse_orchestration.sources.registry import Registry
+from lakehouse_orchestration.tables.declaration import fingerprint, in_force, shape_of
+from lakehouse_orchestration.tables.progress import SilverProgress
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.store import WritableStore
+
+Store = TypeVar("Store", bound=TableStore, covariant=True)
+
+
+class TableContext(Generic[Store]):
+    def __init__(self, store: Store, declared: Table) -> None:
+        self.store = store
+        self.declared = declared
+        self.project = store.engine.project
+        self.scales = dict(store.landed.source_scales)
+        self.reload()
+
+    def reload(self) -> None:
+        """Take in the columns and defaults that `progress` has gained."""
+        self.table = in_force(self.declared, self.progress, self.scales)
+        self.transform = Transformer(self.store.engine, self.table)
+        self.shape = shape_of(self.table, self.transform.function_source)
+        self.declaration = fingerprint(self.shape)
+
+    @property
+    def progress(self) -> SilverProgress:
+        return self.store.progress
+
+    @cached_property
+    def registry(self) -> Registry | None:
+        return Registry(self.project) if self.table.source.encoding == "avro" else None
+
+    @property
+    def row_logic(self) -> RowLogic:
+        return RowLogic(self.transform, partial(breaks_any, self.store.engine, self.table))
+
+    @property
+    def gate(self) -> str:
+        """Changes with anything that could let a blocked range through."""
+        landed = self.store.landed
+        expectations = [each.model_dump() for each in self.table.expectations]
+        return fingerprint([self.declaration, expectations, len(landed.skips), len(landed.releases)])
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.progress.blocked is not None and self.progress.blocked.declaration == self.gate
+
+
+ReadContext = TableContext[TableStore]
+# With the table's lock held.
+WriteContext = TableContext[WritableStore]

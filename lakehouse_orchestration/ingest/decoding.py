@@ -1,0 +1,96 @@
+"""Decodes a batch a chunk at a time: in worker processes while more is being read, and in this one when it waits."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pyarrow as pa
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.arrow_types import stacked
+from lakehouse_orchestration.core.decode import RAW, decode, decoded_columns
+from lakehouse_orchestration.ingest import decode_worker
+from lakehouse_orchestration.quality.rules import explaining_failures
+from lakehouse_orchestration.sources.registry import Registry
+from lakehouse_orchestration.sources.writer_schema import WriterSchema
+from lakehouse_orchestration.spark.frames import SparkEvaluator
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.writers.choice import decoding_needs
+
+_CHUNK_RECORDS, _CHUNK_BYTES = 10_000, 16 << 20
+# A worker takes as long to start as this many records take to decode.
+_WORTH_WORKERS = 60_000
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Each thread talks to a process of its own.
+_WORKERS, _own = ThreadPoolExecutor(max(1, min(6, _CORES - 1)), "decode"), threading.local()
+
+Schemas = Mapping[bytes, WriterSchema]
+
+
+def _in_worker(records: pa.Table, table: Table, schemas: Schemas) -> pa.Table | None:
+    """None if the worker failed."""
+    if getattr(_own, "process", None) is None or _own.process.poll() is not None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        _own.process = subprocess.Popen([sys.executable, "-P", "-m", decode_worker.__name__], pipesize=1 << 20, **pipes)  # type: ignore[call-overload]
+    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        pickle.dump((decode_worker.as_bytes(records), table, schemas), _own.process.stdin, protocol=5)
+        _own.process.stdin.flush()
+        answer = pickle.load(_own.process.stdout)
+        return answer and pa.ipc.open_stream(answer).read_all()
+    _own.process.kill()
+    _own.process.wait()
+    return None
+
+
+def schemas_for(records: pa.Table, registry: Registry | None) -> Schemas:
+    if registry is None:
+        return {}
+    from lakehouse_orchestration.core.formats.avro import tags_in
+
+    return {tag: schema for tag in sorted(tags_in(records)) if (schema := registry.schema(tag))}
+
+
+class Decoding:
+    """`expected` is about how many records will be added."""
+
+    def __init__(self, engine: Engine, table: Table, expected: int) -> None:
+        self.table, self._engine = table, engine
+        self._registry = Registry(engine.project) if table.source.encoding == "avro" else None
+        self._uses_workers = expected >= _WORTH_WORKERS and _CORES > 1 and not any(decoding_needs(table))
+        self._chunks: list[tuple[pa.Table, Future[pa.Table | None] | None]] = []
+
+    def add(self, records: pa.Table) -> Decoding:
+        records = records.select(RAW)
+        step = max(1, min(_CHUNK_RECORDS, _CHUNK_BYTES * len(records) // max(1, records.nbytes)))
+        for chunk in (records.slice(start, step) for start in range(0, len(records), step)):
+            self._chunks.append((chunk, _WORKERS.submit(self._elsewhere, chunk) if self._uses_workers else None))
+        return self
+
+    def _elsewhere(self, chunk: pa.Table) -> pa.Table | None:
+        return _in_worker(chunk, self.table, schemas_for(chunk, self._registry))
+
+    def _here(self, chunk: pa.Table) -> pa.Table:
+        with explaining_failures(self.table):
+            return decode(chunk, self.table, schemas_for(chunk, self._registry), SparkEvaluator(self._engine))
+
+    def result(self) -> pa.Table:
+        """The workers go through the chunks from the first, and this process from the last."""
+        parts = []
+        while self._chunks:
+            chunk, elsewhere = self._chunks.pop()
+            found = None if elsewhere is None or elsewhere.cancel() else elsewhere.result()
+            parts.append(self._here(chunk) if found is None else found)
+        return stacked(reversed(parts), decoded_columns(self.table)).combine_chunks()
+
+    def cancel(self) -> None:
+        for _, elsewhere in self._chunks:
+            if elsewhere:
+                elsewhere.cancel()
+        self._chunks = []

@@ -1,0 +1,177 @@
+"""Brings Kafka records into bronze, by exact offset ranges."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.ingest import erasure_filter
+from lakehouse_orchestration.ingest.decoding import Decoding
+from lakehouse_orchestration.ingest.intake import Intake
+from lakehouse_orchestration.sources import offsets
+from lakehouse_orchestration.sources.kafka import Kafka, Ranges, TopicState
+from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.tables.declaration import in_force
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.writers.store import WritableStore, locked
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Landed:
+    """What a run did to bronze."""
+
+    records: int = 0
+    batches: list[int] = field(default_factory=list)
+    extents: list[bronze.Extent] = field(default_factory=list)
+
+
+@dataclass
+class Fresh:
+    """A batch that has just landed, with bronze's log as it was then. `has_more` if another is to follow."""
+
+    number: int
+    records: pa.Table
+    log: DeltaLog
+    decoding: Decoding | None
+    has_more: bool
+
+    def is_batch(self, now: DeltaLog, number: int) -> bool:
+        """False too if another writer has changed bronze since, as an erasure may have."""
+        return (now.id, now.version, number) == (self.log.id, self.log.version, self.number)
+
+
+def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *, decodes: bool) -> Iterator[Fresh]:
+    """Up to the offsets of now. Each batch is planned under the lock, from what bronze itself says."""
+    goal: Mapping[str, TopicState] | None = None
+    has_more, limit = True, table.source.batch_records
+    while has_more:
+        with locked(engine, table.name) as store:
+            states = intake.kafka.describe(table.source.topic)
+            goal = goal or states
+            store.ready_bronze(table)
+            is_unsaved = _start_new_topics(store, table, intake.kafka, states)
+            refuse_gaps(store, table, states)
+            if not (unread := _until(unread_ranges(store, states), goal)):
+                if is_unsaved:
+                    store.save_landed()
+                return
+            decode_as = _next_to_apply(store, table) if decodes else None
+            fetched = intake.take(unread, states, limit, decode_as)
+            carry_order_times(store)
+            for (topic, partition), (_, end) in fetched.ranges.items():
+                store.landed.topics[topic].offsets[partition] = end
+            if has_more := bool(rest := _until(unread_ranges(store, states), goal)):
+                intake.read_ahead(rest, limit, decode_as)
+            records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
+        yield Fresh(store.landed.batch, records, store["bronze"].log, fetched.decoding, has_more)
+        if fetched.decoding:
+            fetched.decoding.cancel()
+        del fetched, records
+
+
+def _next_to_apply(store: TableStore, table: Table) -> Table | None:
+    """The declaration in force, if silver is ready for the batch that lands next. Bronze goes on without silver."""
+    with contextlib.suppress(LakehouseError):
+        if store.progress.batch == store.landed.batch:
+            return in_force(table, store.progress, dict(store.landed.source_scales))
+    return None
+
+
+def append(store: WritableStore, table: Table, records: pa.Table, landed: Landed) -> pa.Table:
+    """Commit one batch with `store.landed`, which already says how far the source has been read."""
+    store.landed.batch += 1
+    rows = erasure_filter.with_stubs(store, table, bronze.as_batch(records, store.landed.batch))
+    store.writer("bronze").append([rows], store.landed_note())
+    landed.records += len(rows)
+    landed.batches.append(store.landed.batch)
+    landed.extents += bronze.extents_of([rows])
+    log.info("%s: landed %s records in bronze", store.name, f"{len(rows):,}")
+    store.writer("bronze").compact()
+    return rows
+
+
+def _start_new_topics(store: TableStore, table: Table, kafka: Kafka, states: Mapping[str, TopicState]) -> bool:
+    topics, start, changed = store.landed.topics, table.source.start, False
+    for topic in table.source.topic:
+        saved, state = topics.get(topic), states.get(topic)
+        if state is None and (saved is None or saved.id is None):
+            log.warning("%s: the topic %s does not exist yet; check source.topic if it should", table.name, topic)
+            changed |= saved is None
+            topics[topic] = TopicProgress()
+        elif state is not None and (saved is None or saved.id is None):
+            first = state.starts
+            if isinstance(start, datetime.datetime):
+                first = kafka.offsets_at(topic, state, start)
+            elif start == "latest" and saved is None:
+                first = state.ends
+            if start != "latest" and any(0 < state.starts[number] == offset for number, offset in first.items()):
+                log.warning(
+                    "%s: the start of %s has already expired, so rows may be missing. A new snapshot brings them.",
+                    table.name,
+                    topic,
+                )
+            topics[topic] = TopicProgress(id=state.id, offsets=dict(first), first_offsets=dict(first))
+            changed = True
+    return changed
+
+
+def topic_states(store: TableStore, table: Table, kafka: Kafka) -> Mapping[str, TopicState]:
+    """For a reader with no lock. Bronze is read first, or a batch that lands meanwhile would look like a gap."""
+    _ = store.landed
+    return kafka.describe(table.source.topic)
+
+
+def gaps_of(store: TableStore, states: Mapping[str, TopicState]) -> list[Gap]:
+    started = {topic: saved for topic, saved in store.landed.topics.items() if saved.id and topic in states}
+    return [gap for topic, saved in started.items() for gap in offsets.find_gaps(topic, saved, states[topic])]
+
+
+def refuse_gaps(store: TableStore, table: Table, states: Mapping[str, TopicState]) -> None:
+    for topic in table.source.topic:
+        if topic not in states and store.landed.topics.get(topic, TopicProgress()).id:
+            raise NeedsDecision(
+                f"{table.name}: the topic {topic} no longer exists. Check the 'kafka' settings, "
+                f"or create it again and run `lakehouse accept {table.name}`."
+            )
+    if gaps := gaps_of(store, states):
+        raise gap_error(table, gaps)
+
+
+def gap_error(table: Table, gaps: list[Gap]) -> NeedsDecision:
+    return NeedsDecision(
+        f"{table.name} has stopped: {'; '.join(map(str, gaps))}. "
+        f"`lakehouse accept {table.name}` puts that on record and goes on."
+    )
+
+
+def unread_ranges(store: TableStore, states: Mapping[str, TopicState]) -> Ranges:
+    found: dict[tuple[str, int], tuple[int, int]] = {}
+    for topic, state in states.items():
+        saved = store.landed.topics.get(topic)
+        found |= offsets.unread(topic, saved if saved and saved.id else TopicProgress(offsets=state.starts), state)
+    return found
+
+
+def _until(ranges: Ranges, goal: Mapping[str, TopicState]) -> Ranges:
+    ends = {(topic, number): end for topic, state in goal.items() for number, end in state.ends.items()}
+    return {lane: (start, min(end, ends[lane])) for lane, (start, end) in ranges.items() if start < ends.get(lane, 0)}
+
+
+def carry_order_times(store: TableStore) -> None:
+    """Take in the newest batch's record times, which were not known when its note was written."""
+    for part in bronze.extents(store, store.landed.batch, store.landed.batch):
+        saved = store.landed.topics.get(part.topic)
+        if saved and part.order_time and part.batch >= saved.first_batch:
+            saved.order_times[part.partition] = round(part.order_time.timestamp() * 1000)

@@ -1,0 +1,119 @@
+"""Writes a validated batch to history and silver, by the cheapest way that equals a fold of the whole journal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.core import fold, position
+from lakehouse_orchestration.core.columns import DELETES, TRUNCATE, has_op
+from lakehouse_orchestration.core.comparison import mask
+from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.core.late_keys import late_keys
+from lakehouse_orchestration.core.position import Snapshot
+from lakehouse_orchestration.ingest import refold
+from lakehouse_orchestration.ingest.batch import Batch
+from lakehouse_orchestration.ingest.context import ReadContext, WriteContext
+from lakehouse_orchestration.ingest.held_after_fill import HeldAfterFill
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.tables import journal
+from lakehouse_orchestration.tables.progress import JournalSummary
+from lakehouse_orchestration.writers.base import Written
+
+
+def publish(context: WriteContext, batch: Batch, before: JournalSummary, journal_before: DeltaLog) -> Written:
+    """The journal and the quarantine already hold the batch. `before` is what the table had seen without it."""
+    store, table, seen = context.store, context.table, context.progress.seen
+    if not table.identity:
+        return store.writer("silver").append(
+            [fold.live_rows(context.transform(batch.changes), table)], store.closing_note()
+        )
+    if batch.outcomes[TRUNCATE] or epochs_moved(before, seen):
+        return refold_all(context)
+    changes = fold.taking_part(position.with_epochs(batch.entries, seen.snapshots), table)
+    # A snapshot row with no log position takes its place from the changes that were sent before it.
+    first_sent = pc.min(changes["_emitted"]).as_py() or 0
+    if seen.held_after_fill or (seen.last_unpositioned is not None and first_sent <= seen.last_unpositioned):
+        return refold_keys(context, changes.select(table.identity))
+    return _write(context, [_carried_on(context, changes, journal_before)])
+
+
+def epochs_moved(before: JournalSummary, now: JournalSummary) -> bool:
+    """Whether a snapshot began before a change that has been applied, and so gives it another epoch."""
+    if (before.snapshots is None) != (now.snapshots is None):
+        return True
+    new_starts = set(position.starts_of(now.snapshots)) - set(position.starts_of(before.snapshots))
+    return before.last_emitted is not None and any(start <= before.last_emitted for start in new_starts)
+
+
+def _layers(context: ReadContext) -> list[str]:
+    return ["silver", "history"] if context.table.history else ["silver"]
+
+
+def _carried_on(context: ReadContext, changes: pa.Table, journal_before: DeltaLog) -> list[pa.Table]:
+    """Folds each key from its stored row, and only those for which a change came late from the journal."""
+    store, table, seen = context.store, context.table, context.progress.seen
+    keys, truncates = Keys(changes.select(table.identity)), journal.truncates(store, table)
+    stored = [store[layer].pick(keys) for layer in _layers(context)]
+    earlier = journal.lookups_of(store, keys, journal_before) if seen.deletes or seen.incomplete else changes[:0]
+    newest = fold.as_versions(fold.winners(stored[-1], table), table)
+    if not (table.history or seen.incomplete or len(truncates)):
+        # With whole rows and no history, only a key's newest change counts, even if that is an earlier delete.
+        markers = fold.as_versions(earlier.filter(has_op(earlier, *DELETES)), table)
+        return [fold.fold_changes(changes, table, context.row_logic, pa.concat_tables([newest, markers])), *stored]
+    late = refold.with_linked(context, late_keys(changes, newest, earlier, truncates, table), changes)
+    versions = fold.fold_changes(late.leave_out(changes), table, context.row_logic, late.leave_out(newest))
+    if table.history:
+        stored[1] = stored[1].filter(mask(stored[1]["_is_current"]))
+    on_time = [versions, *map(late.leave_out, stored)]
+    return list(map(pa.concat_tables, zip(on_time, _from_journal(context, late), strict=True))) if late else on_time
+
+
+def _from_journal(context: ReadContext, keys: Keys) -> list[pa.Table]:
+    return [refold.versions_of(context, keys), *(context.store[layer].pick(keys) for layer in _layers(context))]
+
+
+def refold_keys(context: WriteContext, keys: pa.Table) -> Written:
+    """Make these keys what the journal says."""
+    return _write(context, [_from_journal(context, refold.with_linked(context, keys, keys))])
+
+
+def refold_all(context: WriteContext) -> Written:
+    return _write(context, refold.all_versions(context, *_layers(context)))
+
+
+def _write(context: WriteContext, parts: Iterable[Sequence[pa.Table]]) -> Written:
+    """Each part has some keys' versions, and the rows of silver and history that these take the place of."""
+    store, table, held = context.store, context.table, HeldAfterFill(context)
+    silver, *history = (store.writer(layer).begin() for layer in _layers(context))
+    for versions, rows, *intervals in parts:
+        versions = held.sift(versions)
+        for transaction, stored in zip(history, intervals, strict=True):
+            interval_key = [*table.key, "_opened_by"]
+            transaction.merge(*fold.difference(stored, fold.intervals(versions, table), interval_key), interval_key)
+        silver.merge(*fold.difference(rows, fold.live_rows(versions, table), table.identity), table.identity)
+    held.commit()
+    for transaction in history:
+        transaction.commit()
+    return silver.commit(store.closing_note())
+
+
+def sweep(context: WriteContext) -> Written | None:
+    """Under `resnapshot: sweep`, remove the rows that a complete snapshot no longer holds."""
+    return refold_all(context) if mark_sweeps(context) else None
+
+
+def due_sweeps(context: ReadContext) -> list[Snapshot]:
+    seen = context.progress.seen
+    snapshots = (seen.snapshots or []) if context.table.source.resnapshot == "sweep" else []
+    return [each for each in snapshots if each.swept != each.complete and (seen.first_emitted or 0) < each.started]
+
+
+def mark_sweeps(context: ReadContext) -> bool:
+    due = due_sweeps(context)
+    for snapshot in due:
+        snapshot.swept = list(snapshot.complete)
+    context.progress.revision += bool(due)
+    return bool(due)

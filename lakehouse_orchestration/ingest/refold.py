@@ -1,0 +1,43 @@
+"""Folds keys again from all that the journal has of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from lakehouse_orchestration.core import fold
+from lakehouse_orchestration.core.columns import old_keys
+from lakehouse_orchestration.core.keys import Keys, distinct
+from lakehouse_orchestration.core.late_keys import linked_keys
+from lakehouse_orchestration.ingest.context import ReadContext
+from lakehouse_orchestration.tables import journal
+from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+
+
+def _folded(context: ReadContext, changes: pa.Table, truncates: pa.Table) -> pa.Table:
+    return fold.fold_changes(fold.with_whole_past(changes, context.table, truncates), context.table, context.row_logic)
+
+
+def versions_of(context: ReadContext, keys: Keys) -> pa.Table:
+    """`keys` must have those that `with_linked` adds."""
+    return _folded(context, journal.entries_of(context.store, keys), journal.truncates(context.store, context.table))
+
+
+def with_linked(context: ReadContext, keys: pa.Table, start: pa.Table) -> Keys:
+    """`keys`, and every key that a chain of key changes with missing values links to one in `start`."""
+    if context.progress.seen.moves:
+        keys = pa.concat_tables([keys, linked_keys(start, journal.lookups(context.store), context.table)])
+    return Keys(distinct(keys))
+
+
+def all_versions(context: ReadContext, *layers: str) -> Iterator[list[pa.Table]]:
+    """For each slice of the table's keys: their versions, and then their stored rows in each of `layers`."""
+    store, table = context.store, context.table
+    truncates, moved = journal.truncates(store, table), None
+    if context.progress.seen.moves:
+        moves = journal.lookups(store)
+        moved = Keys(pa.concat_tables([moves.select(table.key), old_keys(moves, table)]))
+    inputs = (Rows.of(store[layer]) for layer in ("journal", *layers))
+    for entries, *stored in sliced(boundaries(store["journal"], table.identity), *inputs, together=moved):
+        yield [_folded(context, journal.as_changes(store, entries), truncates), *stored]

@@ -1,0 +1,1 @@
+"""What a person asks of a table: verify, backfill, skip, status, add and queries."""

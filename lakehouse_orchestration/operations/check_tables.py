@@ -1,0 +1,49 @@
+"""Runs the checks that read whole tables, and so are not part of each sync."""
+
+from __future__ import annotations
+
+import datetime
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.operations.backlog import backlog_now, freshness
+from lakehouse_orchestration.quality import constraints, expectations, table_checks
+from lakehouse_orchestration.quality.results import CheckResult, keep_results, latest_results
+from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.tables.store import TableStore
+
+
+def check_table(engine: Engine, declared: Table) -> list[CheckResult]:
+    """Empty for a table that has not been synced. A check that passed on these very rows is not run again."""
+    project, kafka = engine.project, Kafka(engine.project)
+    if not TableStore(engine, declared.name).has("silver"):
+        return []
+    with open_for_write(engine, declared) as context:
+        store, table = context.store, context.table
+        results = [constraints.add_pending(store, table)]
+        store.pin()
+    earlier = latest_results(store)
+    with engine.explaining(table.name):
+        for name in table_checks.declared_checks(table):
+            if name in table_checks.OF_ONE_TABLE:
+                is_known = (
+                    name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
+                )
+                results.append(earlier[name] if is_known else table_checks.OF_ONE_TABLE[name](store, table))
+        for column, (parent, _) in table.references.items():
+            behind = backlog_now(TableStore(engine, parent), project.table(parent), kafka)
+            results.append(
+                table_checks.references(store, table, column, behind.oldest or datetime.datetime.now(datetime.UTC))
+            )
+    results.append(freshness(table, backlog_now(TableStore(engine, table.name), table, kafka)))
+    keep_results(store, results)
+    return results
+
+
+def check_before_gold(engine: Engine, declared: Table) -> None:
+    """A run that was killed between its MERGE and its blocking check must not let gold through."""
+    is_guarded = any(each.scope == "table" and each.on_fail == "block" for each in declared.expectations)
+    if is_guarded and TableStore(engine, declared.name).has("silver"):
+        with open_for_write(engine, declared) as context:
+            keep_results(context.store, expectations.on_table(context.store, context.table))

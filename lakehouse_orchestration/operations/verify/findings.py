@@ -1,0 +1,64 @@
+"""What a verification found."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from lakehouse_orchestration.core.comparison import Mask, sorting_order
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS, samples_of
+
+CLASSES = ("applied", "superseded", "duplicate", "marker", "waiting", "dropped", "quarantined", "skipped", "erased")
+LOST_FROM_BRONZE = "records that were applied or held are no longer in bronze"
+NOT_LANDED = "Kafka has records that bronze lacks"
+LANDED_TWICE = "records are in bronze more than once"
+NOT_AS_SENT = "records differ between Kafka and bronze"
+# No rebuild mends these.
+IN_BRONZE = (LOST_FROM_BRONZE, NOT_LANDED, LANDED_TWICE, NOT_AS_SENT)
+
+
+class Finding(BaseModel):
+    what: str
+    count: int
+    samples: list[dict[str, Any]] = []
+
+
+class Report(BaseModel):
+    """`damage` fails a verification; `notes` do not."""
+
+    table: str
+    records: int = 0
+    rows: int = 0
+    books: dict[str, int] = dict.fromkeys(CLASSES, 0)
+    damage: list[Finding] = []
+    notes: list[Finding] = []
+
+    @property
+    def passed(self) -> bool:
+        return not self.damage
+
+
+class Findings:
+    """Collects, for each kind of finding, how many rows have it, and those that come first by their first column."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, tuple[int, pa.Table]] = {}
+
+    def add(self, rows: pa.Table, *cases: tuple[Mask, str | None]) -> None:
+        """A row counts for the first case that holds, and for nothing if that has no finding."""
+        is_open = np.ones(len(rows), bool)
+        for holds, what in cases:
+            if what and (own := holds & is_open).any():
+                count, kept = self._found.get(what, (0, rows[:0]))
+                kept = pa.concat_tables([kept, rows.filter(own)])
+                self._found[what] = count + int(own.sum()), kept.take(sorting_order([kept[0]])[:SAMPLE_ROWS])
+            is_open &= ~holds
+
+    def listed(self) -> list[Finding]:
+        return [
+            Finding(what=what, count=count, samples=samples_of(rows))
+            for what, (count, rows) in sorted(self._found.items())
+        ]

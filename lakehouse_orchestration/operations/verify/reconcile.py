@@ -1,0 +1,107 @@
+"""Puts every bronze record in exactly one class, and checks the journal against bronze decoded afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.core import columns
+from lakehouse_orchestration.core.arrow_types import columns_of, shaped
+from lakehouse_orchestration.core.columns import DELETE, HELD, RECORD_ID, UPSERT, VACATE, has_op, record_ids
+from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, numbers, same_rows, same_values, taken
+from lakehouse_orchestration.core.formats.envelope import labelled
+from lakehouse_orchestration.core.keys import codes
+from lakehouse_orchestration.ingest.context import ReadContext
+from lakehouse_orchestration.operations.verify.findings import LOST_FROM_BRONZE, Findings, Report
+from lakehouse_orchestration.quality.constraints import reads_clock
+
+BY_THE_CLOCK = "records would fare otherwise today under a rule that reads the clock"
+EARLIER = "records were judged under an earlier declaration, and would fare otherwise today"
+_CLASSES = {
+    columns.MARKER: "marker",
+    HELD: "quarantined",
+    columns.DROPPED: "dropped",
+    columns.SKIPPED: "skipped",
+    columns.TRUNCATE: "applied",
+    columns.ERASED: "erased",
+}
+
+
+def entries_of(context: ReadContext) -> Iterator[pa.Table]:
+    """One for each record that silver has met. In an append-only table, silver's rows stand in for journal entries."""
+    kinds = columns.change_columns(context.table)
+    for rows in context.store["journal"].scan(list(kinds)):
+        yield rows.filter(~is_vacated) if (is_vacated := has_op(rows, VACATE)).any() else rows
+    for rows in () if context.table.identity else context.store["silver"].scan():
+        yield shaped(kinds, columns_of(rows) | {"_op": UPSERT}, len(rows))
+
+
+def balance(
+    context: ReadContext,
+    report: Report,
+    found: Findings,
+    *,
+    records: pa.Table,
+    fresh: pa.Table,
+    entries: pa.Table,
+    held: pa.Table,
+    fates: pa.Table,
+) -> None:
+    """For some batches: their `records`, those decoded again, and what the journal, quarantine and fold say of them."""
+    layers = [records.select(RECORD_ID), record_ids(fresh), record_ids(entries), held, fates.select(RECORD_ID)]
+    everything = pa.concat_tables(layers)
+    _, firsts, numbered = np.unique(codes(everything.columns), return_index=True, return_inverse=True)
+    ids, places = everything.take(firsts), np.split(numbered, np.cumsum([len(layer) for layer in layers[:-1]]))
+    in_bronze, _, in_journal, in_quarantine, _ = (np.bincount(own, minlength=len(ids)) for own in places)
+
+    def aligned(rows: pa.Table, layer: int) -> pa.Table:
+        indexes = np.full(len(ids), -1)
+        indexes[places[layer]] = np.arange(len(rows))
+        return rows if np.array_equal(indexes, np.arange(len(rows))) else taken(rows, indexes)
+
+    entry, again, fate = aligned(entries, 2), aligned(fresh, 1), aligned(fates, 4)["_fate"]
+    batches, is_stored = numbers(ids["batch"], -1), in_bronze > 0
+    is_waiting = is_stored & (batches > context.progress.batch)
+    by_outcome = [(is_stored & has_op(entry, operation), name) for operation, name in _CLASSES.items()]
+    by_fate = [(is_stored & has_op(entry, UPSERT, DELETE) & is_among(fate, own), own[0]) for own in _FATES]
+    classes = labelled(len(ids), (is_waiting, "waiting"), *by_outcome, *by_fate)
+    for each in pc.value_counts(classes.drop_null()).to_pylist():
+        report.books[each["values"]] += each["counts"]
+
+    expired, kept_in = context.store.landed.expired, "the journal" if context.table.identity else "silver"
+    was_spare = ~is_stored & (in_quarantine == 0) & ~is_among(fate, ["applied"]) & (batches <= expired.last_batch)
+    is_held = is_among(classes, ["quarantined"])
+    same_content = same_rows(entry, again, [*context.table.columns, "_position", "_missing"])
+    # Of a record that could not be read, the journal's values are never used.
+    same_content |= has_op(entry, HELD) & has_op(again, HELD) & ~is_set(entry["_emitted"]) & ~is_set(again["_emitted"])
+    same_verdict = same_values(entry["_op"], again["_op"])
+    differs = is_set(entry["_op"]) & is_set(again["_op"]) & ~(same_content & same_verdict)
+    found.add(
+        ids.select(["offset", "topic", "partition"]),
+        (~is_set(ids["batch"]), f"rows in {kept_in} come from no record"),
+        (was_spare & bool(expired.records), None),
+        (~is_stored, LOST_FROM_BRONZE),
+        (~is_set(classes), f"bronze records are missing from {kept_in}"),
+        ((in_journal > 1) | (is_waiting & (in_journal > 0)), f"records are in {kept_in} more than once"),
+        (is_held & (in_quarantine == 0), "held records are missing from the quarantine"),
+        (in_quarantine > is_held, "records are in the quarantine twice, or without cause"),
+        (differs & _is_excused(context, entry, again) if differs.any() else differs, EARLIER),
+        (differs & same_content & any(map(reads_clock, context.table.rules)), BY_THE_CLOCK),
+        (differs, f"records in {kept_in} differ from what bronze says"),
+    )
+
+
+# An upsert of an append-only table has no fate, and is applied.
+_FATES: list[list[str | None]] = [["applied", None], ["superseded"], ["duplicate"], ["quarantined"]]
+
+
+def _is_excused(context: ReadContext, entry: pa.Table, again: pa.Table) -> Mask:
+    """Whether an entry differs from a fresh reading only where the declaration has changed since."""
+    is_excused, has_other_verdict = np.zeros(len(entry), bool), ~(has_op(entry, UPSERT) & has_op(again, UPSERT))
+    for declaration, changed in context.progress.earlier_declarations.items():
+        is_same_otherwise = same_rows(entry, again, [name for name in context.table.columns if name not in changed])
+        is_excused |= is_among(entry["_declaration"], [declaration]) & (has_other_verdict | is_same_otherwise)
+    return is_excused

@@ -1,0 +1,112 @@
+"""Verifies one table. It holds the table's lock only to pin a version of each layer."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.arrow_types import stacked
+from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, RECORD_ID, change_columns, position_field
+from lakehouse_orchestration.core.comparison import numbers
+from lakehouse_orchestration.ingest import redo
+from lakehouse_orchestration.ingest.batch import validated
+from lakehouse_orchestration.ingest.context import ReadContext
+from lakehouse_orchestration.ingest.decoding import Decoding
+from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.operations.verify import reconcile, rows
+from lakehouse_orchestration.operations.verify.findings import IN_BRONZE, Finding, Findings, Report
+from lakehouse_orchestration.operations.verify.source import SourceComparison
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.spill import Spill
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.tables.store import TableStore
+
+CHECK = "verify"
+
+
+def verify(engine: Engine, declared: Table) -> Report:
+    report, found = Report(table=declared.name), Findings()
+    if not any(map(TableStore(engine, declared.name).has, ("bronze", "silver"))):
+        report.notes.append(Finding(what="the table has not been synced yet", count=1))
+        return report
+    with open_for_write(engine, declared) as context:
+        redo.apply_skips(context)
+        context.store.pin()
+    store = context.store
+    with engine.explaining(declared.name):
+        _compare_layers(context, report, found)
+    report.notes += [
+        Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in store.landed.gaps
+    ]
+    for finding in found.listed():
+        (report.notes if finding.what in (reconcile.EARLIER, reconcile.BY_THE_CLOCK) else report.damage).append(finding)
+    report.records, report.rows, expired = store["bronze"].log.rows, store["silver"].log.rows, store.landed.expired
+    if expired.records:
+        covered = (
+            f"superseded records from before {expired.before:%Y-%m-%d %H:%M} UTC have expired, and are not covered"
+        )
+        report.notes.append(Finding(what=f"{expired.records:,} {covered}", count=expired.records))
+    lost = context.progress.records - (sum(report.books.values()) - report.books["waiting"] + expired.records)
+    if lost > 0 and not report.damage:
+        report.damage.append(Finding(what="records that silver has counted are in no layer", count=lost))
+    keep_results(store, [as_check(report)])
+    return report
+
+
+def _compare_layers(context: ReadContext, report: Report, found: Findings) -> None:
+    """First by slices of keys, and then by runs of batches, so that no layer is ever in memory whole."""
+    store, table = context.store, context.table
+    parts = bronze.extents(store, 0, store.landed.batch)
+    runs, ids = (
+        bronze.groups(parts, 0, store.landed.batch, table.source.batch_records),
+        {name: BRONZE_COLUMNS[name] for name in RECORD_ID},
+    )
+    empty = {"entries": change_columns(table), "held": ids, "fates": ids | {"_fate": BRONZE_COLUMNS["topic"]}}
+
+    def begin(records: pa.Table) -> tuple[pa.Table, pa.Table, Decoding]:
+        is_met = numbers(records["batch"]) <= context.progress.batch
+        met = records if is_met.all() else records.filter(is_met)
+        return records, met, Decoding(store.engine, table, store["bronze"].log.rows).add(met)
+
+    with Spill() as spill, SourceComparison(store, table, parts, found) as source:
+        # Workers decode the next run while this process compares the one before.
+        begun = map(begin, bronze.read_groups(store, runs))
+        ahead = next(begun, None)
+        for fates in rows.compare(context, found) if table.identity else ():
+            spill.add("fates", fates, bronze.group_numbers(fates["batch"], runs))
+        for entries in reconcile.entries_of(context):
+            spill.add("entries", entries, bronze.group_numbers(position_field(entries, "batch"), runs))
+        for held in store["quarantine"].scan(RECORD_ID):
+            spill.add("held", held, bronze.group_numbers(held["batch"], runs))
+        for number in range(len(runs)):
+            assert ahead
+            (records, met, decoding), ahead = ahead, next(begun, None)
+            source.add(records)
+            fresh = validated(context, met, decoding).changes
+            # In an append-only table, silver's rows are compared, and they are transformed.
+            fresh = fresh if table.identity else context.transform(fresh)
+            layers = {name: stacked(spill.parts(name, number), kinds) for name, kinds in empty.items()}
+            reconcile.balance(context, report, found, records=records, fresh=fresh, **layers)
+        source.finish(store["bronze"].stacked([]))
+
+
+def advice(report: Report) -> str:
+    if any(each.what in IN_BRONZE for each in report.damage):
+        return (
+            "Bronze was changed from outside. Put it back from a backup, or read the source again with "
+            f"`lakehouse drop {report.table}` and `lakehouse sync`."
+        )
+    return f"`lakehouse backfill {report.table} --full` rebuilds the table from bronze."
+
+
+def as_check(report: Report) -> CheckResult:
+    damage = "; ".join(f"{each.count:,} {each.what}" for each in report.damage)
+    return CheckResult(
+        name=CHECK,
+        passed=report.passed,
+        is_error=True,
+        message=f"{damage}. {advice(report)}" if damage else f"All {report.records:,} records are accounted for.",
+        numbers=dict(report.books),
+        samples=[{"finding": each.what} | sample for each in report.damage for sample in each.samples[:SAMPLE_ROWS]],
+    )

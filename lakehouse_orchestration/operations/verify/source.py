@@ -1,0 +1,88 @@
+"""Bronze against its source, for what the source still holds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, same_rows
+from lakehouse_orchestration.core.keys import codes, index_in
+from lakehouse_orchestration.operations.verify.findings import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED, Findings
+from lakehouse_orchestration.sources.kafka import Kafka, Ranges
+from lakehouse_orchestration.sources.topic_reader import TopicReader
+from lakehouse_orchestration.tables import bronze
+from lakehouse_orchestration.tables.store import TableStore
+
+_PLACE = ["offset", "topic", "partition"]
+
+
+class SourceComparison(contextlib.ExitStack):
+    """It is given bronze's batches in their order, and reads each partition along with them."""
+
+    def __init__(self, store: TableStore, table: Table, parts: Sequence[bronze.Extent], found: Findings) -> None:
+        super().__init__()
+        kafka, self._landed, self._found, self._parts = Kafka(store.engine.project), store.landed, found, parts
+        self._reader = self.enter_context(contextlib.closing(TopicReader(kafka)))
+        states, topics = kafka.describe(table.source.topic) if table.source.topic else {}, store.landed.topics
+        self._ids = {
+            topic: state.id for topic, state in states.items() if topic in topics and topics[topic].id == state.id
+        }
+        self._left = {
+            (topic, number): (
+                max(states[topic].starts[number], topics[topic].first_offsets.get(number, 0)),
+                min(end, states[topic].ends[number]),
+            )
+            for topic in self._ids
+            for number, end in topics[topic].offsets.items()
+        }
+        # The last offset so far, by the topic's id and the partition.
+        self._landed_to: dict[tuple[str, str | None, int], int] = {}
+
+    def add(self, records: pa.Table) -> None:
+        records, ends = records.filter(~is_old) if (is_old := self._is_used_again(records)).any() else records, {}
+        lane_columns = records.select(["topic", "topic_id", "partition"])
+        _, firsts, lanes = np.unique(codes(lane_columns.columns), return_index=True, return_inverse=True)
+        offsets, is_repeat = numbers(records["offset"]), np.zeros(len(records), bool)
+        is_current = np.zeros(len(records), bool)
+        for number, lane in enumerate(tuple(each.values()) for each in lane_columns.take(firsts).to_pylist()):
+            own = np.flatnonzero(lanes == number)
+            own = own[np.argsort(offsets[own], kind="stable")]
+            is_repeat[own] = (np.diff(offsets[own], prepend=-1) == 0) | (offsets[own] <= self._landed_to.get(lane, -1))
+            self._landed_to[lane] = max(self._landed_to.get(lane, -1), int(offsets[own[-1]]))
+            if lane[1] is not None and self._ids.get(lane[0]) == lane[1]:
+                is_current[own], ends[lane[0], lane[2]] = True, self._landed_to[lane] + 1
+        self._found.add(records.select(_PLACE), (is_repeat, LANDED_TWICE))
+        self._compare(records if is_current.all() else records.filter(is_current), ends)
+
+    def finish(self, no_records: pa.Table) -> None:
+        self._compare(no_records, {lane: end for lane, (_, end) in self._left.items()})
+
+    def _is_used_again(self, records: pa.Table) -> Mask:
+        """After a broker has lost offsets, only the records that landed last under them are Kafka's."""
+        found = np.zeros(len(records), bool)
+        for gap in (gap for gap in self._landed.gaps if gap.kind == "truncated"):
+            own = [part for part in self._parts if (part.topic, part.partition) == (gap.source, gap.partition)]
+            is_in_lane = is_among(records["topic"], [gap.source]) & is_among(records["partition"], [gap.partition])
+            batches, offsets = numbers(records["batch"]), numbers(records["offset"])
+            for part in (part for part in own if (gap.first or 0) <= part.first_offset <= (gap.last or 0)):
+                found |= is_in_lane & (batches < part.batch) & (offsets >= part.first_offset)
+        return found
+
+    def _compare(self, records: pa.Table, ends: dict[tuple[str, int], int]) -> None:
+        wanted = {lane: (start, min(end, ends[lane])) for lane, (start, end) in self._left.items() if lane in ends}
+        ranges: Ranges = {lane: (start, end) for lane, (start, end) in wanted.items() if start < end}
+        expired, parts = self._landed.expired, (rows for rows, _ in self._reader.read(ranges)) if ranges else ()
+        for sent in bronze.in_batches(parts, 100_000):
+            places = index_in(sent, records.select(_PLACE))
+            has_expired = numbers(sent["timestamp"]) < (
+                expired.before.timestamp() * 1000 if expired.records and expired.before else -2
+            )
+            stored, differs = records.take(places[places >= 0]), np.zeros(len(sent), bool)
+            landed = sent if len(stored) == len(sent) else sent.filter(places >= 0)
+            differs[places >= 0] = ~same_rows(stored, landed, ["key", "value", "headers"]) & ~bronze.is_stub(stored)
+            self._found.add(sent.select(_PLACE), ((places < 0) & ~has_expired, NOT_LANDED), (differs, NOT_AS_SENT))
+        self._left |= {lane: (end, self._left[lane][1]) for lane, (_, end) in ranges.items()}

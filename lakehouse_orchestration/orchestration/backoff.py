@@ -1,0 +1,60 @@
+"""When a sensor may launch a job again: not beside an active run, and ever later after failures."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import socket
+import time
+
+import dagster as dg
+
+from lakehouse_orchestration.config.settings import SensorSettings
+from lakehouse_orchestration.orchestration.resources import PROCESS_TAG
+from lakehouse_orchestration.storage.processes import live_process
+
+_STATUS = dg.DagsterRunStatus
+_ACTIVE = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED, _STATUS.CANCELING]
+_LONGEST_START = datetime.timedelta(minutes=3)
+_MAX_BACKOFF_SECONDS = 600
+_STOPPED_SECONDS = 3600
+
+
+def _is_dead(record: dg.RunRecord) -> bool:
+    run = record.dagster_run
+    if PROCESS_TAG in run.tags:
+        process, _, host = run.tags[PROCESS_TAG].partition("@")
+        return host == socket.gethostname() and live_process(process) is None
+    silent_for = datetime.datetime.now(datetime.UTC) - record.update_timestamp.replace(tzinfo=datetime.UTC)
+    return run.status != _STATUS.QUEUED and silent_for > _LONGEST_START
+
+
+def reason_to_wait(
+    instance: dg.DagsterInstance, job: str, settings: SensorSettings, changed_at: float, mend: str
+) -> str | None:
+    """Failures from before `changed_at`, when the project's files last changed, are forgiven."""
+    for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=_ACTIVE)):
+        run = instance.get_run_by_id(record.dagster_run.run_id) if _is_dead(record) else None
+        if run is None:
+            return "A run is active."
+        if not run.is_finished:
+            instance.report_run_failed(run, "Its process is gone.")
+    recent = instance.get_run_records(dg.RunsFilter(job_name=job), limit=settings.retries + 1)
+    failed = list(
+        itertools.takewhile(
+            lambda each: each.dagster_run.status == _STATUS.FAILURE and (each.end_time or 0) > changed_at, recent
+        )
+    )
+    if not failed:
+        return None
+    has_stopped = len(failed) > settings.retries
+    pause = _STOPPED_SECONDS if has_stopped else min(_MAX_BACKOFF_SECONDS, settings.backoff * 2 ** (len(failed) - 1))
+    left = (failed[0].end_time or 0) + pause - time.time()
+    if left <= 0:
+        return None
+    if has_stopped:
+        return (
+            f"Stopped after {len(failed)} failed runs; it now tries once an hour. "
+            f"See the last run, mend its cause, and run `{mend}`."
+        )
+    return f"The last run failed; trying again in {left:.0f} s."

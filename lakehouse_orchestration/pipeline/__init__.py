@@ -1,1 +1,0 @@
-"""A batch's way from its source to silver, and the proof that it arrived."""

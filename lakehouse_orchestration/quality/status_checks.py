@@ -1,0 +1,81 @@
+"""The checks that a table's progress answers, with no JVM."""
+
+from __future__ import annotations
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.quality.results import CheckResult, latest_results
+from lakehouse_orchestration.quality.rules import block_advice, check_name
+from lakehouse_orchestration.tables.progress import Block
+from lakehouse_orchestration.tables.store import TableStore
+
+CHECKS = {
+    "not_blocked": "No batch is held back by a blocking rule or expectation.",
+    "quarantined_share": "The share of records in quarantine is within checks.max_quarantined_share.",
+    "new_columns": "Records have no field that the table file lacks.",
+}
+
+
+def results(store: TableStore, table: Table) -> list[CheckResult]:
+    block = store.progress.blocked
+    message = block_message(table, block) if block else "No batch is held back."
+    not_blocked = CheckResult(name="not_blocked", passed=block is None, is_error=True, message=message)
+    return [not_blocked, _quarantined_share(store, table), _new_columns(store, table), *_mended(store, table)]
+
+
+def holding_batches(table: Table) -> list[str]:
+    """The checks whose failure holds a batch back."""
+    rules = [check_name(rule) for rule in table.rules if rule.on_fail == "block"]
+    return [
+        *rules,
+        *(str(each.name) for each in table.expectations if (each.on_fail, each.scope) == ("block", "batch")),
+    ]
+
+
+def _mended(store: TableStore, table: Table) -> list[CheckResult]:
+    """A batch's failure would stand until the next batch, with advice that has been followed."""
+    names = [] if store.progress.blocked else holding_batches(table)
+    held = [] if store["quarantine"].log.rows else [check_name(r) for r in table.rules if r.on_fail == "quarantine"]
+    latest = latest_results(store) if names or held else {}
+    return [
+        CheckResult(name=name, passed=True, message="No record is held by it any more.", numbers={"rows_failed": 0})
+        for name, result in latest.items()
+        if not result.passed and (name in held or (name in names and result.is_error))
+    ]
+
+
+def block_message(table: Table, block: Block) -> str:
+    failed = ", ".join(block.reasons)
+    return f"{table.name} is blocked: a batch of {block.records:,} records failed {failed}. {block_advice(table)}"
+
+
+def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
+    found = latest_results(store)
+    blocking = [each.name for each in table.expectations if each.scope == "table" and each.on_fail == "block"]
+    return [name for name in blocking if name in found and not found[name].passed and found[name].is_error]
+
+
+def _quarantined_share(store: TableStore, table: Table) -> CheckResult:
+    held, records, bound = (store["quarantine"].log.rows, store.progress.records, table.checks.max_quarantined_share)
+    share = held / records if records else 0.0
+    message = f"{held:,} of {records:,} records are in quarantine ({share:.2%}; the bound is {bound:.2%})."
+    advice = f" `lakehouse quarantine list {table.name}` says why." if held else ""
+    return CheckResult(
+        name="quarantined_share",
+        passed=share <= bound,
+        message=message + advice,
+        numbers={"records": held, "share": share},
+    )
+
+
+def _new_columns(store: TableStore, table: Table) -> CheckResult:
+    progress, problems = store.progress, []
+    if progress.undeclared and table.new_columns == "warn":
+        problems.append(
+            f"Records have fields that tables/{table.name}.yaml lacks: {', '.join(progress.undeclared[:20])}. "
+            "Bronze keeps them. Declare them, or set new_columns to add or ignore."
+        )
+    if progress.unfilled:
+        problems.append(f"Older rows lack their values of {', '.join(progress.unfilled)}. {store.rebuild_advice}")
+    return CheckResult(
+        name="new_columns", passed=not problems, message=" ".join(problems) or "No field needs attention."
+    )

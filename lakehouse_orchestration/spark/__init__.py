@@ -1,0 +1,1 @@
+"""The Spark Connect session and server, their jars, and the catalog."""

@@ -1,0 +1,101 @@
+"""What is done to files, in a folder and in an object store alike."""
+
+import contextlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from lakehouse_orchestration.storage.bucket import LostRace
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath, fences
+
+
+def write_atomically(path: Location, text: str | bytes, *, private: bool = False) -> None:
+    """A kill never leaves it half written."""
+    content = text.encode() if isinstance(text, str) else text
+    if isinstance(path, ObjectPath):
+        path.write_bytes(content)
+        return
+    with _draft_of(path, content, 0o600 if private else 0o666) as draft:
+        draft.replace(path)
+
+
+def write_new(path: Location, content: bytes) -> bool:
+    """Of several writers, only the first gets True. No reader sees it half written."""
+    try:
+        if isinstance(path, ObjectPath):
+            fences.check()
+            with path.bucket.asking() as store:
+                store.put(path.key, content, mode="create")
+        else:
+            with _draft_of(path, content) as draft:
+                path.hardlink_to(draft)
+    except (FileExistsError, LostRace):
+        # A retry is refused too when its first try landed.
+        return path.read_bytes() == content
+    return True
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path, content: bytes, mode: int = 0o666) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(content)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def copy_file(source: Location, destination: Location) -> None:
+    """In a folder it keeps its time, which is a commit's for time travel."""
+    write_atomically(destination, source.read_bytes())
+    if isinstance(destination, Path):
+        os.utime(destination, ns=(source.stat().st_mtime_ns,) * 2)
+
+
+def remove_tree(folder: Location) -> None:
+    if isinstance(folder, ObjectPath):
+        folder.remove_tree()
+        return
+    # Another process may be removing some of it too.
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+def remove_empty_partitions(table: Location) -> None:
+    if isinstance(table, ObjectPath):
+        table.remove_empty_folders()
+        return
+    for folder in sorted((each for each in table.rglob("*=*") if each.is_dir()), reverse=True):
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def entries(folder: Location, pattern: str = "*") -> list[Location]:
+    """By name. Empty where there is no such folder."""
+    found: list[Location] = list(folder.glob(pattern))
+    return sorted(found, key=str)
+
+
+def files_under(folder: Location) -> Iterator[Location]:
+    if isinstance(folder, ObjectPath):
+        return folder.files()
+    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in sorted(names))
+
+
+def name_in(folder: Location, path: Location) -> str:
+    return str(path).removeprefix(f"{folder}/")
+
+
+def is_inside(path: Location, folder: Location) -> bool:
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+
+
+def as_pattern(path: Location) -> str:
+    """Spark's file readers take a path for a pattern."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", str(path))

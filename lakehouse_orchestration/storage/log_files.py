@@ -1,0 +1,200 @@
+"""A Delta log as files, for what delta-rs does not tell: gaps, deletion vectors, change files, past commits."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from lakehouse_orchestration.storage import deletion_vectors
+from lakehouse_orchestration.storage.files import (
+    entries,
+    files_under,
+    name_in,
+)
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+
+Action = dict[str, Any]
+_NAME = re.compile(r"(\d{20})\.(json|crc|checkpoint(?:\.\d+\.\d+)?\.parquet)")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file as an `add` action describes it."""
+
+    action: Action = field(hash=False)
+
+    @cached_property
+    def path(self) -> str:
+        return unquote(self.action["path"])
+
+    @property
+    def size(self) -> int:
+        return int(self.action.get("size") or 0)
+
+    @cached_property
+    def partition(self) -> tuple[tuple[str, str | None], ...]:
+        return tuple(sorted(dict(self.action.get("partitionValues") or ()).items()))
+
+    @cached_property
+    def _statistics(self) -> dict[str, Any]:
+        return dict(json.loads(self.action.get("stats") or "{}"))
+
+    @property
+    def rows(self) -> int:
+        """Those that a deletion vector marks are among them."""
+        return int(self._statistics.get("numRecords") or 0)
+
+    @property
+    def deleted_rows(self) -> int:
+        return int((self.action.get("deletionVector") or {}).get("cardinality", 0))
+
+    @property
+    def paths(self) -> list[str]:
+        vector = deletion_vectors.path_of(self.action.get("deletionVector"))
+        return [self.path, vector] if vector else [self.path]
+
+    def bounds(self, column: str) -> tuple[Any, Any]:
+        """No value is below the first or above the second. None where the statistics do not tell."""
+        low, high = ((self._statistics.get(kind) or {}).get(column) for kind in ("minValues", "maxValues"))
+        # The statistics of strings are cut short.
+        return low, f"{high[:31]}\U0010ffff\U0010ffff" if isinstance(high, str) and len(high) > 31 else high
+
+
+def replay(live: dict[str, DataFile], actions: Iterable[tuple[str, Action]]) -> None:
+    """Bring the live files past one commit."""
+    # A file that gains a deletion vector is removed and added in one commit.
+    for kind, action in sorted(actions, key=lambda each: each[0] == "add"):
+        if kind == "add":
+            live[unquote(action["path"])] = DataFile(action)
+        elif kind == "remove":
+            live.pop(unquote(action["path"]), None)
+
+
+def actions_in(commit: bytes) -> list[tuple[str, Action]]:
+    return [pair for line in commit.splitlines() for pair in json.loads(line).items()]
+
+
+class LogFiles:
+    """The log's folder as it was listed on first use."""
+
+    def __init__(self, table: Location) -> None:
+        self.table, self.folder = table, table / "_delta_log"
+
+    @cached_property
+    def _listed(self) -> dict[str, Location]:
+        return {each.name: each for each in entries(self.folder)}
+
+    @cached_property
+    def names(self) -> dict[str, tuple[int, str]]:
+        """Each file's version and kind."""
+        found = map(_NAME.fullmatch, self._listed)
+        return {each[0]: (int(each[1]), each[2].partition(".")[0]) for each in found if each}
+
+    def file(self, name: str) -> Location:
+        return self._listed.get(name) or self.folder / name
+
+    def _versions(self, kind: str) -> list[int]:
+        return sorted({version for version, own in self.names.values() if own == kind})
+
+    @cached_property
+    def commits(self) -> list[int]:
+        return self._versions("json")
+
+    @cached_property
+    def checkpoints(self) -> list[int]:
+        return self._versions("checkpoint")
+
+    @property
+    def oldest(self) -> int:
+        """The first version that can be read."""
+        return 0 if 0 in self.commits[:1] else next(iter(self.checkpoints), 0)
+
+    def commit_file(self, version: int) -> Location:
+        name = f"{version:020}.json"
+        # One commit is not worth a listing.
+        return self.file(name) if "_listed" in vars(self) else self.folder / name
+
+    def time_of(self, version: int) -> float:
+        """As Delta's time travel takes it."""
+        return self.commit_file(version).stat().st_mtime
+
+    def actions(self, version: int) -> list[tuple[str, Action]]:
+        return actions_in(self.commit_file(version).read_bytes())
+
+    def info(self, version: int) -> Action:
+        return next((action for kind, action in self.actions(version) if kind == "commitInfo"), {})
+
+    def changes_rows(self, after: int, until: int) -> bool:
+        """True too where the commits are gone."""
+        try:
+            actions = (action for version in range(after + 1, until + 1) for _, action in self.actions(version))
+            return any(action.get("dataChange") for action in actions)
+        except FileNotFoundError:
+            return True
+
+    def files_named_by(self, version: int) -> list[str]:
+        named = (action for kind, action in self.actions(version) if kind in ("add", "remove", "cdc"))
+        return [path for action in named for path in DataFile(action).paths]
+
+    def files_at(self, version: int) -> list[DataFile]:
+        start = max((each for each in self.checkpoints if each <= version), default=-1)
+        live = {file.path: file for file in self._checkpointed(start)}
+        for number in range(start + 1, version + 1):
+            replay(live, self.actions(number))
+        return list(live.values())
+
+    def _checkpointed(self, version: int) -> Iterator[DataFile]:
+        for name in (name for name, own in self.names.items() if own == (version, "checkpoint")):
+            added = open_parquet(self.file(name)).read(["add"])["add"]
+            yield from map(DataFile, added.drop_null().to_pylist(maps_as_pydicts="lossy"))
+
+    def damage(self, since: int = 0) -> dict[str, str]:
+        """For each file that is missing or unreadable, a sentence. Only from version `since` on are files opened."""
+        if not self.names:
+            return {"_delta_log": "its log is missing"}
+        newest, present = max(version for version, _ in self.names.values()), set(self.commits)
+        found = {}
+        for version in range(self.oldest, newest + 1):
+            if version not in present:
+                found[self.commit_file(version).name] = f"the commit of version {version} is missing"
+        for name, (version, kind) in self.names.items():
+            if kind != "crc" and version >= since and not self._is_readable(name, version, kind):
+                found[name] = f"the {'commit' if kind == 'json' else kind} of version {version} is damaged"
+        return dict(sorted(found.items()))
+
+    def _is_readable(self, name: str, version: int, kind: str) -> bool:
+        try:
+            return bool(self.actions(version) if kind == "json" else open_parquet(self.file(name)).metadata)
+        except FileNotFoundError:
+            # Upkeep has trimmed it meanwhile.
+            return True
+        except (ValueError, AttributeError, OSError):
+            return False
+
+    def before(self, version: int) -> list[Location]:
+        """The files that are not needed to read `version` and those after it, oldest first."""
+        start = max((each for each in self.checkpoints if each <= version), default=0)
+        return [self.file(name) for name, (own, _) in self.names.items() if own < start]
+
+
+def open_parquet(path: Location) -> Any:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(
+        path.open("rb") if isinstance(path, ObjectPath) else path, coerce_int96_timestamp_unit="us"
+    )
+
+
+def missing_files(table: Location, files: list[DataFile]) -> list[str]:
+    listed = {name_in(table, path) for path in files_under(table)}
+    return [name for file in files for name in file.paths if name not in listed and not (table / name).is_file()]
+
+
+def summary(damage: dict[str, str]) -> str:
+    sentences = list(damage.values())
+    return "; ".join(sentences[:3]) + (f"; and {len(sentences) - 3} more" if len(sentences) > 3 else "")

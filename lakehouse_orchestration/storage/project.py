@@ -1,0 +1,205 @@
+"""Finds a project and loads its files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.production import checked_place
+from lakehouse_orchestration.config.settings import Settings
+from lakehouse_orchestration.config.suites import flatten
+from lakehouse_orchestration.config.table import TABLE_NAME, Table
+from lakehouse_orchestration.config.yaml_files import Misdeclared, YamlFile, nearest
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+
+SETTINGS_FILE = "lakehouse.yaml"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    environment: str | None
+    settings: Settings
+    tables: Mapping[str, Table]
+
+    @property
+    def storage(self) -> Location:
+        return self.place(self.settings.storage)
+
+    @property
+    def state(self) -> Location:
+        """What the tables need besides their own files."""
+        return self.storage / "_lakehouse"
+
+    @property
+    def catalog_prefix(self) -> str:
+        """What keeps environments apart in one metastore."""
+        given = self.settings.catalog.prefix if self.settings.catalog else None
+        own = "" if self.environment in (None, "production") else f"{self.environment}_".lower().replace("-", "_")
+        return own if given is None else given
+
+    @property
+    def runtime(self) -> Path:
+        """What this machine keeps for the project: servers, logs and Dagster's history. No table's state."""
+        return runtime_folder(self.root, self.environment)
+
+    @property
+    def log_backup(self) -> Location:
+        if given := self.settings.upkeep.log_backup:
+            return self.place(given)
+        # A whole bucket has nothing beside it.
+        return self.storage.with_name(f"{self.storage.name}-logs") if self.storage.name else self.storage / "_logs"
+
+    def backup_of(self, sql_name: str) -> Location:
+        return self.log_backup / sql_name.replace(".", "/")
+
+    @property
+    def dbt_folder(self) -> Path | None:
+        folder = self.root / "dbt_project"
+        return folder if (folder / "dbt_project.yml").exists() else None
+
+    @property
+    def has_models(self) -> bool:
+        return self.dbt_folder is not None and any(self.dbt_folder.rglob("*.sql"))
+
+    def path(self, declared: str) -> Path:
+        return (self.root / Path(declared).expanduser()).resolve()
+
+    def place(self, declared: str) -> Location:
+        """A folder, or a prefix in an object store."""
+        try:
+            is_remote = "://" in checked_place(declared)
+        except ValueError as error:
+            raise UsageError(f"{declared}: {error}") from None
+        return ObjectPath.of(declared, self.settings.s3) if is_remote else self.path(declared)
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            raise UsageError(f"No table '{name}' in {self.root / 'tables'}; {nearest(name, list(self.tables))}")
+        return self.tables[name]
+
+    def select(self, names: Sequence[str] | None) -> list[Table]:
+        """The named tables, or all of them."""
+        return [self.table(name) for name in dict.fromkeys(names or self.tables)]
+
+    def redact(self, text: str) -> str:
+        for secret in self.settings.secrets():
+            text = text.replace(secret, "***")
+        return text
+
+
+def runtime_folder(root: Path, environment: str | None) -> Path:
+    return root / ".lakehouse" / (environment or "default")
+
+
+def find_root(folder: Path | str | None = None) -> Path:
+    given = folder or os.environ.get("LAKEHOUSE_PROJECT")
+    candidates = [Path(given).expanduser().resolve()] if given else [Path.cwd(), *Path.cwd().parents]
+    for candidate in candidates:
+        if (candidate / SETTINGS_FILE).is_file():
+            return candidate
+    raise UsageError(
+        f"No {SETTINGS_FILE} in {candidates[0]}{'' if given else ' or above it'}. "
+        "Name the project with --project DIR, or start one with `lakehouse init DIR`."
+    )
+
+
+def load_project(
+    folder: Path | str | None = None, environment: str | None = None, *, with_tables: bool = True
+) -> Project:
+    """Load and validate a project. The error lists the mistakes of all its table files."""
+    root = find_root(folder)
+    environment = environment or os.environ.get("LAKEHOUSE_ENV") or None
+    settings = _load_settings(YamlFile(root / SETTINGS_FILE), environment)
+    tables = _load_tables(root, settings) if with_tables else {}
+    if "://" in settings.storage and not settings.kafka and any(table.source.topic for table in tables.values()):
+        raise UsageError(
+            f"{root / SETTINGS_FILE}: storage in an object store needs 'kafka'. The embedded broker is on one machine, "
+            "and its offsets would mean nothing on another."
+        )
+    return Project(root, environment, settings, tables)
+
+
+def _load_settings(file: YamlFile, environment: str | None) -> Settings:
+    base = dict(file.document)
+    environments = base.pop("environments", None) or {}
+    if not isinstance(environments, Mapping):
+        raise file.error(["environments"], "should map each name to its settings")
+    for name, overrides in environments.items():
+        if not re.fullmatch(r"[\w-]+", str(name)) or not isinstance(overrides or {}, Mapping):
+            raise file.error(["environments", name], "should be a plain name with settings below it")
+    if environment is None:
+        return file.validate(Settings, base)
+    if environment not in environments:
+        choices = nearest(environment, [str(name) for name in environments])
+        raise file.error(["environments"], f"no environment '{environment}'; {choices}")
+    return file.validate(Settings, _overlay(base, environments[environment] or {}), under=("environments", environment))
+
+
+def _overlay(base: Any, overrides: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
+        return overrides
+    return dict(base) | {key: _overlay(base.get(key), value) for key, value in overrides.items()}
+
+
+def _load_tables(root: Path, settings: Settings) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
+    files: dict[str, YamlFile] = {}
+    problems: list[str] = []
+    for path in sorted((root / "tables").glob("[!.~]*")):
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            continue
+        try:
+            if path.stem in files:
+                raise UsageError(f"{path}: {files[path.stem].path.name} declares this table too; keep one")
+            files[path.stem] = YamlFile(path)
+            tables[path.stem] = _load_table(files[path.stem], root, settings)
+        except UsageError as error:
+            problems.append(str(error))
+    if not problems:
+        problems = [
+            str(files[name].error(problem.location, str(problem)))
+            for name, table in tables.items()
+            for problem in _problems_between(table, tables)
+        ]
+    if problems:
+        raise UsageError("\n".join(problems))
+    return tables
+
+
+def _load_table(file: YamlFile, root: Path, settings: Settings) -> Table:
+    name = file.path.stem
+    if not TABLE_NAME.fullmatch(name):
+        raise UsageError(f"{file.path}: the file's name is the table's: use a-z, digits and _, a letter first")
+    if file.document.get("name", name) != name:
+        raise file.error(["name"], "the file's name is the table's name; remove this key")
+    table = file.validate(Table, name=name)
+    if table.source.encoding == "avro" and settings.schema_registry is None:
+        raise file.error(["source", "encoding"], f"avro needs 'schema_registry' in {SETTINGS_FILE}")
+    try:
+        return table.model_copy(update={"expectations": flatten(table.expectations, root)})
+    except Misdeclared as problem:
+        raise file.error(problem.location, str(problem)) from None
+
+
+def _problems_between(table: Table, tables: Mapping[str, Table]) -> list[Misdeclared]:
+    problems = []
+    if table.history and f"{table.name}_history" in tables:
+        problems.append(Misdeclared(f"silver.{table.name}_history is another table's name", "history"))
+    for other in tables.values():
+        for name in table.windows.keys() & other.windows.keys() if other.name < table.name else ():
+            problems.append(Misdeclared(f"tables/{other.name}.yaml has windows of this name too", "windows", name))
+    for column, (parent, parent_column) in table.references.items():
+        if parent not in tables:
+            problem = f"no table '{parent}'; {nearest(parent, list(tables))}"
+        elif parent_column not in tables[parent].columns:
+            problem = f"no column '{parent_column}'; {nearest(parent_column, list(tables[parent].columns))}"
+        else:
+            continue
+        problems.append(Misdeclared(problem, "columns", column, "references"))
+    return problems

@@ -1,0 +1,35 @@
+"""Keeps a long-lived process on the project's files as they are now."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from lakehouse_orchestration.storage.project import SETTINGS_FILE, Project, load_project
+
+
+def files_stamp(project: Project, *more_patterns: str) -> list[tuple[str, int, int]]:
+    stamp = []
+    for path in sorted(
+        path for pattern in (SETTINGS_FILE, "tables/*", *more_patterns) for path in project.root.glob(pattern)
+    ):
+        with contextlib.suppress(FileNotFoundError):
+            stamp.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))
+    return stamp
+
+
+class ProjectWatcher:
+    def __init__(self, project: Project) -> None:
+        self._project, self._stamp = project, files_stamp(project)
+        self._lock = threading.Lock()
+
+    def current(self) -> Project:
+        """Raises UsageError while a file is wrong."""
+        with self._lock:
+            if (stamp := files_stamp(self._project)) != self._stamp:
+                self._project, self._stamp = (load_project(self._project.root, self._project.environment), stamp)
+            return self._project
+
+    @property
+    def changed_at(self) -> float:
+        return max(modified for _, modified, _ in self._stamp) / 1e9

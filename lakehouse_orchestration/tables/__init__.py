@@ -1,0 +1,1 @@
+"""Bronze, the journal, quarantine, history and silver: their columns, their progress, and reads of them."""

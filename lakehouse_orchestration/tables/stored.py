@@ -1,0 +1,67 @@
+"""One Delta table as this process last saw it, and reads of its rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from lakehouse_orchestration.core.arrow_types import stacked
+from lakehouse_orchestration.core.columns import record_ids
+from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.data_files import FileCache, live_rows
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.object_path import Location
+
+# Parquet is read and written outside Python's global lock.
+FILE_THREADS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "parquet")
+RECENT_FILES = FileCache(256 << 20)
+
+
+def may_hold(log: DeltaLog, files: Iterable[DataFile], keys: Keys) -> list[DataFile]:
+    """By the files' statistics."""
+    column = log.schema.physical_names[keys.names[0]]
+    return [file for file in files if keys.may_be_between(*file.bounds(column))] if len(keys) else []
+
+
+class StoredTable:
+    """Its reads are of one version, whatever is committed meanwhile, until a writer moves it on."""
+
+    def __init__(self, engine: Engine, path: Location) -> None:
+        self.engine, self.path = engine, path
+        self.refresh()
+
+    def refresh(self) -> None:
+        known = self.engine.logs.get(self.path)
+        self.move_to(known.newest() if known else DeltaLog(self.path))
+
+    def move_to(self, log: DeltaLog) -> None:
+        self.log = self.engine.logs[self.path] = log
+
+    def scan(self, names: Sequence[str] | None = None, files: Iterable[DataFile] | None = None) -> Iterator[pa.Table]:
+        """The live rows, a piece at a time."""
+        return live_rows(self.log, self.log.files if files is None else files, names)
+
+    def stacked(self, parts: Iterable[pa.Table], names: Sequence[str] | None = None) -> pa.Table:
+        return stacked(parts, {name: self.log.columns[name] for name in names or self.log.columns})
+
+    def read(self, names: Sequence[str] | None = None, files: Iterable[DataFile] | None = None) -> pa.Table:
+        return self.stacked(self.scan(names, files), names)
+
+    def pick(self, keys: Keys, files: Iterable[DataFile] | None = None) -> pa.Table:
+        """The rows that have one of the keys."""
+        log = self.log
+
+        def of_file(file: DataFile) -> list[pa.Table]:
+            return [keys.pick(rows) for rows in live_rows(log, [file], cache=RECENT_FILES)]
+
+        found = FILE_THREADS.map(of_file, may_hold(log, log.files if files is None else files, keys))
+        return self.stacked(rows for parts in found for rows in parts)
+
+    def made_from(self, records: Keys) -> pa.Table:
+        """The rows whose `_position` names one of the records."""
+        return self.stacked(rows.filter(records.holds(record_ids(rows))) for rows in self.scan())

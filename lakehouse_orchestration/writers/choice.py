@@ -1,0 +1,118 @@
+"""The one place that decides what runs in this process, and what on Spark."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from lakehouse_orchestration.config.column import leaf_types
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.types import DataType
+from lakehouse_orchestration.core.columns import declared_columns
+from lakehouse_orchestration.core.convert.time_patterns import converter_of, parser_of
+from lakehouse_orchestration.core.fields import readable_columns
+from lakehouse_orchestration.core.pandas_rows import outside_pandas
+from lakehouse_orchestration.spark import remote_engine
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, CONSTRAINT, features_in_use, writer_features
+from lakehouse_orchestration.storage.delta_schema import all_fields
+from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.store import TableStore
+
+# The in-process writer implements these, and can write a table that merely allows the others.
+_IMPLEMENTED = {
+    *("invariants", "checkConstraints", "changeDataFeed", "columnMapping", "timestampNtz", "deletionVectors"),
+    *("typeWidening", "vacuumProtocolCheck", "domainMetadata", "clustering"),
+}
+_HARMLESS_IF_UNUSED = {"appendOnly", "generatedColumns", "identityColumns"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    engine: str
+    reason: str
+
+
+def outside_subset(sql: str, columns: Mapping[str, DataType], kind: DataType | None = None) -> str | None:
+    """The part of an expression that only Spark evaluates, if there is one."""
+    # Importing sqlglot is left to the tables that need it.
+    from lakehouse_orchestration.core.sql.expression import NeedsSpark
+    from lakehouse_orchestration.core.sql.translate import translate
+
+    try:
+        translate(sql, columns, kind)
+    except NeedsSpark as part:
+        return str(part)
+    return None
+
+
+def decoding_needs(table: Table) -> Iterator[str]:
+    """What Spark must compute while records are decoded."""
+    if table.delete_when:
+        kinds = {name: column.data_type for name, column in readable_columns(table).items()}
+        if part := outside_subset(table.delete_when, kinds):
+            yield f"delete_when has {part}"
+    for name, column in table.columns.items():
+        for encoding in (column.encoding_of(path) for path, _ in leaf_types(column.data_type)):
+            if encoding.format and not parser_of(encoding.format):
+                yield f"{name} has the format {encoding.format}"
+            if encoding.timezone and not converter_of(encoding.timezone):
+                yield f"{name} has the timezone {encoding.timezone}"
+
+
+def evaluation_needs(table: Table) -> Iterator[str]:
+    """What Spark must compute for a batch."""
+    yield from decoding_needs(table)
+    columns = declared_columns(table)
+    if table.transform.python:
+        yield "transform.python takes a DataFrame"
+    for name, sql in table.transform.sql.items():
+        if part := outside_subset(sql, columns, columns[name]):
+            yield f"transform.sql.{name} has {part}"
+    for rule in table.rules:
+        if part := outside_subset(rule.sql, columns):
+            yield f"the rule {rule.name} has {part}"
+    for expectation in outside_pandas(table):
+        yield f"the expectation {expectation.name} is not one that runs on pandas"
+
+
+def storage_needs(project: Project) -> Iterator[str]:
+    """Why Spark must write every table."""
+    if project.settings.ingest.engine == "spark":
+        yield "ingest.engine is spark"
+    if project.settings.is_on_s3:
+        with contextlib.suppress(FileNotFoundError):
+            if (writers := remote_engine.writers_record(project).read_text()) != remote_engine.CONDITIONAL_WRITERS:
+                yield f"the storage is also written by {writers}"
+
+
+def writing_needs(log: DeltaLog) -> Iterator[str]:
+    """Why Spark must write this Delta table."""
+    unused = _HARMLESS_IF_UNUSED - features_in_use(log.metadata)
+    for feature in sorted(writer_features(log.protocol) - _IMPLEMENTED - unused):
+        yield f"{log.path.parent.name}.{log.path.name} has the Delta feature {feature}"
+    if log.properties.get(COLUMN_MAPPING) == "id":
+        yield "its columns are mapped by id"
+    if any("delta.invariants" in field["metadata"] for _, field in all_fields(log.schema.fields)):
+        yield "a column has an invariant"
+    for key, condition in log.properties.items():
+        if key.startswith(CONSTRAINT) and (part := outside_subset(condition, log.columns)):
+            yield f"the constraint {key.removeprefix(CONSTRAINT)} has {part}"
+
+
+def allowed(project: Project, name: str, need: str | None) -> str | None:
+    """`need`, unless the settings rule Spark out."""
+    if need and project.settings.ingest.engine == "local":
+        raise UsageError(
+            f"{name} needs Spark, since {need}. Change that, or set ingest.engine to auto in lakehouse.yaml."
+        )
+    return need
+
+
+def choice_for(store: TableStore, table: Table) -> Choice:
+    """For `status` and Dagster: whether a batch of this table uses Spark at all."""
+    needs = [*storage_needs(store.engine.project), *evaluation_needs(table)]
+    needs += [need for layer in store.paths if store.has(layer) for need in writing_needs(store[layer].log)]
+    return Choice("spark", needs[0]) if needs else Choice("local", "nothing in the table needs Spark")

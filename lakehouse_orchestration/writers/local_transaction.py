@@ -1,0 +1,180 @@
+"""A transaction of the in-process writer: Parquet files, and then one Delta commit that names them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.core.comparison import Mask, mask
+from lakehouse_orchestration.core.keys import Keys, index_in
+from lakehouse_orchestration.storage import commits, deletion_vectors
+from lakehouse_orchestration.storage.commits import Note
+from lakehouse_orchestration.storage.data_files import is_live, stored_rows
+from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
+from lakehouse_orchestration.storage.delta_protocol import CONSTRAINT, features_in_use, protocol_for
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.log_files import Action, DataFile
+from lakehouse_orchestration.tables.properties import FileOptions
+from lakehouse_orchestration.tables.stored import RECENT_FILES, StoredTable, may_hold
+from lakehouse_orchestration.writers.base import Transaction, Written
+from lakehouse_orchestration.writers.parquet_files import FileSink
+
+_OF_FILE = ("path", "partitionValues", "size", "deletionVector")
+
+
+def file_actions(
+    removed: Iterable[DataFile], added: Iterable[DataFile], *, changes_rows: bool
+) -> list[tuple[str, Action]]:
+    def described(file: DataFile, *keys: str) -> Action:
+        return {key: file.action[key] for key in keys if file.action.get(key) is not None} | {
+            "dataChange": changes_rows
+        }
+
+    tombstone = {"deletionTimestamp": now_millis(), "extendedFileMetadata": True}
+    return [
+        *(("remove", described(file, *_OF_FILE) | tombstone) for file in removed),
+        *(("add", described(file, *_OF_FILE, "modificationTime", "stats")) for file in added),
+    ]
+
+
+def metadata_actions(log: DeltaLog, metadata: Action) -> list[tuple[str, Action]]:
+    protocol = protocol_for(metadata, log.protocol)
+    changed = [("protocol", protocol)] if protocol != log.protocol else []
+    return [*changed, ("metaData", metadata)] if metadata != log.metadata else changed
+
+
+class LocalTransaction(Transaction):
+    def __init__(self, stored: StoredTable, options: FileOptions, replaced_by: Action | None) -> None:
+        """With `replaced_by`, the new metadata, it replaces all rows."""
+        self._stored, self._before, self._replaces = stored, stored.log, replaced_by is not None
+        self._log = stored.log.with_metadata(replaced_by) if replaced_by else stored.log
+        self._features = features_in_use(self._log.metadata)
+        self._sink, self._feed = FileSink(self._log, options), FileSink(self._log, options, is_change_feed=True)
+        self._removed: dict[str, DataFile] = {file.path: file for file in stored.log.files} if replaced_by else {}
+        self._added: dict[str, DataFile] = {}
+        self._written, self._merged_on = Written(), list[str]()
+
+    def append(self, rows: pa.Table) -> None:
+        self._refuse_violations(rows)
+        self._sink.add(rows)
+        self._written.inserted += len(rows)
+
+    def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str]) -> None:
+        self._refuse_violations(upserts)
+        self._merged_on = list(on)
+        files = [*(file for file in self._before.files if file.path not in self._removed), *self._added.values()]
+        is_new, marked = np.ones(len(upserts), bool), list[tuple[DataFile, BitMap64]]()
+        keys = Keys(pa.concat_tables([upserts.select(on), deletes.select(on)])) if files else None
+        for file in may_hold(self._log, files, keys) if keys else ():
+            assert keys
+            is_hit = np.concatenate(
+                [*map(keys.holds, stored_rows(self._log, file, on, RECENT_FILES)), np.zeros(0, bool)]
+            )
+            live = is_live(self._log, file)
+            is_hit &= True if live is None else live
+            if not is_hit.any():
+                continue
+            is_kept = ~is_hit if live is None else live & ~is_hit
+            is_marked = "deletionVectors" in self._features and 2 * is_kept.sum() > len(is_kept) == file.rows
+            self._take_out(file, is_hit, None if is_marked else is_kept, upserts, is_new)
+            marked += [(file, BitMap64(np.flatnonzero(~is_kept).tolist()))] if is_marked else []
+            self._remove(file, stays_on_disk=is_marked)
+        for (file, _), vector in zip(
+            marked, deletion_vectors.write(self._log.path, [each for _, each in marked]), strict=True
+        ):
+            statistics = '{"tightBounds":false,' + _without_tight_bounds(file.action["stats"])
+            self._added[file.path] = DataFile(file.action | {"deletionVector": vector, "stats": statistics})
+        inserts = upserts if is_new.all() else upserts.filter(is_new)
+        self._sink.add(inserts)
+        self._changed("insert", inserts)
+        self._written.inserted += len(inserts)
+        # A later part may change rows that this one has only copied.
+        self._added |= {file.path: file for file in self._sink.finish()}
+
+    def _take_out(self, file: DataFile, is_hit: Mask, is_kept: Mask | None, upserts: pa.Table, is_new: Mask) -> None:
+        """Write the new versions of a file's hit rows, and a copy of those that are kept. Marks them in `is_new`."""
+        start = 0
+        for rows in stored_rows(self._log, file, cache=RECENT_FILES):
+            own = slice(start, start := start + len(rows))
+            old = rows.filter(is_hit[own])
+            found = index_in(old, upserts.select(self._merged_on))
+            # Of rows that share a key, which only another writer can have made, one is updated and the others go.
+            is_updated = np.zeros(len(old), bool)
+            is_updated[np.unique(found, return_index=True)[1]] = True
+            is_updated &= np.append(is_new, False)[found]
+            is_new[found[is_updated]] = False
+            new = upserts.take(found[is_updated])
+            self._sink.add(new if is_kept is None else pa.concat_tables([rows.filter(is_kept[own]), new]))
+            self._written += Written(updated=len(new), deleted=len(old) - len(new))
+            self._changed("update_preimage", old, is_updated)
+            self._changed("update_postimage", new)
+            self._changed("delete", old, ~is_updated)
+
+    def _remove(self, file: DataFile, *, stays_on_disk: bool) -> None:
+        is_own = self._added.pop(file.path, None) is not None
+        if not is_own:
+            self._removed[file.path] = file
+        if not stays_on_disk:
+            RECENT_FILES.drop(self._log, file)
+            if is_own and file.path not in self._removed:
+                (self._log.path / file.path).unlink()
+
+    def _changed(self, kind: str, rows: pa.Table, wanted: Mask | None = None) -> None:
+        if "changeDataFeed" in self._features:
+            rows = rows if wanted is None else rows.filter(wanted)
+            self._feed.add(rows.append_column("_change_type", pa.repeat(kind, len(rows))))
+
+    def _refuse_violations(self, rows: pa.Table) -> None:
+        log = self._log
+        broken = [f"NOT NULL on {name}" for name in log.schema.required if rows[name].null_count]
+        for key, condition in log.properties.items() if len(rows) else ():
+            if key.startswith(CONSTRAINT):
+                # Importing sqlglot is left to the tables that need it.
+                from lakehouse_orchestration.core.sql.evaluate import holds
+
+                broken += (
+                    [] if mask(holds(condition, rows, log.columns, None)).all() else [key.removeprefix(CONSTRAINT)]
+                )
+        if broken:
+            raise LakehouseError(
+                f"{log.path}: a row breaks the constraint {broken[0]}, so nothing was written. "
+                "Make it a rule in the table file, which quarantines such rows, or drop the constraint."
+            )
+
+    def commit(self, note: Note | None = None) -> Written:
+        written, added = self._written, [*self._added.values(), *self._sink.finish()]
+        if note is None and not (added or self._removed or self._replaces):
+            return written
+        actions = metadata_actions(self._before, self._log.metadata)
+        actions += file_actions(self._removed.values(), added, changes_rows=True)
+        if self._removed:
+            actions += [("cdc", file.action | {"dataChange": False}) for file in self._feed.finish()]
+        # With no change files, readers take a commit's new files for its inserts.
+        self._feed.discard()
+        metrics = {"numOutputRows": sum(file.rows for file in added), "numFiles": len(added)}
+        info: Action = {
+            "operation": "WRITE",
+            "operationParameters": {"mode": "Overwrite" if self._replaces else "Append"},
+        }
+        if self._merged_on and (added or self._removed):
+            metrics |= {f"numTargetRows{kind.title()}": count for kind, count in vars(written).items()}
+            metrics |= {"numTargetFilesAdded": len(added), "numTargetFilesRemoved": len(self._removed)}
+            info = {"operation": "MERGE", "operationParameters": {"on": ", ".join(self._merged_on)}}
+        info["operationMetrics"] = {name: str(count) for name, count in metrics.items()}
+        info["userMetadata"] = commits.stamped(self._before, note)
+        self._stored.move_to(
+            commits.commit(self._before, info, actions, is_blind=not (self._merged_on or self._replaces))
+        )
+        if note is not None:
+            write_atomically(commits.copy_path(self._log.path), info["userMetadata"])
+        return written
+
+
+def _without_tight_bounds(statistics: str) -> str:
+    """The text after its opening brace. It is not parsed, since that would round its decimals."""
+    return re.sub(r'"tightBounds": ?\w+,|, ?"tightBounds": ?\w+(?=\}$)', "", statistics)[1:]

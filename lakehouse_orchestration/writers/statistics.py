@@ -1,0 +1,70 @@
+"""The statistics that the Delta log keeps of a file, by which readers skip it."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.tables.properties import INDEXED_COLUMNS, STATISTICS
+
+_PREFIX = 32
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _leaves(path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if not pa.types.is_struct(values.type):
+        yield path, values
+        return
+    for name, child in zip(values.type.names, values.flatten(), strict=True):
+        yield from _leaves((*path, name), child)
+
+
+def statistics_of(log: DeltaLog, rows: pa.Table) -> str:
+    """`rows` have the names that they have in the file."""
+    properties, names = log.properties, rows.column_names
+    limit = int(properties.get(INDEXED_COLUMNS, 32))
+    if STATISTICS in properties:
+        listed = {name.strip(" `").lower() for name in re.split("[,.]", properties[STATISTICS])}
+        wanted = {own for name, own in log.schema.physical_names.items() if name.lower() in listed}
+        names, limit = [name for name in names if name in wanted], -1
+    leaves = [leaf for name in names for leaf in _leaves((name,), rows[name])]
+    found: dict[str, Any] = {"numRecords": len(rows), "minValues": {}, "maxValues": {}, "nullCount": {}}
+    for path, values in leaves if limit < 0 else leaves[:limit]:
+        for kind, value in zip(
+            ("minValues", "maxValues", "nullCount"), (*_bounds(values), values.null_count), strict=True
+        ):
+            if value is not None:
+                place = found[kind]
+                for name in path[:-1]:
+                    place = place.setdefault(name, {})
+                place[path[-1]] = value
+    return str(_encode(found).decode())
+
+
+def _bounds(values: Any) -> tuple[Any, Any]:
+    kind = values.type
+    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.bool_()) or values.null_count == len(values):
+        return None, None
+    try:
+        low, high = pc.min_max(values).as_py().values()
+    except OverflowError:
+        # A time outside the years 1 to 9999.
+        return None, None
+    if isinstance(low, str):
+        # The protocol lets a long string be cut, as long as the upper bound stays above it.
+        is_short = len(high) <= _PREFIX or high[_PREFIX] == "\U0010ffff"
+        return low[:_PREFIX], high if is_short else f"{high[:_PREFIX]}\U0010ffff"
+    if isinstance(low, datetime.datetime):
+        # Readers allow for the cut to milliseconds.
+        return tuple(time.isoformat(timespec="milliseconds").replace("+00:00", "Z") for time in (low, high))  # type: ignore[return-value]
+    if isinstance(low, float) and (pc.any(pc.is_nan(values)).as_py() or math.isinf(low) or math.isinf(high)):
+        return None, None
+    return low, high
