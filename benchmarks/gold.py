@@ -10,9 +10,9 @@ from decimal import Decimal
 
 from benchmarks.stages import from_ui
 from lakehouse_orchestration.demo.wire import change
-from lakehouse_orchestration.storage.log_files import LogFiles
-from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.operations.querying import query
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.log_files import LogFiles
 
 ORDERS, CUSTOMERS, YEAR_SECONDS = 10_000_000, 10_000, 365 * 86400
 START = datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC)

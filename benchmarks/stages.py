@@ -10,9 +10,6 @@ from unittest import mock
 import grpc._channel
 
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.ingest import apply
-from lakehouse_orchestration.ingest import land
-from lakehouse_orchestration.ingest import sync
 from lakehouse_orchestration.storage.project import load_project
 
 _STAGES = {

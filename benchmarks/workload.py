@@ -14,14 +14,13 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable
 
-from lakehouse_orchestration.core import columns
+from lakehouse_orchestration.ingest.open_table import open_for_write
 from lakehouse_orchestration.sources.broker import ensure_broker
 from lakehouse_orchestration.spark.connect_server import engine_server
 from lakehouse_orchestration.spark.servers import Server
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.tables.progress import SilverProgress
-from lakehouse_orchestration.ingest.open_table import open_for_write
 from lakehouse_orchestration.storage.project import load_project
+from lakehouse_orchestration.tables.progress import SilverProgress
 
 # For each table file, such as {"change_feed": true}.
 MORE_KEYS = json.loads(os.environ.get("BENCH_TABLE", "{}"))

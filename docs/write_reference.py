@@ -8,11 +8,11 @@ import typer.main
 from pydantic import BaseModel
 
 from lakehouse_orchestration.cli.main import app
-from lakehouse_orchestration.monitoring.metrics import METRICS
 from lakehouse_orchestration.config import units
 from lakehouse_orchestration.config.column import SourceEncoding
 from lakehouse_orchestration.config.settings import Settings
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.monitoring.metrics import METRICS
 
 PAGE = pathlib.Path(__file__).with_name("reference.md")
 

@@ -1,4 +1,7 @@
-"""`lakehouse sync`, killed with SIGKILL right after its commit to one layer, or while it writes there."""
+"""`lakehouse sync`, killed with SIGKILL right after its commit to one layer, or while it writes there.
+
+On Spark, a kill while it writes leaves the statement running.
+"""
 
 import contextlib
 import os
@@ -8,25 +11,40 @@ import threading
 
 from lakehouse_orchestration.cli.main import run
 from lakehouse_orchestration.storage import commits
+from lakehouse_orchestration.writers import spark
 
 moment, target = sys.argv[1:]
-guard = commits.GuardedTable._guard
+stamped, commit, configured = commits.stamped, commits.commit, spark.configured
+writing = [""]
 
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def noting_the_table(log, note):
+    writing[0] = str(log.path)
+    return stamped(log, note)
+
+
+def fatal_commit(log, *arguments, **options):
+    is_target = str(log.path).endswith(target)
+    if is_target and moment == "during":
+        die()
+    committed = commit(log, *arguments, **options)
+    return die() if is_target else committed
+
+
 @contextlib.contextmanager
-def fatal_guard(table, spark, note):
-    is_target = str(table.path).endswith(target)
-    with guard(table, spark, note) as metrics:
+def fatal_statement(*arguments):
+    is_target = writing[0].endswith(target)
+    with configured(*arguments):
         if is_target and moment == "during":
             threading.Timer(0.15, die).start()
-        yield metrics
+        yield
         if is_target:
             die()
 
 
-commits.GuardedTable._guard = fatal_guard
+commits.stamped, commits.commit, spark.configured = noting_the_table, fatal_commit, fatal_statement
 run(["sync"])

@@ -16,15 +16,14 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable, QueryBuilder
 from ruamel.yaml import YAML
 
-from lakehouse_orchestration.storage.delta_log import for_delta_rs
-from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.ingest.apply import apply_pending
-from lakehouse_orchestration.ingest.land import Landed
-from lakehouse_orchestration.ingest.sync import land
+from lakehouse_orchestration.ingest.intake import Intake
+from lakehouse_orchestration.ingest.sync import Synced, catch_up
 from lakehouse_orchestration.operations.verify.run import verify
-from lakehouse_orchestration.storage.project import load_project
 from lakehouse_orchestration.sources.kafka_settings import client_config
+from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import for_delta_rs
+from lakehouse_orchestration.storage.project import load_project
+from lakehouse_orchestration.tables.store import TableStore
 
 COMMAND = [sys.executable, "-m", "lakehouse_orchestration"]
 
@@ -136,14 +135,21 @@ class Lake:
     def land(self, name, records=()):
         if records:
             self.produce(name, records)
-        landed = Landed()
-        land(self.engine, self.project.table(name), landed)
-        return landed
+        return self._catch_up(name, applies=False).landed
+
+    def _catch_up(self, name, applies):
+        synced = Synced()
+        with contextlib.closing(Intake(self.engine)) as intake:
+            catch_up(self.engine, self.project.table(name), intake, synced, applies=applies)
+        if len(synced.errors) > bool(synced.applied.blocked):
+            raise synced.errors[0]
+        return synced
 
     def sync(self, name, records=()):
         """What the two assets do, without a Dagster run around them."""
-        self.land(name, records)
-        return apply_pending(self.engine, self.project.table(name))
+        if records:
+            self.produce(name, records)
+        return self._catch_up(name, applies=True).applied
 
     def write_models(self, models):
         (self.root / "dbt_project" / "models").mkdir(parents=True, exist_ok=True)

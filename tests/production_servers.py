@@ -12,10 +12,10 @@ import uuid
 import trino.dbapi
 from filelock import FileLock
 
+from lakehouse_orchestration.config import aws
 from lakehouse_orchestration.spark import s3a
 from lakehouse_orchestration.spark.java import cache_folder, spark_home
 from lakehouse_orchestration.spark.servers import free_port, listens
-from lakehouse_orchestration.config import aws
 
 from lake import COMMAND, wait_for
 from outside_servers import JAVA, running

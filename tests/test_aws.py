@@ -12,15 +12,15 @@ from unittest import mock
 import dagster as dg
 import pytest
 
+from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.spark import spark_settings
 from lakehouse_orchestration.spark.connect_server import engine_server
-from lakehouse_orchestration.storage.delta_log import create_table, remove_table
 from lakehouse_orchestration.spark.java import cache_folder, spark_home
 from lakehouse_orchestration.spark.servers import free_port
 from lakehouse_orchestration.spark.trust_store import trust_options
-from lakehouse_orchestration.config import aws
 from lakehouse_orchestration.storage.dagster_home import dagster_home
-from lakehouse_orchestration.config.types import parse_type
+from lakehouse_orchestration.storage.delta_log import create_table, remove_table
 
 import production_servers
 from lake import Lake, write_yaml

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from lakehouse_orchestration.storage.commits import GuardedTable
 from lakehouse_orchestration.config.errors import NeedsDecision, Unavailable
+from lakehouse_orchestration.writers.store import WritableStore
 
 KILLED = [sys.executable, str(pathlib.Path(__file__).with_name("killed_sync.py"))]
 KILLS = [
@@ -33,10 +33,13 @@ def assert_right(lake, rounds):
     assert len(lake.rows("t_history", "id")) == 2 * rounds
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("syncs_between", [False, True])
-def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, syncs_between):
+@pytest.mark.parametrize(
+    ("engine", "syncs_between"),
+    [("local", False), ("local", True), pytest.param("spark", False, marks=pytest.mark.slow)],
+)
+def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, engine, syncs_between):
     """With no sync between, each run must first undo what the last one left, and is then killed in its turn."""
+    lake.configure(ingest={"engine": engine})
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)
     lake.sync("t", round_of(1))
     for number, kill in enumerate(KILLS, 2):
@@ -55,14 +58,17 @@ def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, syncs_
     assert_right(lake, len(KILLS) + 2)
 
 
-def test_a_write_that_was_planned_on_an_old_state_is_refused_and_a_lost_log_is_no_absent_table(lake):
+@pytest.mark.parametrize("engine", ["local", "spark"])
+def test_a_write_that_was_planned_on_an_old_state_is_refused_and_a_lost_log_is_no_absent_table(lake, engine):
+    lake.configure(ingest={"engine": engine})
     lake.declare("t", {"id": "int"})
     lake.land("t", [{"id": 1}])
     path = lake.store("t").paths["bronze"]
-    stale = GuardedTable(path)
+    stale = WritableStore(lake.engine, "t")
+    writer = stale.writer("bronze")
     lake.land("t", [{"id": 2}])
     with pytest.raises(Unavailable, match="Another writer"):
-        stale.write(stale.read(lake.engine.spark))
+        writer.append([stale["bronze"].read()])
     assert lake.rows("t", "offset", layer="bronze") == [0, 1]
     shutil.rmtree(path / "_delta_log")
     with pytest.raises(NeedsDecision, match="cannot be read"):

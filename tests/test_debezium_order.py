@@ -1,7 +1,7 @@
 """The order of a key's changes, for each connector."""
 
-from lakehouse_orchestration.ingest.sync import silver_is_due
 from lakehouse_orchestration.ingest.context import TableContext
+from lakehouse_orchestration.ingest.sync import silver_is_due
 from lakehouse_orchestration.quality import table_checks
 
 from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.spark.java import find_java
 from lakehouse_orchestration.spark.remote_engine import refuse_old
-from lakehouse_orchestration.config.errors import UsageError
 
 from lake import Lake
 

@@ -8,12 +8,6 @@ from decimal import Decimal
 
 import pytest
 
-from lakehouse_orchestration.changes import quick
-from lakehouse_orchestration.core import columns
-from lakehouse_orchestration.changes.decode import decode
-from lakehouse_orchestration.tables import bronze
-from lakehouse_orchestration.ingest.context import TableContext
-
 from debezium_records import PLACEHOLDER, postgres
 from lake import Record, as_bytes
 
@@ -231,17 +225,4 @@ def test_mutated_records_never_fail_a_batch(lake, record_format, count):
     outcomes = lake.sync("t", list(fuzzed_records(record_format, count, random.Random(count)))).outcomes
     assert outcomes.total() == lake.store("t")["bronze"].log.rows == count
     assert len(lake.reasons("t")) == outcomes["held"] > count / 10 < outcomes["upsert"]
-
-    work = TableContext(lake.store("t"), lake.project.table("t"))
-    records, columns = (bronze.read(work.store, 1, 1), [*schema.change_columns(work.table), "_problem", "_undeclared"])
-    taken = (
-        quick.decode(records, work.table, declaration="")
-        .localCheckpoint()
-        .where(f"_op <> '{schema.UNUSUAL}'")
-        .select(columns)
-    )
-    full = (
-        decode(records, work.table, declaration="", with_schemas=False, registry=None).localCheckpoint().select(columns)
-    )
-    assert taken.count() > count / 10
-    assert [row._position.offset for row in taken.subtract(full).limit(10).collect()] == []
+    lake.assert_sound("t")

@@ -13,10 +13,10 @@ import botocore.session
 import pytest
 from ruamel.yaml import YAML
 
-from lakehouse_orchestration.spark.java import cache_folder
+from lakehouse_orchestration.config import aws
 from lakehouse_orchestration.governance.trino import rules
 from lakehouse_orchestration.monitoring.metrics import METRICS
-from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.spark.java import cache_folder
 from lakehouse_orchestration.storage.project import load_project
 
 import production_servers

@@ -15,9 +15,9 @@ import pytest
 from confluent_kafka import Producer
 from playwright.sync_api import expect, sync_playwright
 
+from lakehouse_orchestration.orchestration.ui_server import ask
 from lakehouse_orchestration.sources.broker import ensure_broker
 from lakehouse_orchestration.spark.connect_server import engine_server
-from lakehouse_orchestration.orchestration.ui_server import ask
 from lakehouse_orchestration.storage.project import load_project
 
 from debezium_records import postgres

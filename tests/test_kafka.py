@@ -7,10 +7,10 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from lakehouse_orchestration.spark.servers import free_port
-from lakehouse_orchestration.operations.backlog import backlog_now
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.operations.backlog import backlog_now
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.spark.servers import free_port
 
 from lake import Record, wait_for
 

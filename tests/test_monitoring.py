@@ -10,11 +10,11 @@ import dagster as dg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from lakehouse_orchestration.spark.servers import free_port, listens
 from lakehouse_orchestration.monitoring.metrics import METRICS
+from lakehouse_orchestration.operations.querying import without_values
 from lakehouse_orchestration.orchestration.build import build_definitions
 from lakehouse_orchestration.orchestration.ui_server import ask
-from lakehouse_orchestration.operations.querying import without_values
+from lakehouse_orchestration.spark.servers import free_port, listens
 
 from lake import Record, page, wait_for
 

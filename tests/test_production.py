@@ -14,10 +14,10 @@ import pytest
 from confluent_kafka import KafkaException
 from trino.exceptions import TrinoUserError
 
-from lakehouse_orchestration.demo.shop import TOPICS
-from lakehouse_orchestration.spark.servers import free_port
-from lakehouse_orchestration.orchestration.samples import forget_samples
 from lakehouse_orchestration.config.production import S3Settings
+from lakehouse_orchestration.demo.shop import TOPICS
+from lakehouse_orchestration.orchestration.samples import forget_samples
+from lakehouse_orchestration.spark.servers import free_port
 
 import outside_servers
 import production_servers

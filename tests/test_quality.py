@@ -5,8 +5,8 @@ import pathlib
 
 import pytest
 
-from lakehouse_orchestration.operations.check_tables import check_table
 from lakehouse_orchestration.config.errors import LakehouseError, UsageError
+from lakehouse_orchestration.operations.check_tables import check_table
 
 from debezium_records import postgres
 from lake import Record, page

@@ -15,16 +15,16 @@ import pyarrow.parquet
 import pytest
 from deltalake import write_deltalake
 
-from lakehouse_orchestration.storage import leases
-from lakehouse_orchestration.spark import remote_engine
-from lakehouse_orchestration.spark.connect_server import engine_server, ensure_engine
-from lakehouse_orchestration.storage.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
-from lakehouse_orchestration.storage.locks import claimed, is_locked
 from lakehouse_orchestration.config.errors import Unavailable, UsageError
-from lakehouse_orchestration.storage.files import write_atomically
-from lakehouse_orchestration.storage.object_path import ObjectPath
 from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.sources.files import list_files
+from lakehouse_orchestration.spark import remote_engine
+from lakehouse_orchestration.spark.connect_server import engine_server, ensure_engine
+from lakehouse_orchestration.storage import leases
+from lakehouse_orchestration.storage.delta_log import DeltaLog, create_table, for_delta_rs, is_table, remove_table
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.locks import claimed, is_locked
+from lakehouse_orchestration.storage.object_path import ObjectPath
 
 import production_servers
 from lake import Lake, wait_for

@@ -3,8 +3,8 @@
 import pytest
 
 from lakehouse_orchestration import connect
-from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.gold.labels import read_labels
 
 OPTIONS = ["--features", "silver.f", "--key", "card", "--label-time", "at", "--feature-time", "at"]
 

@@ -11,9 +11,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from lakehouse_orchestration import build_definitions
-from lakehouse_orchestration.storage.log_files import LogFiles
-from lakehouse_orchestration.spark.session import configured
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.spark.session import configured
+from lakehouse_orchestration.storage.log_files import LogFiles
 
 from lake import Lake, Record
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 from deltalake import DeltaTable
 
-from lakehouse_orchestration.gold.windows import windows_of
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.gold.windows import windows_of
 
 from lake import Record, wait_for
 

@@ -114,7 +114,7 @@ def _show(project: Project, engine: Engine, shop: Shop, reports: list[Report]) -
     from lakehouse_orchestration.tables.store import TableStore
 
     stores, layers = ([TableStore(engine, name) for name in shop.tables], ("bronze", "silver", "history", "quarantine"))
-    wrong = {store.name: differences(shop, store.name, store["silver"].read()) for store in stores}
+    wrong = {store.name: differences(shop, store.name, store.paths["silver"]) for store in stores}
     print("\nRows in each layer, and silver against the shop's own final state")
     counts = ([f"{store[layer].log.rows:,}" if store.has(layer) else "" for layer in layers] for store in stores)
     verdicts = (f"{len(keys):,} KEYS DIFFER, such as {keys[0]}" if keys else "equal" for keys in wrong.values())

@@ -65,7 +65,7 @@ def decode(
     schemas: Mapping[bytes, WriterSchema] | None = None,
     spark: SparkFunctions | None = None,
 ) -> pa.Table:
-    """`schemas` are the registry's, by their tags. `spark` is needed only for SQL or a time pattern that is not ours."""
+    """`schemas` are the registry's, by their tags. `spark` is for SQL or a time pattern outside our subset."""
     encoding: Encoding = JsonEncoding(table)
     if table.source.encoding == "avro":
         # Importing fastavro is left to the tables that need it.
@@ -115,7 +115,7 @@ class _Decoder:
         self.read = {name: self.reader.read(name, own) for name, own in values.items()}
 
     def _take_keys(self, values: dict[str, list[Any]], encoding: Encoding) -> None:
-        """The Kafka key gives what the row lacks. In a delete it comes first, since `before` may hold made-up values."""
+        """The Kafka key gives what the row lacks. In a delete it comes first, as `before` may hold made-up values."""
         needs_key = self.is_delete.copy()
         for name in (name for name in self.table.identity if type(ABSENT) in set(map(type, values[name]))):
             needs_key |= self.is_change & np.array([value is ABSENT for value in values[name]])
@@ -191,7 +191,7 @@ class _Decoder:
         return {index: names for index, names in missing.items() if is_upsert[index]}
 
     def _old_keys(self, is_upsert: Mask) -> dict[str, Any]:
-        """The key that an update took its row from: by `before`, or by the header of the create that follows a delete."""
+        """The key that an update took its row from: by `before`, or by a header of the create after a delete."""
         table, before = self.table, self.envelope.old_rows or Objects([None] * self.count)
         with_headers = np.flatnonzero(is_set(self.beside["headers"]) & ~before.is_object)
         if not (table.key and table.is_debezium and (len(with_headers) or before.is_object.any())):

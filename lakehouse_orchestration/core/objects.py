@@ -43,14 +43,14 @@ class Objects:
 
     @cached_property
     def is_object(self) -> Mask:
-        kind = self._struct or dict
+        kind: Any = self._struct or dict
         if self._kinds == {kind} or kind not in self._kinds:
             return np.full(len(self), kind in self._kinds)
         return np.array([type(value) is kind for value in self._values], bool)
 
     @cached_property
     def _filled(self) -> Sequence[Any]:
-        kind = self._struct or dict
+        kind: Any = self._struct or dict
         if self._kinds == {kind}:
             return self._values
         empty = kind(*[ABSENT] * len(kind.__struct_fields__)) if self._struct else _NO_FIELDS

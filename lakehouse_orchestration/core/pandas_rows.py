@@ -19,7 +19,7 @@ _TYPES: dict[str, set[str] | None] = {
     **dict.fromkeys(("column_values_to_be_null", "column_values_to_not_be_null")),
     **dict.fromkeys(("column_values_to_be_unique", "column_unique_value_count_to_be_between"), _COMPARABLE),
     **dict.fromkeys(("column_values_to_be_in_set", "column_values_to_not_be_in_set"), _COMPARABLE),
-    **dict.fromkeys(("column_value_lengths_to_be_between", "column_value_lengths_to_equal"), {"string"}),
+    **dict.fromkeys(("column_value_lengths_to_be_between", "column_value_lengths_to_equal"), frozenset({"string"})),
     **{f"column_{part}_to_be_between": _NUMBERS for part in ("values", "mean", "min", "max", "sum", "stdev")},
 }
 # A double holds every decimal of so many digits.

@@ -145,5 +145,5 @@ def is_in_kafka_order(changes: pa.Table, table: Table) -> Mask:
     """The upserts and deletes that have no position in their source."""
     if table.order_by:
         return np.zeros(len(changes), bool)
-    has_none = numbers(pc.list_value_length(position_field(changes, "source"))) == 0
+    has_none: Mask = numbers(pc.list_value_length(position_field(changes, "source"))) == 0
     return has_none & has_op(changes, UPSERT, DELETE) & is_among(changes["_snapshot"], [None])

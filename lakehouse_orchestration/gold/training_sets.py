@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.config.table import COLUMN_NAME, TABLE_NAME
+from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.spark import catalog, sql
@@ -155,8 +156,8 @@ def _checked(rows: DataFrame, recipe: TrainingSet, features: DeltaLog) -> DataFr
             typed[name] = f"if(string({sql.name(name)}) RLIKE {sql.literal(_ISO_TIME)}, {typed[name]}, NULL)"
         needed = "an ISO 8601 time" if name == recipe.label_time else f"a {kind}"
         problem = f"concat({sql.literal(f'{name} is ')}, coalesce(string({sql.name(name)}), 'empty'), ', not {needed}')"
-        wrong.append((f"{typed[name]} IS NULL", problem))
-    problems = rows.selectExpr(f"{sql.case(*wrong)} AS problem").where("problem IS NOT NULL").limit(1).collect()
+        wrong.append(f"WHEN {typed[name]} IS NULL THEN {problem}")
+    problems = rows.selectExpr(f"CASE {' '.join(wrong)} END AS problem").where("problem IS NOT NULL").limit(1).collect()
     if problems or rows.isEmpty():
         raise UsageError(f"In the labels, {problems[0][0][:300]}." if problems else "The labels have no row.")
     names = {name: name if COLUMN_NAME.fullmatch(name) else re.sub(r"\W+", "_", name).strip("_") for name in given}
@@ -191,7 +192,7 @@ def _as_of(labels: DataFrame, features: DataFrame, recipe: TrainingSet, stored: 
     # A history table's row ends when its key is deleted.
     ends = "_valid_to" if "_valid_to" in stored.columns else "timestamp(NULL)"
     # Of two rows with one time, the same must win in every rebuild.
-    digest = f"xxhash64({', '.join(comparable(name, kind) for name, kind in values.items())})"
+    digest = f"xxhash64({', '.join(_hashable(name, kind) for name, kind in values.items())})"
     tie = f"struct(coalesce({ends}, TIMESTAMP '9999-12-31'), {digest})"
     known = features.where(f"{feature_time} IS NOT NULL").selectExpr(
         *map(sql.name, recipe.keys),
@@ -231,3 +232,9 @@ def drop(engine: Engine, name: str) -> None:
         for schema in ("training", "labels"):
             remove_tree(engine.project.backup_of(f"{schema}.{name}"))
         remove_tree(_folder(engine.project) / name)
+
+
+def _hashable(name: str, kind: DataType) -> str:
+    """Spark does not hash maps."""
+    exact = "map('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
+    return f"to_json({sql.name(name)}, {exact})" if kind.contains("map") else sql.name(name)

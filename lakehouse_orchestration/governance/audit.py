@@ -7,9 +7,11 @@ import datetime
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+from deltalake import DeltaTable
+
 from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.spark import catalog
-from lakehouse_orchestration.storage.delta_log import STAMP, DeltaLog, create_table, is_table
+from lakehouse_orchestration.storage.delta_log import STAMP, DeltaLog, create_table, for_delta_rs, is_table
 from lakehouse_orchestration.storage.files import entries
 from lakehouse_orchestration.storage.locks import claimed
 from lakehouse_orchestration.storage.object_path import Location
@@ -48,7 +50,10 @@ def collect(project: Project) -> None:
                 name: parse_type("timestamp" if name.endswith("at") else "string") for name in Entry.model_fields
             }
             create_table(path, columns, properties=STAMP, description="Who ran what, and when.", comments=_COMMENTS)
-        table, waiting = DeltaLog(path).table, iter(entries(pending_folder(project), "[!.]*.json"))
+        table, waiting = (
+            DeltaTable(**for_delta_rs(DeltaLog(path).path)),
+            iter(entries(pending_folder(project), "[!.]*.json")),
+        )
         while files := list(itertools.islice(waiting, _AT_A_TIME)):
             found = {file: entry for file, entry in zip(files, pool.map(_read, files), strict=True) if entry}
             if not found:

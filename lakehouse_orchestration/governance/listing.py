@@ -39,7 +39,7 @@ class Listing:
 
     @classmethod
     def of(cls, schema: str, name: str, log: DeltaLog, storage: Location) -> Listing:
-        comments, kinds = log.comments, {name: _hive_type(str(kind)) for name, kind in log.columns.items()}
+        comments, kinds = log.schema.comments, {name: _hive_type(str(kind)) for name, kind in log.columns.items()}
         columns = [
             (column.lower(), kind, " ".join(comments.get(column, "").split())[:_LONGEST_COMMENT])
             for column, kind in kinds.items()

@@ -25,10 +25,10 @@ _SAMPLES = 500
 
 def extend_declaration(context: ReadContext, batch: Batch) -> bool:
     """Whether the declaration in force has changed, so that the batch must be decoded again."""
-    if work.table.new_columns != "add" and work.registry is None:
+    if context.table.new_columns != "add" and context.registry is None:
         return False
     before = context.declaration
-    if work.table.new_columns == "add":
+    if context.table.new_columns == "add":
         _add_columns(context, batch)
     _add_defaults(context)
     context.reload()
@@ -56,8 +56,7 @@ def _samples(context: ReadContext, batch: Batch) -> list[Sample]:
 
 
 def _add_columns(context: ReadContext, batch: Batch) -> None:
-    # A field that was only ever null is still waiting for a type, so known ones are looked at again.
-    if "new_fields" not in batch.traits and not work.progress.undeclared:
+    if not batch.undeclared:
         return
     table, added, samples = context.table, context.progress.added_columns, _samples(context, batch)
     columns = {table.field_of(name): name for name in table.columns}
@@ -73,14 +72,14 @@ def _add_columns(context: ReadContext, batch: Batch) -> None:
             taken.add(field.lower())
             log.info("%s: adding the column %s %s", table.name, sql.name(name), guess.type)
     # Their earlier values were all null, so nothing is left to fill in.
-    context.progress.undeclared = [path for path in work.progress.undeclared if root_of(path) not in added]
+    context.progress.undeclared = [path for path in context.progress.undeclared if root_of(path) not in added]
 
 
 def _add_defaults(context: ReadContext) -> None:
     """As in Avro itself, a field that the writer's schema lacks takes a newer schema's default."""
-    if work.registry is None:
+    if context.registry is None:
         return
-    latest = [context.registry.latest(f"{topic}-value") for topic in work.table.source.topic]
+    latest = [context.registry.latest(f"{topic}-value") for topic in context.table.source.topic]
     for found in (*filter(None, latest), *context.registry.seen()):
         with contextlib.suppress(ValueError):
             for field in row_fields(layout(found).connect, is_envelope=context.table.source.format == "debezium"):

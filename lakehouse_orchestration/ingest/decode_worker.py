@@ -4,7 +4,6 @@ import gc
 import os
 import pickle
 import signal
-import sys
 
 import pyarrow as pa
 
@@ -28,8 +27,9 @@ def serve() -> None:
     gc.set_threshold(1_000_000)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):
-        records, table, schemas = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        records, table, schemas = pickle.load(requests)
         try:
             answer = as_bytes(decode(pa.ipc.open_stream(records).read_all(), table, schemas))
         except Exception:  # The parent decodes them again, and raises the error in its own stack.

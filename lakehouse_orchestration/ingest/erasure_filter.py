@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -87,7 +89,7 @@ def _by_old_image(store: TableStore, table: Table, erased: Erased, records: pa.T
 
 
 def _names_someone(table: Table, rows: pa.Table) -> Mask:
-    return np.any([is_set(rows[column]) for column in table.subject.values()], axis=0)
+    return reduce(or_, (is_set(rows[column]) for column in table.subject.values()))
 
 
 def _owners(

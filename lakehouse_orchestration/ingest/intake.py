@@ -65,7 +65,7 @@ class Intake:
 
     def _fetch(self, unread: Ranges, limit: int, decode_as: Table | None) -> Fetched:
         ranges = offsets.first_part(unread, max(1, min(limit, int(0.9 * MAX_BATCH_BYTES / self._record_bytes))))
-        decoding = decode_as and Decoding(self._engine, decode_as, offsets.size(unread))
+        decoding = Decoding(self._engine, decode_as, offsets.size(unread)) if decode_as else None
         parts, size = [RECORDS.empty_table()], 0
         for records, ranges in self._reader.read(ranges):  # noqa: B007, B020
             parts.append(records)

@@ -127,10 +127,10 @@ def _has_waiting(engine: Engine, table: Table) -> bool:
 def silver_is_due(context: ReadContext) -> bool:
     """Whether applying would do something, though nothing more lands."""
     progress, landed = context.progress, context.store.landed
-    if work.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
+    if context.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
         return True
     if progress.restoring or table_layout.is_due(context):
         return True
     if progress.batch < landed.batch:
-        return not work.is_blocked
+        return not context.is_blocked
     return bool(due_on_table(context.store, context.table) or due_sweeps(context))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -45,12 +46,12 @@ def failed_jobs(project: Project) -> int:
 
 def _begin(project: Project, kind: str, subject: str, message: str) -> None:
     shared, own = _marks(project, kind, subject)
-    told_in_outage = own.exists() and own.read_text() == _IN_OUTAGE
+    told_in_outage = own.exists() and own.read_text().startswith(_IN_OUTAGE)
     try:
-        is_new = write_new(shared, "open") and not told_in_outage
+        is_new = write_new(shared, f"open {uuid.uuid4()}".encode()) and not told_in_outage
         write_atomically(own, "open")
     except (LakehouseError, OSError):
-        is_new = write_new(own, _IN_OUTAGE)
+        is_new = write_new(own, f"{_IN_OUTAGE} {uuid.uuid4()}".encode())
     try:
         if is_new:
             _call(project, kind, subject, message)

@@ -89,7 +89,7 @@ def against_stored(project: Project, table: Table) -> tuple[list[str], list[str]
     """What is incompatible with the stored table or the registry, and what the next run will do."""
     context = TableContext(TableStore(Engine(project), table.name), table)
     problems, notes = [*filter(None, [refusal(context)])], []
-    if not problems and work.progress.declaration not in (None, context.declaration):
+    if not problems and context.progress.declaration not in (None, context.declaration):
         notes.append(f"{table.name}: the declaration has changed, and the next run applies it.")
     if table.source.encoding == "avro":
         for topic in table.source.topic:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +61,7 @@ def declared_constraints(table: Table) -> list[Constraint]:
 
 def breaks_any(engine: Engine, table: Table, rows: pa.Table) -> Mask:
     broken = (constraint.is_broken(engine, table, rows) for constraint in declared_constraints(table))
-    return np.any([np.zeros(len(rows), bool), *broken], axis=0)
+    return reduce(or_, broken, np.zeros(len(rows), bool))
 
 
 def _stored(store: TableStore) -> list[str]:

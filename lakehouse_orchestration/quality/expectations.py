@@ -135,14 +135,14 @@ def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows:
 def _samples(table: Table, expectation: Expectation, result: dict[str, Any], rows: Any) -> list[dict[str, Any]]:
     """The rows that hold the unexpected values, where these can be looked up."""
     values, columns = result.get("partial_unexpected_list", [])[:SAMPLE_ROWS], _columns_of(expectation)
+    column = table.columns.get(columns[0]) if len(columns) == 1 else None
     if (
         values
-        and len(columns) == 1
-        and columns[0] in table.columns
-        and not table.columns[columns[0]].data_type.children
+        and column
+        and not column.data_type.children
+        and (samples := samples_of(_having(rows, table, columns[0], values)))
     ):
-        if samples := samples_of(_having(rows, table, columns[0], values)):
-            return samples
+        return samples
     return [{"value": value} for value in values]
 
 

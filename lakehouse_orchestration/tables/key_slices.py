@@ -48,7 +48,7 @@ def _slots(keys: pa.Table, cuts: pa.Table) -> Indexes:
     if not len(cuts):
         return np.zeros(len(keys), np.int64)
     if keys.num_columns == 1 and pa.types.is_integer(keys[0].type):
-        return np.searchsorted(*(numbers(each[0], -(2**63)) for each in (cuts, keys)), side="right")
+        return np.searchsorted(numbers(cuts[0], -(2**63)), numbers(keys[0], -(2**63)), side="right")
     order = sorting_order(pa.concat_arrays([whole(cuts[name]), whole(keys[name])]) for name in cuts.column_names)
     slots = np.zeros(len(order), np.int64)
     slots[order] = np.cumsum(order < len(cuts))

@@ -138,14 +138,14 @@ class _SparkTransaction(Transaction):
         same = [f"t.{sql.name(n)} {'<=>' if n in self._nullable else '='} s.{sql.name(n)}" for n in self._on]
         if self._bounds and self._on[0] not in self._nullable:
             # Delta skips files only by conditions on the target alone.
-            same.append(
-                f"t.{sql.name(self._on[0])} BETWEEN {sql.literal(min(self._bounds))} AND {sql.literal(max(self._bounds))}"
-            )
+            low, high = sql.literal(min(self._bounds)), sql.literal(max(self._bounds))
+            same.append(f"t.{sql.name(self._on[0])} BETWEEN {low} AND {high}")
         assignments = ", ".join(f"{sql.name(name)} = s.{sql.name(name)}" for name in columns)
         spark.sql(
             f"MERGE INTO {sql.delta(self._stored.path)} AS t USING {view} AS s ON {sql.all_of(same)} "
             f"WHEN MATCHED AND s.{_IS_DELETE} THEN DELETE WHEN MATCHED THEN UPDATE SET {assignments} "
-            f"WHEN NOT MATCHED AND NOT s.{_IS_DELETE} THEN INSERT ({sql.names(columns)}) VALUES ({sql.names(columns, 's.')})"
+            f"WHEN NOT MATCHED AND NOT s.{_IS_DELETE} THEN "
+            f"INSERT ({sql.names(columns)}) VALUES ({sql.names(columns, 's.')})"
         )
         spark.catalog.dropTempView(view)
 
@@ -156,7 +156,7 @@ class _SparkTransaction(Transaction):
         writer.partitionBy(*(replacement.partition_by if replacement else log.partitioned_by)).save(str(log.path))
 
     def commit(self, note: Note | None = None) -> Written:
-        """Of two writers that planned on the same state Delta skips the second, silently, so its commit is looked for."""
+        """Delta silently skips the second of two writers that planned on one state, so the commit is looked for."""
         if note is None and not (self._files or self._replacement):
             return Written()
         before, text = self._stored.log, commits.stamped(self._stored.log, note)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ def _to_string(value: Any, text: str, field: Field) -> str | None:
     return None if loses_digits(value) else text
 
 
-_CONVERTERS = {"boolean": _to_boolean, "binary": _to_binary, "string": _to_string}
+_CONVERTERS: dict[str, Callable[..., Any]] = {"boolean": _to_boolean, "binary": _to_binary, "string": _to_string}
 _ENCODED = {"Decimal", "VariableScaleDecimal", "Bits", *times.INSTANT_UNITS, *times.CLOCK_UNITS}
 
 

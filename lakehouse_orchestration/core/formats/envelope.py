@@ -76,7 +76,7 @@ def note(problems: dict[int, str], records: Mask, reason: str) -> None:
         problems.setdefault(index, reason)
 
 
-def labelled(count: int, *cases: tuple[Mask, str], otherwise: str | None = None) -> pa.Array:
+def labelled(count: int, *cases: tuple[Mask, str | None], otherwise: str | None = None) -> pa.Array:
     """For each record, the label of the first case that holds."""
     chosen = np.select([holds for holds, _ in cases], range(len(cases)), len(cases)) if cases else np.zeros(count, int)
     return pa.array([*(label for _, label in cases), otherwise], pa.string()).take(chosen)

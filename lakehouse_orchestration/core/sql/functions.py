@@ -52,10 +52,9 @@ def java_pattern(pattern: str) -> re.Pattern[str]:
     if not _PLAIN_PATTERN.fullmatch(pattern):
         raise NeedsSpark(f"the regular expression {pattern}")
     own = {".": f"[^{_LINE_ENDS}]", "$": f"(?=(?:\r\n|(?<!\r)\n|[{_LINE_ENDS[1:]}])?\\Z)"}
+    respelled = re.sub(r"\\.|\[(?:\\.|[^\]])+\]|[.$]", lambda found: own.get(found[0], found[0]), pattern)
     try:
-        return re.compile(
-            re.sub(r"\\.|\[(?:\\.|[^\]])+\]|[.$]", lambda found: own.get(found[0], found[0]), pattern), re.A
-        )
+        return re.compile(respelled, re.A)
     except re.error:
         raise NeedsSpark(f"the regular expression {pattern}") from None
 

@@ -12,10 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects import Spark
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
 
 from lakehouse_orchestration.config.types import DataType, parse_type
 from lakehouse_orchestration.core.comparison import same_values
