@@ -4,11 +4,12 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, gold, many_tables, peers, zorder
+from benchmarks import always_on, batches, gold, many_tables, peers, shapes, zorder
 from benchmarks.workload import Bench
 
 SCENARIOS = [
-    *(peers.peers, batches.hot_keys, batches.rules, batches.scale, many_tables.many_tables),
+    *(peers.peers, shapes.shapes, batches.hot_keys, batches.rules, batches.scale),
+    *(many_tables.first_sync, many_tables.many_tables),
     *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, gold.gold, zorder.zorder),
 ]
 

@@ -7,13 +7,12 @@ import statistics
 import time
 
 import numpy
-import psutil
 
 from benchmarks.memory import Peak, resident
 
 RATE = 10_000
 MINUTES = float(os.environ.get("BENCH_MINUTES", "10"))
-BATCHES = int(os.environ.get("BENCH_BATCHES", "1000"))
+BATCHES = int(os.environ.get("BENCH_BATCHES", "5000"))
 
 
 def _trade(bench, name):
@@ -28,7 +27,7 @@ def _trade(bench, name):
     print(f"  produced {2 * newest:,} events at {2 * newest / (time.monotonic() - start):,.0f} a second")
     while bench.progress(name).records < 2 * newest:
         time.sleep(2)
-    assert bench.delta(name).to_pyarrow_dataset().count_rows() == newest
+    assert bench.count(name) == newest
 
 
 def _report(bench, name):
@@ -42,13 +41,12 @@ def _report(bench, name):
     sent = records["timestamp"].cast("int64").to_numpy() / 1e6
     lag = numpy.array([readable[batch] for batch in batches])[numpy.searchsorted(batches, records["batch"])] - sent
     minute = (sent - sent.min()) // 60
-    medians = " ".join(f"{numpy.median(lag[minute == each]):.0f}" for each in range(max(1, int(MINUTES))))
+    medians = " ".join(f"{numpy.median(lag[minute == each]):.1f}" for each in range(max(1, int(MINUTES))))
     print(f"  95% readable within {numpy.percentile(lag, 95):.1f} s; median lag by minute: {medians}")
 
 
 def steady_stream(bench):
     print(f"{RATE:,} events a second for {MINUTES:g} minutes, by stream")
-    bench.warm_up()
     bench.declare("streamed")
     with bench.streaming("streamed"), Peak(bench.processes) as peak:
         _trade(bench, "streamed")
@@ -58,7 +56,6 @@ def steady_stream(bench):
 
 def steady_sensor(bench):
     print(f"{RATE:,} events a second for {MINUTES:g} minutes, by sensor")
-    bench.warm_up()
     bench.forget_tables()
     bench.declare("sensed")
     with bench.daemon():
@@ -67,7 +64,7 @@ def steady_sensor(bench):
 
 
 def endurance(bench):
-    """The old stream takes turns with a new one, so that both meet an engine that is equally warm."""
+    """The old stream takes turns with a new one, so that both meet the same machine."""
     print(f"Batch {BATCHES:,} of a stream against batch 10, each of 100 updates")
     rng, sent = random.Random(1), {"old": 0, "young": 0}
 
@@ -75,22 +72,22 @@ def endurance(bench):
         start, sent[name] = time.perf_counter(), sent[name] + 100
         bench.produce(name, rng.sample(range(10_000), 100), "u")
         while bench.progress(name).records < sent[name]:
-            time.sleep(0.05)
+            time.sleep(0.002)
         return time.perf_counter() - start
 
-    for name in sent:
-        bench.declare(name)
-    with bench.streaming("old") as old:
-        client, engine = psutil.Process(old.pid), bench.processes()[0]
-        for number in range(1, BATCHES - 9):
-            batch("old")
-            if number in (10, BATCHES // 2, BATCHES - 10):
-                print(
-                    f"  batch {number:5}: stream {resident(client) / 1e6:.0f} MB, {client.num_fds()} open files; "
-                    f"engine {bench.live_heap() / 1e6:.0f} MB of live heap, {engine.num_fds()} open files"
-                )
-        with bench.streaming("young"):
-            for _ in range(5):
+    # The usual pause between batches would hide what a batch costs.
+    with bench.settings(ingest={"batch_interval_ms": 0}):
+        for name in sent:
+            bench.declare(name)
+            bench.produce(name, range(10_000), "c")
+            sent[name] = 10_000
+        with bench.streaming("old") as old:
+            for number in range(1, BATCHES - 9):
+                batch("old")
+                if number in (10, BATCHES // 5, BATCHES // 2, BATCHES - 10):
+                    print(f"  batch {number:5}: {resident(old) / 1e6:.0f} MB, {old.num_fds()} open files")
+            with bench.streaming("young"):
                 batch("young")
-            late, early = map(statistics.median, zip(*((batch("old"), batch("young")) for _ in range(11)), strict=True))
-    print(f"  {late:.2f} s against {early:.2f} s: {late / early:.2f} times as long")
+                pairs = [(batch("old"), batch("young")) for _ in range(21)]
+    late, early = map(statistics.median, zip(*pairs, strict=True))
+    print(f"  {late:.3f} s against {early:.3f} s: {late / early:.2f} times as long")

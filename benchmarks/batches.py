@@ -14,7 +14,7 @@ TEN_RULES = [
 
 
 def alternating(bench, batches, rounds, warm_rounds=1):
-    """Median seconds of a sync for each table. They take turns, after rounds that warm the engine."""
+    """Median seconds of a sync for each table. They take turns, after rounds that warm the broker."""
     seconds = {name: [] for name in batches}
     for number in range(warm_rounds + rounds):
         for name in list(batches)[:: 1 if number % 2 else -1]:
@@ -27,7 +27,6 @@ def alternating(bench, batches, rounds, warm_rounds=1):
 
 def rules(bench):
     print("A batch of 100,000 new rows, with no rule and with ten")
-    bench.warm_up()
     bench.declare("no_rules", [])
     bench.declare("ten_rules", [{"name": f"r{index}", "sql": sql} for index, sql in enumerate(TEN_RULES)])
     new_rows = dict.fromkeys(("no_rules", "ten_rules"), lambda n: range(n * 100_000, (n + 1) * 100_000))
@@ -37,7 +36,6 @@ def rules(bench):
 
 def hot_keys(bench):
     print("100,000 updates into 100,000 rows: one for each key, or half of them for one key")
-    bench.warm_up()
     keys = range(100_000)
     for name in ("even", "hot"):
         bench.declare(name)
@@ -49,16 +47,20 @@ def hot_keys(bench):
 
 def scale(bench):
     print("A backlog of 10,000,000 events against one of 1,000,000")
-    bench.warm_up()
     sizes, seconds = {"million": 1_000_000, "ten_million": 10_000_000}, []
     for name, count in sizes.items():
         bench.declare(name)
         bench.produce(name, range(count), "c")
         with Peak(bench.processes) as peak:
             seconds.append(bench.sync(name))
-        assert bench.delta(name).to_pyarrow_dataset().count_rows() == count
+        assert bench.count(name) == count
         print(f"  {name:12} {seconds[-1]:5.1f} s, peak {peak.gigabytes:.1f} GB")
     print(f"  it takes {seconds[1] / seconds[0]:.1f} times as long")
+    with Peak(bench.processes) as peak:
+        verifying = bench.run("verify", "million")
+    print(
+        f"  verify of the million takes {verifying:.1f} s, {verifying / seconds[0]:.2f} times its load; peak {peak.gigabytes:.1f} GB"
+    )
     print("10,000 updates among the newest 100,000 keys of each")
     rng = random.Random(1)
     recent = {name: lambda _, n=count: rng.sample(range(n - 100_000, n), 10_000) for name, count in sizes.items()}

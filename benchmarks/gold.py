@@ -2,13 +2,14 @@
 
 import contextlib
 import datetime
+import json
 import pathlib
 import shutil
 import statistics
 import time
+import urllib.request
 from decimal import Decimal
 
-from benchmarks.stages import from_ui
 from lakehouse_orchestration.demo.wire import change
 from lakehouse_orchestration.operations.querying import query
 from lakehouse_orchestration.spark.session import Engine
@@ -27,6 +28,13 @@ DASHBOARD = {
     "WHERE order_day > DATE '2025-12-24' GROUP BY 1 ORDER BY 2 DESC LIMIT 10",
     "the year by tier, from every order": "SELECT customer_tier, sum(amount) FROM gold.orders_enriched GROUP BY 1",
 }
+
+
+def _stages(engine):
+    """Spark's, from its UI."""
+    ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    application = json.load(ask(f"{engine.ui}/api/v1/applications"))[0]["id"]
+    return json.load(ask(f"{engine.ui}/api/v1/applications/{application}/stages"))
 
 
 def _send(bench, table, rows, at):
@@ -67,9 +75,9 @@ def gold(bench):
     with contextlib.closing(Engine(bench.project)) as engine:
         print(f"  after 100 orders of {at:%Y-%m-%d} have changed (a day has {ORDERS // 365:,}):")
         for model in MODELS:
-            newest = max(stage["stageId"] for stage in from_ui(engine, "stages"))
+            newest = max(stage["stageId"] for stage in _stages(engine))
             seconds = bench.run("dbt", "run", "--select", model)
-            read = sum(stage["inputRecords"] for stage in from_ui(engine, "stages") if stage["stageId"] > newest)
+            read = sum(stage["inputRecords"] for stage in _stages(engine) if stage["stageId"] > newest)
             log = LogFiles(bench.project.storage / "gold" / model)
             folders = {path.rpartition("/")[0] or "no partition" for path in log.files_named_by(log.commits[-1])}
             print(f"    {model:18} reads {read:10,} rows, rewrites {', '.join(sorted(folders))}; {seconds:.0f} s")

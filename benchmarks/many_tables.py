@@ -1,4 +1,4 @@
-"""What 50 declared tables cost while nothing happens."""
+"""What many tables cost: their first sync, and 50 of them while nothing happens."""
 
 import json
 import shutil
@@ -20,14 +20,14 @@ def many_tables(bench):
     bench.declare("idle_0")
     bench.produce("idle_0", range(100), "c")
     bench.sync("idle_0")
-    # Copies of one table, since syncing each would take minutes and change nothing for the sensors.
+    # Copies of one table, which are the same to the sensors as tables that were each synced.
     declared = json.loads((bench.root / "tables" / "idle_0.yaml").read_text())
     for number in range(1, 50):
         (bench.root / "tables" / f"idle_{number}.yaml").write_text(json.dumps(declared))
         for folder in list(bench.project.storage.glob("**/idle_0")):
             shutil.copytree(folder, folder.with_name(f"idle_{number}"))
     engine_server(bench.project).stop()
-    bench.is_warm, loads, rounds = False, [], []
+    loads, rounds = [], []
     for _ in range(3):
         start = time.perf_counter()
         subprocess.run([sys.executable, "-c", _LOAD], cwd=bench.root, check=True)
@@ -46,3 +46,14 @@ def many_tables(bench):
     print(f"  definitions load in {sorted(loads)[1]:.1f} s, Python's start included")
     print(f"  a round of their sensors takes {sorted(rounds[1:])[1]:.2f} s, and starts no JVM")
     bench.forget_tables()
+
+
+def first_sync(bench):
+    print("A first sync of 22 tables with 50,000 rows in all")
+    bench.forget_tables()
+    sizes = {f"small_{number}": len(range(number, 50_000, 22)) for number in range(22)}
+    for name, count in sizes.items():
+        bench.declare(name)
+        bench.produce(name, range(count), "c")
+    print(f"  {bench.run('sync'):.1f} s")
+    assert {name: bench.count(name) for name in sizes} == sizes

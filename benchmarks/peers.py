@@ -13,7 +13,10 @@ import pyarrow
 from deltalake import DeltaTable, QueryBuilder
 
 from benchmarks.memory import Peak
-from benchmarks.workload import COLUMNS, WARM_UP
+from benchmarks.workload import COLUMNS
+
+# Events that each pipeline gets first, since a young JVM is slow.
+WARM_UP = 500_000
 
 
 class Peer(contextlib.ExitStack):
@@ -71,7 +74,7 @@ def _show(title, races):
     medians = {label: statistics.median(race[label][0] for race in races) for label in races[0]}
     for label, seconds in medians.items():
         peak = max(race[label][1] for race in races)
-        print(f"  {label:16} {seconds:5.1f} s, {medians['textbook'] / seconds:5.2f} times textbook, peak {peak:.1f} GB")
+        print(f"  {label:16} {seconds:5.2f} s, {medians['textbook'] / seconds:5.2f} times textbook, peak {peak:.1f} GB")
 
 
 def _streamed(bench, name):
@@ -79,7 +82,7 @@ def _streamed(bench, name):
     batch, start = bench.progress(name).batch, time.perf_counter()
     bench.pause_marker(name).unlink()
     while bench.progress(name).batch == batch:
-        time.sleep(0.1)
+        time.sleep(0.005)
     seconds = time.perf_counter() - start
     bench.pause_marker(name).touch()
     return seconds
@@ -98,7 +101,6 @@ def peers(bench):
         warming = {"sync": lambda: bench.sync("warming")}
         _race(bench, others, "warming", range(WARM_UP), "c", warming)
         updates("warming", WARM_UP, warming)
-        bench.is_warm = True
 
         bench.declare("orders")
         syncs = {"sync": lambda: bench.sync("orders")}

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -19,12 +18,12 @@ from lakehouse_orchestration.sources.broker import ensure_broker
 from lakehouse_orchestration.spark.connect_server import engine_server
 from lakehouse_orchestration.spark.servers import Server
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.commits import copied
 from lakehouse_orchestration.storage.project import load_project
 from lakehouse_orchestration.tables.progress import SilverProgress
 
 # For each table file, such as {"change_feed": true}.
 MORE_KEYS = json.loads(os.environ.get("BENCH_TABLE", "{}"))
-WARM_UP = 500_000
 COLUMNS = {"id": "bigint", "customer_id": "bigint", "amount": "decimal(12,2)", "status": "string", "revision": "bigint"}
 ONE_RULE = [{"name": "amount_not_negative", "sql": "amount >= 0"}]
 _VALUE = (
@@ -38,7 +37,7 @@ _AMOUNTS = [base64.b64encode(cents.to_bytes(2)).decode() for cents in range(1000
 
 class Bench:
     def __init__(self, root):
-        self.root, self.is_warm, self._lsn, self._commands = root, False, 10**9, []
+        self.root, self._lsn, self._commands = root, 10**9, []
         (root / "tables").mkdir(parents=True, exist_ok=True)
         (root / "lakehouse.yaml").touch()
         self.project = load_project(root)
@@ -51,47 +50,53 @@ class Bench:
             self._producer.produce(topic, value, key)
         self._producer.flush()
 
-    def declare(self, name, rules=ONE_RULE, **keys):
-        """With its topic and its empty tables."""
+    def declare(self, name, rules=ONE_RULE, source=None, **keys):
+        """With its topic, which is empty."""
         admin = AdminClient({"bootstrap.servers": self.broker})
         admin.create_topics([NewTopic(name, 2)])[name].result()
-        source = {"topic": name, "format": "debezium"}
+        source = source or {"topic": name, "format": "debezium"}
         table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys | MORE_KEYS
         (self.root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
-        self.sync(name)
+
+    @contextlib.contextmanager
+    def settings(self, **given):
+        (self.root / "lakehouse.yaml").write_text(json.dumps(given))
+        try:
+            yield
+        finally:
+            self.forget_tables()
+            (self.root / "lakehouse.yaml").write_text("")
 
     def forget_tables(self):
         for file in self.root.glob("tables/*"):
             file.unlink()
 
-    def warm_up(self):
-        if not self.is_warm:
-            name, self.is_warm = f"warm_{self._lsn}", True
-            self.declare(name)
-            for keys in (range(WARM_UP), *[range(0, WARM_UP, 50)] * 2):
-                self.produce(name, keys, "u")
-                self.sync(name)
-
-    def produce(self, topic, keys, operation, wait=True):
+    def produce(self, topic, keys, operation, wait=True, encode=str):
+        """`encode` turns a record's JSON into what is sent."""
         now = int(time.time() * 1000)
         for count, key in enumerate(keys, 1):
             lsn = self._lsn = self._lsn + 8
             row = (key, key % 9973, _AMOUNTS[lsn // 8 % 1000], lsn)
             value = _VALUE % (*row, now, lsn - 1, lsn, lsn // 8, lsn, operation, now, now)
-            self._producer.produce(topic, value, f'{{"id":{key}}}', partition=key % 2)
+            self._producer.produce(topic, encode(value), f'{{"id":{key}}}', partition=key % 2)
             if count % 50_000 == 0:
                 self._producer.flush()
         self._producer.flush() if wait else self._producer.poll(0)
 
-    def fill_silver(self, name, count, columns, settings=None):
+    def fill_silver(self, name, count, columns, rows_a_file=100_000):
         """Rows made by SQL from `id`, straight into silver, for a benchmark that is not about ingest."""
         project = load_project(self.root)
-        with contextlib.closing(Engine(project)) as engine, open_for_write(engine, project.table(name)) as work:
-            position = "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"
-            shaped = schema.shaped(schema.row_columns(work.table), {"id": "id", "_position": position} | columns)
-            work.progress.revision += 1
-            work.store["silver"].settings |= settings or {}
-            work.store["silver"].write(engine.spark.range(count).selectExpr(*shaped), work.store.closing_note())
+        with contextlib.closing(Engine(project)) as engine, open_for_write(engine, project.table(name)) as context:
+            given = {"id": "id", "_position": "struct(0L, array(0L), timestamp_millis(0), '', 0, id, 0L)"} | columns
+            silver = context.store["silver"]
+            typed = [
+                f"CAST({given.get(each, 'NULL')} AS {kind}) AS {each}" for each, kind in silver.log.columns.items()
+            ]
+            writer = engine.spark.range(count).selectExpr(*typed).write.option("maxRecordsPerFile", rows_a_file)
+            writer.format("delta").mode("append").save(str(silver.path))
+            silver.refresh()
+            context.progress.revision += 1
+            context.store.save_progress()
 
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
@@ -129,13 +134,9 @@ class Bench:
             Server("Dagster", self.project.runtime / "ui").stop()
 
     def processes(self):
-        """The engine, and the commands that are running."""
-        return [engine_server(self.project).process(), *(each for each in self._commands if each.is_running())]
-
-    def live_heap(self):
-        """The engine's, in bytes, after a full collection. It needs a JDK."""
-        command = ["jcmd", str(self.processes()[0].pid), "GC.class_histogram"]
-        return int(re.search(r"Total +\d+ +(\d+)", subprocess.check_output(command, text=True))[1])
+        """The commands that are running, and the engine if one of them has started it."""
+        running = [engine_server(self.project).process(), *self._commands]
+        return [each for each in running if each and each.is_running()]
 
     def silver(self, name):
         return self.project.storage / "silver" / name
@@ -145,7 +146,10 @@ class Bench:
 
     def progress(self, name):
         """From the copy beside the log, which is cheap to ask often."""
-        return SilverProgress(**json.loads((self.silver(name) / "_progress" / "latest.json").read_text())["note"])
+        return SilverProgress(**copied(self.silver(name)).get("note", {}))
 
     def pause_marker(self, name):
-        return self.project.storage / "_lakehouse" / "tables" / name / "paused"
+        return self.project.state / "tables" / name / "paused"
+
+    def count(self, name):
+        return self.delta(name).to_pyarrow_dataset().count_rows()

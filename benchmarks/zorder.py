@@ -23,7 +23,7 @@ def zorder(bench):
     print("One customer's orders among 2,000,000, with zorder_by: [customer_id]")
     bench.declare("sorted")
     columns = {"customer_id": "pmod(xxhash64(id), 9973)", "amount": "id % 1000", "status": "'paid'", "revision": "id"}
-    bench.fill_silver("sorted", 2_000_000, columns, {"spark.sql.files.maxRecordsPerFile": "20000"})
+    bench.fill_silver("sorted", 2_000_000, columns, rows_a_file=20_000)
     file = bench.root / "tables" / "sorted.yaml"
     size = sum(path.stat().st_size for path in bench.silver("sorted").glob("*.parquet")) // 100
     layout = {"zorder_by": ["customer_id"], "file_size": size}

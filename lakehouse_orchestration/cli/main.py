@@ -44,6 +44,7 @@ from lakehouse_orchestration.cli import (
 from lakehouse_orchestration.cli.context import Options
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.storage.lean_arrow import spare_pandas
 
 app = typer.Typer(
     name="lakehouse",
@@ -133,6 +134,7 @@ def main() -> None:
     # For the processes that libraries start.
     os.environ.setdefault("PYTHONWARNINGS", "ignore")
     logging.getLogger("lakehouse_orchestration").propagate = False
+    spare_pandas()
     code = run(sys.argv[1:])
     with contextlib.suppress(OSError):
         sys.stdout.flush()

@@ -76,7 +76,7 @@ class DeltaLog:
     def __init__(self, path: Location, version: int | None = None) -> None:
         self.path = path
         try:
-            table = DeltaTable(**for_delta_rs(path), version=version, without_files=True)
+            table = DeltaTable(**for_delta_rs(path), version=version)
             self.version, self.sequence = table.version(), table.transaction_version(APP_ID) or 0
             self.metadata, self.protocol = _metadata_of(table), _protocol_of(table)
         except (DeltaError, OSError) as error:
