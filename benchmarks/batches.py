@@ -58,9 +58,8 @@ def scale(bench):
     print(f"  it takes {seconds[1] / seconds[0]:.1f} times as long")
     with Peak(bench.processes) as peak:
         verifying = bench.run("verify", "million")
-    print(
-        f"  verify of the million takes {verifying:.1f} s, {verifying / seconds[0]:.2f} times its load; peak {peak.gigabytes:.1f} GB"
-    )
+    share = verifying / seconds[0]
+    print(f"  verify of the million takes {verifying:.1f} s, {share:.2f} times its load; peak {peak.gigabytes:.1f} GB")
     print("10,000 updates among the newest 100,000 keys of each")
     rng = random.Random(1)
     recent = {name: lambda _, n=count: rng.sample(range(n - 100_000, n), 10_000) for name, count in sizes.items()}

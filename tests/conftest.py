@@ -1,5 +1,6 @@
 """One real broker and one real engine serve the whole suite. Each test has a project and topics of its own."""
 
+import itertools
 import os
 import pathlib
 import shutil
@@ -69,6 +70,19 @@ def servers():
 def lake(servers, tmp_path):
     with Lake(tmp_path / "project", servers[0]) as made:
         yield made
+
+
+@pytest.fixture(params=["local", *(pytest.param(each, marks=pytest.mark.slow) for each in ("spark", "in turns"))])
+def any_engine(request, lake, monkeypatch):
+    """Runs a test with each writer, and with the two taking turns batch by batch."""
+    engines = itertools.cycle(["spark", "local"] if request.param == "in turns" else [request.param])
+    sync = lake.sync
+
+    def on_the_next_engine(*arguments):
+        lake.configure(ingest={"engine": next(engines)})
+        return sync(*arguments)
+
+    monkeypatch.setattr(lake, "sync", on_the_next_engine)
 
 
 @pytest.fixture(scope="module")

@@ -56,6 +56,11 @@ def stored(lake, name, columns):
     return [dict(zip(columns, row, strict=True)) for row in lake.rows(name, *columns)]
 
 
+def in_two_batches(lake, name, records):
+    lake.sync(name, records[: len(records) // 2])
+    lake.sync(name, records[len(records) // 2 :])
+
+
 def spelled(value):
     """As the databases' dumps write it."""
     match value:
@@ -67,14 +72,8 @@ def spelled(value):
     return value
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "no-schema",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("with-schema", "converter-defaults", "flattened")),
-    ],
-)
-def test_the_postgres_capture_gives_its_final_tables(lake, setting):
+@pytest.mark.parametrize("setting", ["no-schema", "with-schema", "converter-defaults", "flattened"])
+def test_the_postgres_capture_gives_its_final_tables(lake, any_engine, setting):
     expected = {name: final_table("postgres", name) for name in POSTGRES}
     if setting == "converter-defaults":
         # The converter sent the column's default in place of NULL.
@@ -86,7 +85,7 @@ def test_the_postgres_capture_gives_its_final_tables(lake, setting):
         lake.declare(
             name, columns, key=["id"], source={"format": "debezium-flat" if setting == "flattened" else "debezium"}
         )
-        lake.sync(name, captured("postgres", setting, name))
+        in_two_batches(lake, name, captured("postgres", setting, name))
         assert stored(lake, name, columns) == expected[name]
         assert lake.reasons(name) == {}
 
@@ -114,8 +113,7 @@ def test_every_postgres_type_arrives(lake, setting):
     assert found[1] | {"f": str(found[1]["f"])} == edges | clamped | {"d": None, "vd": None, "f": "nan"}
 
 
-@pytest.mark.slow
-def test_the_postgres_capture_in_shuffled_batches_with_repeats(lake):
+def test_the_postgres_capture_in_shuffled_batches_with_repeats(lake, any_engine):
     records = captured("postgres", "no-schema", "t")
     # Without the incremental snapshot, the long text can reach id 40 only through its old key.
     records = [each for each in records if not each.value or each.value["source"]["snapshot"] != "incremental"]
@@ -131,7 +129,7 @@ def test_the_postgres_capture_in_shuffled_batches_with_repeats(lake):
     lake.assert_sound("t")
 
 
-def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake):
+def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake, any_engine):
     items = {"id": "int", "name": "string", "qty": "int", "note": {"type": "string", "default": "none"}}
     types = {
         "id": "int",
@@ -153,7 +151,7 @@ def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake):
         records = captured("mariadb", "with-schema", name)
         random.Random(2).shuffle(records)
         lake.declare(name, columns, key=["id"], source=DEBEZIUM)
-        lake.sync(name, records)
+        in_two_batches(lake, name, records)
     assert stored(lake, "items", items) == final_table("mariadb", "items")
     found = [{name: spelled(value) for name, value in row.items()} for row in stored(lake, "ty", types)]
     # The connector itself wraps the largest unsigned bigint.
@@ -164,10 +162,11 @@ def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake):
 
 @pytest.mark.parametrize("database", ["data", "postgres-data"])
 @pytest.mark.parametrize("schema", ["include", "exclude"])
-def test_flinks_debezium_files_give_the_products(lake, apache_data, database, schema):
+def test_flinks_debezium_files_give_the_products(lake, any_engine, apache_data, database, schema):
     columns = {"id": "int", "name": "string", "description": "string", "weight": "double"}
     lake.declare("products", columns, key=["id"], source=DEBEZIUM)
-    lake.sync(
+    in_two_batches(
+        lake,
         "products",
         (apache_data / "apache-flink" / f"debezium-{database}-schema-{schema}.txt").read_bytes().splitlines(),
     )
@@ -186,7 +185,7 @@ def test_a_delete_that_names_no_key_is_quarantined(lake, apache_data):
 
 
 @pytest.mark.parametrize("batches", [(1, 2), (2, 1)])
-def test_hudis_ticks_in_either_order(lake, apache_data, batches):
+def test_hudis_ticks_in_either_order(lake, any_engine, apache_data, batches):
     lake.declare(
         "ticks",
         {"key": "string", "symbol": "string", "ts": "timestamp", "volume": "bigint"},

@@ -1,27 +1,17 @@
 """Which readers each Delta feature shuts out, against what `check` says. Trino is in test_production.py."""
 
-import importlib.resources
-
-import duckdb
 import pytest
 from deltalake.exceptions import DeltaError
 
 from lakehouse_orchestration.operations.preflight import SHUTS_OUT
 
+from readers import through_duckdb
+
 COLUMNS = {"id": "int", "n": "int", "at": "timestamp_ntz"}
 
 
-def through_duckdb(lake):
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    extension = next(importlib.resources.files("duckdb_extension_delta").rglob("delta.duckdb_extension"))
-    database.load_extension(str(extension))
-    return database.execute(
-        "SELECT id, n FROM delta_scan(?) ORDER BY id", [str(lake.store("t").paths["silver"])]
-    ).fetchall()
-
-
 READERS = {
-    "DuckDB": through_duckdb,
+    "DuckDB": lambda lake: through_duckdb(lake.store("t").paths["silver"], "id, n"),
     "delta-rs's SQL": lambda lake: lake.rows("t", "id", "n"),
     "delta-rs's to_pyarrow_table()": lambda lake: sorted(
         (row["id"], row["n"]) for row in lake.delta("t").to_pyarrow_table().to_pylist()

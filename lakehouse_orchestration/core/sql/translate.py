@@ -43,7 +43,7 @@ _COMPARISONS = {
 _ARITHMETIC = {exp.Add: "add", exp.Sub: "subtract", exp.Mul: "multiply"}
 _SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400}
 _CALL = "call_"
-_BEFORE_PARENTHESES = ("cast", "and", "or", "not", "in", "between", "case", "when", "then", "else", "from")
+_BEFORE_PARENTHESES = ("cast", "decimal", "and", "or", "not", "in", "between", "case", "when", "then", "else", "from")
 # Words that sqlglot takes from other dialects, and escapes that it reads otherwise than Spark.
 _FOREIGN = re.compile(r"(?i)\b(?:isnull|notnull|symmetric|escape|unknown|format)\b(?!`)|\\[^\\'\"nt]|''|\"\"|\$\{|~~")
 
