@@ -63,7 +63,7 @@ def campaign(site, count, seed):
         assert DeltaTable(site.project.storage / "bronze" / name).to_pyarrow_dataset().count_rows() == traffic.sent
     assert site.start("verify").wait() == 0, (site.root / "verify.log").read_text()
     print(f"{hits.total()} faults ({', '.join(f'{n} {name}' for name, n in hits.items())}).")
-    print(f"Both tables equal the source's {len(traffic.rows):,} rows after {traffic.sent:,} records; verify passes.")
+    print(f"All tables equal the source's {len(traffic.rows):,} rows after {traffic.sent:,} records; verify passes.")
 
 
 def main():

@@ -10,7 +10,12 @@ from chaos.traffic import TOPIC
 from lakehouse_orchestration.spark.servers import Server
 from lakehouse_orchestration.storage.project import load_project
 
-TABLES = {"streamed": {"history": True}, "sensed": {}}
+TABLES = {
+    "streamed": {"history": True},
+    "sensed": {},
+    # Only Spark evaluates this constraint, so silver is written by Delta's MERGE, which outlives a killed stream.
+    "on_spark": {"rules": [{"name": "counted", "sql": "bit_count(id) >= 0"}]},
+}
 _SETTINGS = {
     # Its batches are small, and each kill of the engine throws away what the optimising compiler has made.
     "spark": {"memory": "2g", "conf": {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}},
@@ -52,7 +57,7 @@ class Site:
 
     def supervise(self):
         if "stream" not in self._services or self.stream.poll() is not None:
-            self._services["stream"] = self.start("stream", "streamed")
+            self._services["stream"] = self.start("stream", "streamed", "on_spark")
         if not self.server("ui").running() and ("up" not in self._services or self._services["up"].poll() is not None):
             self._services["up"] = self.start("up")
 

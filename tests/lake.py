@@ -174,6 +174,9 @@ class Lake:
     def store(self, name):
         return TableStore(self.engine, name)
 
+    def sql_name(self, name):
+        return f"delta.`{self.store(name).paths['silver']}`"
+
     def delta(self, name, layer="silver"):
         return DeltaTable(**for_delta_rs(self.project.storage / layer / name))
 

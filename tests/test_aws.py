@@ -21,6 +21,7 @@ from lakehouse_orchestration.spark.servers import free_port
 from lakehouse_orchestration.spark.trust_store import trust_options
 from lakehouse_orchestration.storage.dagster_home import dagster_home
 from lakehouse_orchestration.storage.delta_log import create_table, remove_table
+from lakehouse_orchestration.writers.store import WritableStore
 
 import production_servers
 from lake import Lake, write_yaml
@@ -72,7 +73,7 @@ def clients(monkeypatch):
 
 def store_empty(lake, name):
     lake.declare(name, COLUMNS, source={"files": "landing"}, key=["id"], history=True, description="People.")
-    lake.store(name).create_missing(lake.project.table(name))
+    WritableStore(lake.engine, name).create_missing(lake.project.table(name))
 
 
 def test_secrets_come_from_secrets_manager_and_are_never_shown(cloud):

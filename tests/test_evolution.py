@@ -32,7 +32,7 @@ def test_widening_a_rename_and_new_history_keep_the_rows(lake, features):
     lake.redeclare("t", columns=wider, history=True)
     assert "next run applies" in lake.run("check", "--live").stderr
     applied = lake.sync("t", [postgres("c", {"id": 2**40, "price": "BNI=", "name": "c", "extra": 6}, 30)])
-    rows = lake.store("t").read("silver").orderBy("id").select(*wider).collect()
+    rows = lake.engine.spark.table(lake.sql_name("t")).orderBy("id").select(*wider).collect()
     assert list(map(tuple, rows)) == [(1, Decimal("12.34"), "b", None), (2**40, Decimal("12.34"), "c", 6)]
     assert lake.store("t")["history"].log.rows == 3
     assert "backfill t --full" in applied.checks["new_columns"].message
@@ -42,7 +42,7 @@ def test_widening_a_rename_and_new_history_keep_the_rows(lake, features):
     # Silver is lost, and the first scale must not be lost with it.
     shutil.rmtree(lake.store("t").paths["silver"])
     lake.sync("t")
-    rows = lake.store("t").read("silver").orderBy("id").select("price", "extra").collect()
+    rows = lake.engine.spark.table(lake.sql_name("t")).orderBy("id").select("price", "extra").collect()
     assert list(map(tuple, rows)) == [(Decimal("12.34"), 5), (Decimal("12.34"), 6)]
 
 

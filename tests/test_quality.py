@@ -43,7 +43,7 @@ def test_each_rule_does_what_it_says_and_outside_writers_meet_the_constraints(la
     assert not applied.checks["quarantined_share"].passed
     assert {row["id"] for row in checks(lake, "t")["stale_keys"].samples} == {0, 2, 3, 9}
 
-    silver = lake.store("t")["silver"].sql_name
+    silver = lake.sql_name("t")
     for values, cause in (("(50, -1, 'x')", "CHECK constraint"), ("(50, 1, NULL)", "NOT NULL")):
         with pytest.raises(Exception, match=cause):
             lake.engine.spark.sql(f"INSERT INTO {silver} (id, n, name) VALUES {values}")
@@ -142,7 +142,7 @@ def test_expectations_from_a_suite_file_with_samples_and_data_docs(lake):
     assert any("less than or equal to" in page.read_text() for page in index.parent.glob("validations/**/*.html"))
 
 
-def test_twenty_expectations_read_only_the_batch_in_a_few_jobs(lake, servers):
+def test_twenty_expectations_read_only_the_batch_and_start_no_spark_job(lake, servers):
     def jobs():
         (application,) = json.loads(page(f"{servers[1]}/api/v1/applications"))
         listed = json.loads(page(f"{servers[1]}/api/v1/applications/{application['id']}/jobs"))
@@ -152,11 +152,11 @@ def test_twenty_expectations_read_only_the_batch_in_a_few_jobs(lake, servers):
     lake.sync("t", [{"id": key, "n": 1} for key in range(5000)])
     bounded = {"type": "expect_column_values_to_be_between", "column": "n"}
     lake.redeclare("t", expectations=[bounded | {"max_value": bound} for bound in range(1, 21)])
-    before = jobs()
+    lake.engine.spark.range(1).collect()
+    assert (before := jobs())
     found = lake.sync("t", [{"id": key, "n": 1} for key in range(100)]).checks
     assert [each.numbers["rows"] for name, each in found.items() if name.startswith("expect")] == [100] * 20
-    # One for each expectation, and those of the sync itself.
-    assert 0 < len(jobs() - before) <= 20 + 12
+    assert jobs() == before
 
 
 def test_a_check_that_crashes_is_an_error_and_holds_nothing_against_the_data(lake):

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from lakehouse_orchestration.storage.commits import GuardedTable
 from lakehouse_orchestration.upkeep.rewinding import rewind
+from lakehouse_orchestration.writers.local import LocalWriter
 
 from lake import Record, wait_for
 
@@ -49,14 +49,14 @@ def test_a_rewind_under_live_traffic_holds_until_resume_and_a_skip_leaves_the_ba
 def test_a_rewind_that_stops_halfway_is_finished_by_the_next_writer_and_one_past_vacuum_is_refused(lake):
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"])
     lake.sync("t", [{"id": 1, "n": 1}])
-    version, restore = lake.delta("t").version(), GuardedTable.restore
+    version, restore = lake.delta("t").version(), LocalWriter.restore
     lake.sync("t", [{"id": 1, "n": 2}, b"broken"])
 
-    def dying(table, spark, number):
-        restore(table, spark, number)
+    def dying(writer, number):
+        restore(writer, number)
         raise KeyboardInterrupt
 
-    with mock.patch.object(GuardedTable, "restore", dying), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(LocalWriter, "restore", dying), pytest.raises(KeyboardInterrupt):
         rewind(lake.engine, lake.project.table("t"), str(version))
     lake.sync("t")
     assert (lake.rows("t", "n"), lake.reasons("t")) == ([1], {})

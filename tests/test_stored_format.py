@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.storage.delta_log import FORMAT_PROPERTY, FORMAT_VERSION, DeltaLog
 from lakehouse_orchestration.storage.files import remove_tree
 
@@ -116,8 +116,6 @@ def test_a_stored_lake_opens_whole_and_carries_on(lake, version):
     books = lake.assert_sound("orders")
     assert (books["erased"], books["skipped"], books["quarantined"]) == (2, 1, 2)
 
-    lake.engine.spark.sql(
-        f"ALTER TABLE {sql.delta(lake.store('orders').paths['silver'])} SET TBLPROPERTIES ('{FORMAT_PROPERTY}' = '999')"
-    )
+    lake.engine.spark.sql(f"ALTER TABLE {lake.sql_name('orders')} SET TBLPROPERTIES ('{FORMAT_PROPERTY}' = '999')")
     for command in (["sync", "orders", "--no-gold"], ["sql", "SELECT * FROM silver.orders"], ["repair", "orders"]):
         assert "from a newer release" in lake.run(*command, expect=1).stderr

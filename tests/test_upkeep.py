@@ -12,7 +12,6 @@ from deltalake import DeltaTable, write_deltalake
 
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.config.errors import UsageError
-from lakehouse_orchestration.spark.session import configured
 from lakehouse_orchestration.storage.log_files import LogFiles
 
 from lake import Lake, Record
@@ -29,8 +28,8 @@ def versions(lake):
 
 
 def in_small_files(lake, name, records):
-    with configured(lake.engine.spark, {"spark.sql.files.maxRecordsPerFile": "2"}):
-        lake.sync(name, records)
+    for start in range(0, len(records), 2):
+        lake.sync(name, records[start : start + 2])
 
 
 def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_nothing(lake):
@@ -102,7 +101,7 @@ def test_a_layout_can_change_to_clustering_and_deleted_rows_are_purged(lake):
     assert not list(lake.store("t").paths["silver"].rglob("*.bin"))
     assert lake.run("maintain", "silver.t").stdout == "Nothing needs upkeep.\n"
     lake.run("backfill", "t", "--full")
-    detail = lake.engine.spark.sql(f"DESCRIBE DETAIL {lake.store('t')['silver'].sql_name}").first()
+    detail = lake.engine.spark.sql(f"DESCRIBE DETAIL {lake.sql_name('t')}").first()
     assert (detail.clusteringColumns, detail.partitionColumns) == (["n"], [])
     assert lake.rows("t", "id") == [*range(4, 20), 30]
 

@@ -40,7 +40,7 @@ def test_damage_to_bronze_and_to_an_append_only_table_is_named_by_offset(lake):
     damage_rows(lake, "t")
     lake.delta("t", "bronze").delete('"offset" = 5')
     lake.delta("t", "quarantine").delete()
-    lake.engine.spark.sql(f"INSERT INTO {lake.store('t')['silver'].sql_name} (id) VALUES (9)")
+    lake.engine.spark.sql(f"INSERT INTO {lake.sql_name('t')} (id) VALUES (9)")
     assert damage_found(lake, "t") == {
         "Kafka has records that bronze lacks": [5],
         "records that were applied or held are no longer in bronze": [5],

@@ -2,8 +2,6 @@
 
 import contextlib
 import ipaddress
-import json
-import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,9 +15,14 @@ def is_loopback(url: str) -> bool:
 
 def request(url: str, body: Any = None, *, timeout: float, direct: bool = False) -> bytes:
     """With a `body`, a POST of it as JSON. A proxy would take loopback for its own, so that goes directly."""
-    opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if direct or is_loopback(url) else []))
-    data = None if body is None else json.dumps(body).encode()
-    with opener.open(
-        urllib.request.Request(url, data, {"Content-Type": "application/json"}), timeout=timeout
-    ) as answer:
-        return bytes(answer.read())
+    import httpx
+
+    options = {"json": body, "timeout": timeout, "trust_env": not (direct or is_loopback(url))}
+    try:
+        answer = httpx.request("GET" if body is None else "POST", url, follow_redirects=True, **options)
+    except httpx.HTTPError as error:
+        raise OSError(str(error)) from None
+    if answer.is_error:
+        # httpx's own message has the address, which for a webhook is the secret.
+        raise OSError(f"HTTP Error {answer.status_code}: {answer.reason_phrase}")
+    return answer.content

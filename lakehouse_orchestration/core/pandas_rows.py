@@ -13,13 +13,14 @@ from lakehouse_orchestration.config.types import INTEGER_DIGITS
 
 _NUMBERS = {*INTEGER_DIGITS, "float", "double", "decimal"}
 _COMPARABLE = {*_NUMBERS, "string", "boolean"}
+_STRINGS = {"string"}
 # By an expectation's name, the types of column that it may have; None for any.
 _TYPES: dict[str, set[str] | None] = {
     **dict.fromkeys(("table_row_count_to_be_between", "table_row_count_to_equal", "column_to_exist")),
     **dict.fromkeys(("column_values_to_be_null", "column_values_to_not_be_null")),
     **dict.fromkeys(("column_values_to_be_unique", "column_unique_value_count_to_be_between"), _COMPARABLE),
     **dict.fromkeys(("column_values_to_be_in_set", "column_values_to_not_be_in_set"), _COMPARABLE),
-    **dict.fromkeys(("column_value_lengths_to_be_between", "column_value_lengths_to_equal"), frozenset({"string"})),
+    **dict.fromkeys(("column_value_lengths_to_be_between", "column_value_lengths_to_equal"), _STRINGS),
     **{f"column_{part}_to_be_between": _NUMBERS for part in ("values", "mean", "min", "max", "sum", "stdev")},
 }
 # A double holds every decimal of so many digits.

@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from json.encoder import encode_basestring
 
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.source import header_name
@@ -36,10 +37,11 @@ def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[
     try:
         header = next(rows)
         names = _names(header, declared, f"{path}:{line}")
-        line = skipped + rows.line_num + 1
+        line, template = skipped + rows.line_num + 1, _template(names)
         for cells in rows:
-            if cells != header and any(cell.strip() for cell in cells):
-                yield line, _record(names, cells)
+            if cells != header and "".join(cells).strip():
+                is_regular = template and len(cells) == len(names)
+                yield line, template % tuple(map(encode_basestring, cells)) if is_regular else _record(names, cells)
             line = skipped + rows.line_num + 1
     except csv.Error as error:
         raise NeedsDecision(
@@ -76,6 +78,12 @@ def _names(header: list[str], declared: dict[str, str], where: str) -> list[str]
                 raise NeedsDecision(f"{where}: two columns are named '{name}'. Rename one in the file.")
             names[index] = f"{name}_{index + 1}"
     return names
+
+
+def _template(names: list[str]) -> str:
+    """What `_record` gives for a row with a cell for each name, with `%s` for the cells. Empty if a name is."""
+    fields = (f"{encode_basestring(name).replace('%', '%%')}: %s" for name in names)
+    return f"{{{', '.join(fields)}}}" if all(names) and len(set(names)) == len(names) else ""
 
 
 def _record(names: list[str], cells: list[str]) -> str:

@@ -34,7 +34,7 @@ def convert_scalars(values: Sequence[Any], field: Field) -> tuple[pa.Array, dict
     if field.target.name in TEMPORAL:
         column = times.to_temporal(texts, field)
     else:
-        convert = _CONVERTERS.get(field.target.name, numbers.to_number)
+        convert: Callable[..., Any] = _CONVERTERS.get(field.target.name, numbers.to_number)
         found = [
             None if text is None else convert(value, text, field) for value, text in zip(values, texts, strict=True)
         ]

@@ -104,8 +104,8 @@ def _respelling(schema: Any) -> Respell | None:
         return of_record if fields else None
     if kind == "array" and (item := _respelling(schema["items"])):
         return lambda items: [item(each) for each in items]
-    if kind == "map" and (item := _respelling(schema["values"])):
-        return lambda entries: {key: item(value) for key, value in entries.items()}
+    if kind == "map" and (entry := _respelling(schema["values"])):
+        return lambda entries: {key: entry(value) for key, value in entries.items()}
     return _RESPELLED.get(kind)
 
 
