@@ -73,9 +73,8 @@ def status(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
             for check in each.checks
             if not check.passed and check.message != each.problem
         ]
-        for line in filter(
-            None, [each.problem, each.engine == "spark" and f"uses Spark, since {each.engine_reason}.", *failed]
-        ):
+        on_spark = each.engine == "spark" and f"uses Spark, since {each.engine_reason}."
+        for line in filter(None, [each.problem, on_spark, each.advice, *failed]):
             print(f"{each.table}: {harmless(line)}")
 
 

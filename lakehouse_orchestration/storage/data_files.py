@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,44 +16,8 @@ from lakehouse_orchestration.storage.log_files import DataFile, open_parquet
 _PIECE_ROWS, _PIECE_BYTES = 250_000, 64 << 20
 
 
-class FileCache:
-    """The rows of the files that a process has lately read or written. A data file never changes."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._rows: OrderedDict[tuple[str, str], tuple[pa.Table, int]] = OrderedDict()
-        self._max_bytes, self._bytes, self._lock = max_bytes, 0, threading.Lock()
-
-    @staticmethod
-    def _key(log: DeltaLog, file: DataFile) -> tuple[str, str]:
-        return f"{log.path}/{file.path}", log.metadata["schemaString"]
-
-    def get(self, log: DeltaLog, file: DataFile) -> pa.Table | None:
-        with self._lock:
-            if (key := self._key(log, file)) not in self._rows:
-                return None
-            self._rows.move_to_end(key)
-            return self._rows[key][0]
-
-    def put(self, log: DeltaLog, file: DataFile, rows: pa.Table) -> None:
-        self.drop(log, file)
-        with self._lock:
-            self._rows[self._key(log, file)] = rows, (size := rows.get_total_buffer_size())
-            self._bytes += size
-            while self._bytes > self._max_bytes:
-                self._bytes -= self._rows.popitem(last=False)[1][1]
-
-    def drop(self, log: DeltaLog, file: DataFile) -> None:
-        with self._lock:
-            self._bytes -= self._rows.pop(self._key(log, file), (None, 0))[1]
-
-
-def stored_rows(
-    log: DeltaLog, file: DataFile, names: Sequence[str] | None = None, cache: FileCache | None = None
-) -> Iterator[pa.Table]:
+def stored_rows(log: DeltaLog, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """In the file's order, and with those that its deletion vector marks."""
-    if cache and (cached := cache.get(log, file)) is not None:
-        yield cached.select(names) if names else cached
-        return
     schema = log.schema
     try:
         parquet = open_parquet(log.path / file.path)
@@ -70,10 +32,7 @@ def stored_rows(
         size = sum(parquet.metadata.row_group(number).total_byte_size for number in range(parquet.num_row_groups))
         step = max(1, min(_PIECE_ROWS, _PIECE_BYTES * count // max(1, size)))
         for batch in parquet.iter_batches(step, columns=present, use_threads=False):
-            rows = pa.table({name: _column(log, file, name, batch) for name in wanted})
-            if cache and not names and len(rows) == count:
-                cache.put(log, file, rows)
-            yield rows
+            yield pa.table({name: _column(log, file, name, batch) for name in wanted})
 
 
 def _column(log: DeltaLog, file: DataFile, name: str, batch: pa.RecordBatch) -> pa.Array:
@@ -96,11 +55,9 @@ def is_live(log: DeltaLog, file: DataFile) -> np.typing.NDArray[np.bool_] | None
     return live
 
 
-def live_rows(
-    log: DeltaLog, files: Iterable[DataFile], names: Sequence[str] | None = None, cache: FileCache | None = None
-) -> Iterator[pa.Table]:
+def live_rows(log: DeltaLog, files: Iterable[DataFile], names: Sequence[str] | None = None) -> Iterator[pa.Table]:
     for file in files:
         live, start = is_live(log, file), 0
-        for rows in stored_rows(log, file, names, cache):
+        for rows in stored_rows(log, file, names):
             yield rows if live is None else rows.filter(live[start : start + len(rows)])
             start += len(rows)

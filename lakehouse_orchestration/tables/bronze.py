@@ -18,8 +18,8 @@ from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.sources.offsets import TopicProgress
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.spill import Spill
+from lakehouse_orchestration.tables.key_search import may_hold
 from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.tables.stored import may_hold
 
 MAX_BATCH_BYTES = 128 << 20
 # A producer may set any time, and few readers cope with the year 50,000. This is 9999-12-31, in milliseconds.

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -12,20 +10,11 @@ from lakehouse_orchestration.core.arrow_types import stacked
 from lakehouse_orchestration.core.columns import record_ids
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.data_files import FileCache, live_rows
+from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
-
-# Parquet is read and written outside Python's global lock.
-FILE_THREADS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "parquet")
-RECENT_FILES = FileCache(256 << 20)
-
-
-def may_hold(log: DeltaLog, files: Iterable[DataFile], keys: Keys) -> list[DataFile]:
-    """By the files' statistics."""
-    column = log.schema.physical_names[keys.names[0]]
-    return [file for file in files if keys.may_be_between(*file.bounds(column))] if len(keys) else []
+from lakehouse_orchestration.tables.key_search import KeySearch
 
 
 class StoredTable:
@@ -54,13 +43,7 @@ class StoredTable:
 
     def pick(self, keys: Keys, files: Iterable[DataFile] | None = None) -> pa.Table:
         """The rows that have one of the keys."""
-        log = self.log
-
-        def of_file(file: DataFile) -> list[pa.Table]:
-            return [keys.pick(rows) for rows in live_rows(log, [file], cache=RECENT_FILES)]
-
-        found = FILE_THREADS.map(of_file, may_hold(log, log.files if files is None else files, keys))
-        return self.stacked(rows for parts in found for rows in parts)
+        return KeySearch(self.log).find(self.log.files if files is None else files, keys).rows
 
     def made_from(self, records: Keys) -> pa.Table:
         """The rows whose `_position` names one of the records."""

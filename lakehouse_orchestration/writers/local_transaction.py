@@ -10,17 +10,18 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from lakehouse_orchestration.config.errors import LakehouseError
-from lakehouse_orchestration.core.comparison import Mask, mask
+from lakehouse_orchestration.core.comparison import Indexes, Mask, mask
 from lakehouse_orchestration.core.keys import Keys, index_in
 from lakehouse_orchestration.storage import commits, deletion_vectors
 from lakehouse_orchestration.storage.commits import Note
-from lakehouse_orchestration.storage.data_files import is_live, stored_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_protocol import CONSTRAINT, features_in_use, protocol_for
+from lakehouse_orchestration.storage.file_cache import RECENT_FILES
 from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.log_files import Action, DataFile
+from lakehouse_orchestration.tables.key_search import KeySearch
 from lakehouse_orchestration.tables.properties import FileOptions
-from lakehouse_orchestration.tables.stored import RECENT_FILES, StoredTable, may_hold
+from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.writers.base import Transaction, Written
 from lakehouse_orchestration.writers.parquet_files import FileSink
 
@@ -66,54 +67,58 @@ class LocalTransaction(Transaction):
 
     def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str]) -> None:
         self._refuse_violations(upserts)
-        self._merged_on = list(on)
+        self._merged_on, search = list(on), KeySearch(self._log)
         files = [*(file for file in self._before.files if file.path not in self._removed), *self._added.values()]
-        is_new, marked = np.ones(len(upserts), bool), list[tuple[DataFile, BitMap64]]()
-        keys = Keys(pa.concat_tables([upserts.select(on), deletes.select(on)])) if files else None
-        for file in may_hold(self._log, files, keys) if keys else ():
-            assert keys
-            is_hit = np.concatenate(
-                [*map(keys.holds, stored_rows(self._log, file, on, RECENT_FILES)), np.zeros(0, bool)]
-            )
-            live = is_live(self._log, file)
-            is_hit &= True if live is None else live
-            if not is_hit.any():
-                continue
-            is_kept = ~is_hit if live is None else live & ~is_hit
-            is_marked = "deletionVectors" in self._features and 2 * is_kept.sum() > len(is_kept) == file.rows
-            self._take_out(file, is_hit, None if is_marked else is_kept, upserts, is_new)
-            marked += [(file, BitMap64(np.flatnonzero(~is_kept).tolist()))] if is_marked else []
+        keys = (
+            Keys(pa.concat_tables([upserts.select(on), deletes.select(on)])) if files else Keys(upserts[:0].select(on))
+        )
+        found = search.find(files, keys, None if "changeDataFeed" in self._features else on)
+        successors = self._successors(found.rows, upserts)
+        is_left, marked, start = np.ones(len(upserts), bool), list[tuple[DataFile, BitMap64]](), 0
+        for file, numbers in found.numbers:
+            own, gone = successors[start : (start := start + len(numbers))], search.deleted(file).copy()
+            gone.update(numbers.tolist())
+            is_marked = "deletionVectors" in self._features and 2 * len(gone) < file.rows
+            if is_marked:
+                marked.append((file, gone))
+            else:
+                # The new versions go with the copy, so that it holds the same range of keys.
+                self._copy(search.pieces(file), gone, numbers[own >= 0], upserts.take(own[own >= 0]))
+                is_left[own[own >= 0]] = False
             self._remove(file, stays_on_disk=is_marked)
-        for (file, _), vector in zip(
-            marked, deletion_vectors.write(self._log.path, [each for _, each in marked]), strict=True
-        ):
+        vectors = deletion_vectors.write(self._log.path, [gone for _, gone in marked])
+        for (file, gone), vector in zip(marked, vectors, strict=True):
             statistics = '{"tightBounds":false,' + _without_tight_bounds(file.action["stats"])
             self._added[file.path] = DataFile(file.action | {"deletionVector": vector, "stats": statistics})
-        inserts = upserts if is_new.all() else upserts.filter(is_new)
-        self._sink.add(inserts)
-        self._changed("insert", inserts)
-        self._written.inserted += len(inserts)
+            search.remember_deleted(self._added[file.path], gone)
+        self._sink.add(upserts if is_left.all() else upserts.filter(is_left))
         # A later part may change rows that this one has only copied.
         self._added |= {file.path: file for file in self._sink.finish()}
 
-    def _take_out(self, file: DataFile, is_hit: Mask, is_kept: Mask | None, upserts: pa.Table, is_new: Mask) -> None:
-        """Write the new versions of a file's hit rows, and a copy of those that are kept. Marks them in `is_new`."""
-        start = 0
-        for rows in stored_rows(self._log, file, cache=RECENT_FILES):
-            own = slice(start, start := start + len(rows))
-            old = rows.filter(is_hit[own])
-            found = index_in(old, upserts.select(self._merged_on))
-            # Of rows that share a key, which only another writer can have made, one is updated and the others go.
-            is_updated = np.zeros(len(old), bool)
-            is_updated[np.unique(found, return_index=True)[1]] = True
-            is_updated &= np.append(is_new, False)[found]
-            is_new[found[is_updated]] = False
-            new = upserts.take(found[is_updated])
-            self._sink.add(new if is_kept is None else pa.concat_tables([rows.filter(is_kept[own]), new]))
-            self._written += Written(updated=len(new), deleted=len(old) - len(new))
-            self._changed("update_preimage", old, is_updated)
-            self._changed("update_postimage", new)
-            self._changed("delete", old, ~is_updated)
+    def _successors(self, old: pa.Table, upserts: pa.Table) -> Indexes:
+        """For each stored row, the upsert that takes its place, or -1. It also counts the changes, and feeds them."""
+        found = index_in(old, upserts.select(self._merged_on))
+        # Of rows that share a key, which only another writer can have made, one is updated and the others go.
+        is_updated, is_new = np.zeros(len(old), bool), np.ones(len(upserts), bool)
+        is_updated[np.unique(found, return_index=True)[1]] = True
+        is_updated &= found >= 0
+        is_new[found[is_updated]] = False
+        self._written += Written(int(is_new.sum()), int(is_updated.sum()), int((~is_updated).sum()))
+        self._changed("update_preimage", old, is_updated)
+        self._changed("update_postimage", upserts, ~is_new)
+        self._changed("delete", old, ~is_updated)
+        self._changed("insert", upserts, is_new)
+        return np.where(is_updated, found, -1)
+
+    def _copy(self, pieces: Iterable[pa.Table], gone: BitMap64, replaced: Indexes, new: pa.Table) -> None:
+        """Write a file's rows but those that are `gone`, and the `new` ones in the piece of those that they replace."""
+        numbers, start = np.asarray(gone.to_array(), np.int64), 0
+        for rows in pieces:
+            ends, is_kept = [start, start + len(rows)], np.ones(len(rows), bool)
+            is_kept[numbers[slice(*numbers.searchsorted(ends))] - start] = False
+            first, last = replaced.searchsorted(ends)
+            self._sink.add(pa.concat_tables([rows.filter(is_kept), new[first:last]]))
+            start += len(rows)
 
     def _remove(self, file: DataFile, *, stays_on_disk: bool) -> None:
         is_own = self._added.pop(file.path, None) is not None
@@ -124,9 +129,9 @@ class LocalTransaction(Transaction):
             if is_own and file.path not in self._removed:
                 (self._log.path / file.path).unlink()
 
-    def _changed(self, kind: str, rows: pa.Table, wanted: Mask | None = None) -> None:
+    def _changed(self, kind: str, rows: pa.Table, wanted: Mask) -> None:
         if "changeDataFeed" in self._features:
-            rows = rows if wanted is None else rows.filter(wanted)
+            rows = rows.filter(wanted)
             self._feed.add(rows.append_column("_change_type", pa.repeat(kind, len(rows))))
 
     def _refuse_violations(self, rows: pa.Table) -> None:

@@ -20,10 +20,11 @@ from lakehouse_orchestration.core.comparison import numbers
 from lakehouse_orchestration.core.keys import codes
 from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_schema import COLUMN_ID, physical_name
+from lakehouse_orchestration.storage.file_cache import RECENT_FILES
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.tables.key_search import FILE_THREADS
 from lakehouse_orchestration.tables.properties import FileOptions
-from lakehouse_orchestration.tables.stored import FILE_THREADS, RECENT_FILES
 from lakehouse_orchestration.writers.statistics import statistics_of
 
 Partition = tuple[tuple[str, str | None], ...]

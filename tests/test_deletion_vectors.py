@@ -1,0 +1,100 @@
+"""With deletion vectors, a batch writes and reads what it changes, and every reader sees the same table."""
+
+import contextlib
+import itertools
+import random
+from unittest import mock
+
+import pytest
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.operations.status import rewriting_advice
+from lakehouse_orchestration.storage import commits
+from lakehouse_orchestration.tables import key_search
+
+from readers import through_duckdb, through_spark
+
+COLUMNS = {"region": "string", "id": "int", "n": "int"}
+KEY = ["region", "id"]
+
+
+def changes(keys, n):
+    return [{"region": f"r{key % 3}", "id": key, "n": n} for key in keys]
+
+
+def test_a_batch_marks_its_rows_and_opens_no_file_that_it_knows(lake, monkeypatch):
+    # As in a table that is larger than memory.
+    monkeypatch.setattr(key_search.RECENT_FILES, "get", lambda log, file: None)
+    lake.declare("t", COLUMNS, key=KEY, history=True, change_feed=True, delta_features=["deletion_vectors"])
+    lake.sync("t", changes(range(1000), 0))
+    (first,) = lake.store("t")["silver"].log.files
+    for n in (1, 2):
+        lake.sync("t", changes([n], n))
+    with mock.patch.object(key_search, "stored_rows", wraps=key_search.stored_rows) as reading:
+        lake.sync("t", changes([3, 4], 3))
+    assert [file.rows for _, file, *_ in (call.args for call in reading.call_args_list) if file.rows >= 1000] == []
+    files = lake.store("t")["silver"].log.files
+    assert sorted((file.rows, file.deleted_rows) for file in files) == [(1, 0), (1, 0), (2, 0), (1000, 4)]
+    assert first.path in [file.path for file in files]
+    assert lake.rows("t", "id", "n")[:6] == [(0, 0), (1, 1), (2, 2), (3, 3), (4, 3), (5, 0)]
+    lake.assert_sound("t")
+
+
+def test_status_recommends_them_to_a_table_that_keeps_rewriting_far_more_than_it_changes():
+    def merge(written, updated):
+        return {"operation": "MERGE", "operationMetrics": {"numOutputRows": written, "numTargetRowsUpdated": updated}}
+
+    table = Table.model_validate({"name": "t", "source": {"topic": "t"}, "columns": COLUMNS, "key": KEY})
+    wasteful = [merge("1000000", "10000"), {"operation": "OPTIMIZE"}] * 3
+    advice = rewriting_advice(table, wasteful)
+    assert "3,000,000 rows to change 30,000" in advice
+    assert "`delta_features: [deletion_vectors]`" in advice and "to_pyarrow_table" in advice
+    for recent in (merge("1000000", "900000"), merge("1000", "1")):
+        assert rewriting_advice(table, [recent, *wasteful]) is None
+
+
+@contextlib.contextmanager
+def dying_at_commit(number):
+    commit, count = commits.commit, itertools.count()
+
+    def fatal(*arguments, **options):
+        if next(count) == number:
+            raise KeyboardInterrupt
+        return commit(*arguments, **options)
+
+    with mock.patch.object(commits, "commit", fatal), contextlib.suppress(KeyboardInterrupt):
+        yield
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_both_writers_in_random_turns_with_upkeep_rewinds_and_kills_between(lake, seed):
+    rng, model, path = random.Random(seed), {}, lake.store("t").paths["silver"]
+    features = ["deletion_vectors", *(["column_mapping"] if seed % 2 else [])]
+    lake.declare("t", COLUMNS, key=KEY, history=True, delete_when="n < 0", delta_features=features)
+
+    def batch(step):
+        sent = [*changes(rng.sample(range(400), 20 if step else 300), step), *changes(rng.sample(range(400), 5), -1)]
+        model.update(((each["region"], each["id"]), each["n"]) for each in sent)
+        return sent
+
+    events = ["optimize", "vacuum", "rewind", "kill", "kill", "spark", "spark", *["none"] * 7]
+    for step, event in enumerate(["none", *rng.sample(events, len(events))]):
+        version, before = step and lake.delta("t").version(), step and lake.rows("t", *COLUMNS)
+        lake.configure(ingest={"engine": "spark" if event == "spark" else "local"}, upkeep={"retention": "0s"})
+        with dying_at_commit(rng.randrange(4)) if event == "kill" else contextlib.nullcontext():
+            lake.sync("t", batch(step))
+        if event == "optimize":
+            lake.engine.spark.sql(f"OPTIMIZE {lake.sql_name('t')}")
+        elif event == "vacuum":
+            assert "vacuum" in lake.run("maintain", "silver.t").stdout
+        elif event == "rewind":
+            lake.run("rewind", "t", "--to", version, "--yes")
+            assert lake.rows("t", *COLUMNS) == before
+            lake.run("resume", "t")
+        lake.sync("t")
+        expected = sorted((*key, n) for key, n in model.items() if n >= 0)
+        assert lake.rows("t", *COLUMNS) == through_duckdb(path, ", ".join(COLUMNS)) == expected, (step, event)
+        if step % 5 == 4:
+            assert through_spark(lake, path, *COLUMNS) == expected
+    lake.assert_sound("t")
