@@ -67,6 +67,8 @@ def connect(left: Expression, right: Expression, *, is_or: bool) -> Expression:
 
 def case(tests: Sequence[Expression], results: Sequence[Expression]) -> Expression:
     """There is one more result than tests: that of ELSE."""
+    if any(test.kind == VOID for test in tests):
+        raise NeedsSpark("NULL as a condition")
     tests, results = list(map(condition, tests)), alike(results)
 
     def run(rows: pa.Table) -> pa.Array:
