@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
@@ -152,20 +153,17 @@ def with_nulls(values: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
 
 
 def texts_of(values: Sequence[Any]) -> pa.Array:
-    kinds = set(map(type, values))
-    if kinds <= NOTHING:
+    with contextlib.suppress(pa.ArrowException):
+        return pa.array(values, pa.string())
+    if values.count(ABSENT) == len(values):
         return pa.nulls(len(values), pa.string())
-    return pa.array(with_nulls(values, kinds) if kinds - NOTHING == {str} else list(map(text_of, values)), pa.string())
+    return pa.array(list(map(text_of, values)), pa.string())
 
 
 def integers_of(values: Sequence[Any]) -> pa.Array:
     """NULL where a value is no 64-bit integer."""
-    kinds = set(map(type, values))
-    if kinds - NOTHING == {int}:
-        try:
-            return pa.array(with_nulls(values, kinds), pa.int64())
-        except OverflowError:
-            pass
+    with contextlib.suppress(pa.ArrowException, OverflowError):
+        return pa.array(values, pa.int64())
     return integers_in(texts_of(values))
 
 

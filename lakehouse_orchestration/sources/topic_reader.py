@@ -45,6 +45,8 @@ class TopicReader:
         self._consumer: Consumer | None = None
         # For each partition that is being fetched, the offset that comes next.
         self._fetching: dict[Lane, int] = {}
+        # Every topic that was ever asked for, and so may be among the messages.
+        self._topics: set[str] = set()
 
     def close(self) -> None:
         if self._consumer is not None:
@@ -64,6 +66,7 @@ class TopicReader:
         if new := {lane: start for lane, (start, _) in ranges.items() if lane not in self._fetching}:
             self._consumer.incremental_assign([TopicPartition(*lane, start) for lane, start in new.items()])
         self._fetching |= new
+        self._topics |= {topic for topic, _ in new}
         return self._consumer
 
     def read(self, ranges: Ranges) -> Iterator[tuple[pa.Table, Ranges]]:
@@ -93,7 +96,7 @@ class TopicReader:
                 # The last offsets of a range may be markers of transactions, or compacted away.
                 ends[event.topic(), event.partition()] = event.offset()
             messages = [message for message in messages if not message.error()]
-        records = _as_table(messages)
+        records = _as_table(messages, self._topics)
         topics, wanted = records["topic"].combine_chunks().dictionary_encode(), np.zeros(len(records), bool)
         offsets = records["offset"].to_numpy()
         lanes = topics.indices.to_numpy().astype(np.int64) << 32 | records["partition"].to_numpy()
@@ -110,8 +113,11 @@ class TopicReader:
         return records if wanted.all() else records.filter(wanted)
 
 
-def _as_table(messages: list[Any]) -> pa.Table:
-    getters = (Message.topic, Message.partition, Message.offset, None, Message.key, Message.value, Message.headers)
-    times = map(itemgetter(1), map(Message.timestamp, messages))
-    values = [list(map(getter, messages) if getter else times) for getter in getters]
-    return pa.table([pa.array(own, field.type) for own, field in zip(values, RECORDS, strict=True)], schema=RECORDS)
+def _as_table(messages: list[Any], topics: set[str]) -> pa.Table:
+    def column(name: str) -> pa.Array:
+        if name == "topic" and len(topics) == 1:
+            return pa.repeat(next(iter(topics)), len(messages))
+        values = map(getattr(Message, name), messages)
+        return pa.array(list(map(itemgetter(1), values) if name == "timestamp" else values), RECORDS.field(name).type)
+
+    return pa.table(list(map(column, RECORDS.names)), schema=RECORDS)

@@ -200,8 +200,14 @@ def _usual_encoded_decimals(values: Sequence[Any], field: Field) -> pa.Array | N
     scale = _scale(field)
     if field.target.name != "decimal" or scale is None or not 0 <= scale <= field.target.scale:
         return None
-    if not all_match(pa.array(values, pa.string()), _SHORT_BASE64):
+    if not all_match(texts := pa.array(values, pa.string()), _SHORT_BASE64):
         return None
-    from_bytes, decoded = int.from_bytes, binascii.a2b_base64
-    unscaled = pa.array([text and from_bytes(decoded(text), signed=True) for text in values], pa.int64())
+    digits = pc.ascii_rtrim(texts.fill_null("AA"), "=")
+    sizes = pc.binary_length(digits).to_numpy() * 6 // 8
+    if sizes.max() > 8:
+        return None
+    # Filled up with zeros to nine bytes each, they are one text of base64.
+    decoded = binascii.a2b_base64(pc.ascii_rpad(digits, 12, "A").buffers()[2][: 12 * len(texts)])
+    leading = np.frombuffer(decoded, np.dtype([("first", ">i8"), ("last", "u1")]))["first"].astype(np.int64)
+    unscaled = pa.array(leading >> (64 - 8 * sizes), mask=texts.is_null().to_numpy(zero_copy_only=False))
     return conformed(unscaled, pa.decimal128(38, 0)).view(pa.decimal128(38, scale)).cast(arrow_type(field.target))

@@ -26,7 +26,7 @@ from lakehouse_orchestration.core.json_values import (
     parse,
     text_of,
 )
-from lakehouse_orchestration.core.objects import Shape, struct_decoder
+from lakehouse_orchestration.core.objects import Objects, Shape, struct_decoder
 
 # With fewer records than this, looking for what they share costs more than it saves.
 _FEW = 16
@@ -151,6 +151,8 @@ def _parsed_as(shape: Shape, values: pa.Array) -> tuple[list[Any], Any]:
     fit = np.fromiter(map(bool, bodies), bool, len(bodies))
     for index in np.flatnonzero(numbers(pc.binary_length(values)) >= 2 * MAX_DEPTH).tolist():
         fit[index] &= not may_be_too_deep(contents[index])
+    if fit.all() and _most_keys(values) == _keys_of(shape, bodies):
+        return bodies, fit
     # Checked in runs, which is quicker than one by one or all at once.
     kept = np.flatnonzero(fit).tolist()
     if not fit.all():
@@ -160,3 +162,18 @@ def _parsed_as(shape: Shape, values: pa.Array) -> tuple[list[Any], Any]:
         if not has_every_key(b"".join(contents[run]), bodies[run]):
             fit[kept[run]] = list(map(has_every_key, contents[run], bodies[run]))
     return bodies if fit.sum() == len(kept) else [body for body, n in zip(bodies, kept, strict=True) if fit[n]], fit
+
+
+def _most_keys(values: pa.Array) -> int:
+    """The texts have no more keys than this: each has a colon after its quote, or after white space."""
+    start, end = np.frombuffer(values.buffers()[1], np.int32)[[values.offset, values.offset + len(values)]]
+    text = np.frombuffer(values.buffers()[2], np.uint8)[start:end]
+    # In pieces that stay in the processor's cache.
+    pieces = (text[at : at + 100_001] for at in range(0, len(text), 100_000))
+    return sum(np.count_nonzero((piece[1:] == ord(":")) & (piece[:-1] <= ord('"'))) for piece in pieces)
+
+
+def _keys_of(shape: Shape, bodies: list[Any]) -> int:
+    """Those that the shape names. If the texts can have no more, none of them has a key twice."""
+    objects = Objects(bodies)
+    return len(shape) * len(bodies) + sum(len(inner) * sum(map(bool, objects[name])) for name, inner in shape if inner)
