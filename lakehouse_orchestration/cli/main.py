@@ -44,7 +44,6 @@ from lakehouse_orchestration.cli import (
 from lakehouse_orchestration.cli.context import Options
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.config.errors import LakehouseError
-from lakehouse_orchestration.storage.lean_arrow import spare_pandas
 
 app = typer.Typer(
     name="lakehouse",
@@ -134,6 +133,10 @@ def main() -> None:
     # For the processes that libraries start.
     os.environ.setdefault("PYTHONWARNINGS", "ignore")
     logging.getLogger("lakehouse_orchestration").propagate = False
+    # NumPy's threads for linear algebra spin when they start, and nothing here needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from lakehouse_orchestration.storage.lean_arrow import spare_pandas
+
     spare_pandas()
     code = run(sys.argv[1:])
     with contextlib.suppress(OSError):

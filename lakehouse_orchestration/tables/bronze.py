@@ -21,7 +21,7 @@ from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables.key_search import may_hold
 from lakehouse_orchestration.tables.store import TableStore
 
-MAX_BATCH_BYTES = 128 << 20
+MAX_BATCH_BYTES = 64 << 20
 # A producer may set any time, and few readers cope with the year 50,000. This is 9999-12-31, in milliseconds.
 _LAST_TIMESTAMP = 253_402_214_400_000
 _LANE = ["batch", "topic", "partition"]
