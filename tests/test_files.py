@@ -8,6 +8,9 @@ import pytest
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.sources.file_records import read_records
+from lakehouse_orchestration.upkeep import targets
+from lakehouse_orchestration.upkeep.backups import backup
+from lakehouse_orchestration.upkeep.health import FileStats
 
 CLEAN = 'order_id,name\n1,Zoë\n2,"a,b;c"\n'
 SAVED = {
@@ -81,3 +84,29 @@ def test_each_file_lands_once_and_one_that_changes_is_named(lake):
     lake.run("accept", "t")
     lake.sync("t")
     assert lake.rows("t", "id", "price") == [(1, 2), (4, 4), (6, 6)]
+
+
+def test_a_commit_does_not_list_every_file_that_was_ever_read(lake):
+    landing, progress = lake.root / "landing", lake.project.storage / "bronze" / "t" / "_progress"
+    landing.mkdir()
+    for number in range(1200):
+        (landing / f"{number}.json").write_text(json.dumps({"id": number}))
+    lake.declare("t", {"id": "int"}, source={"files": "landing"})
+    assert lake.land("t").records == 1200
+    (landing / "new.json").write_text('{"id": -1}')
+    (landing / "7.json").write_text('{"id": 7}\n{"id": -7}')
+    assert (lake.land("t").records, lake.land("t").records) == (2, 0)
+    assert json.loads(next(lake.delta("t", "bronze").history())["userMetadata"])["note"]["files"].keys() == {
+        "landing/new.json",
+        "landing/7.json",
+    }
+    (landing / "8.json").write_text('{"id": -8}')
+    assert "8.json was changed" in lake.run("accept", "t").stdout
+    lake.sync("t")
+    assert lake.rows("t", "id") == [-8, -7, -1, *range(8), *range(9, 1200)]
+
+    (segment,) = progress.glob("files-*")
+    backup(lake.project, FileStats(lake.project, targets.select(lake.project, ["bronze.t"])[0])).run(None)
+    assert (lake.project.backup_of("bronze.t") / "_progress" / segment.name).read_bytes() == segment.read_bytes()
+    segment.unlink()
+    assert "is missing or damaged" in lake.start("status").communicate(timeout=60)[0]

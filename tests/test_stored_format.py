@@ -82,6 +82,7 @@ def write(lake, archive):
 
 @pytest.mark.skipif("WRITE_STORED_LAKE" not in os.environ, reason="only for a new format")
 def test_write_the_lake_of_this_format(lake, monkeypatch):
+    monkeypatch.setattr("lakehouse_orchestration.ingest.land_files.MAX_IN_NOTE", 0)
     archive = LAKES / f"format-{FORMAT_VERSION}.tar.xz"
     assert not archive.exists()
     monkeypatch.setattr("socket.gethostname", lambda: "example")
@@ -89,7 +90,7 @@ def test_write_the_lake_of_this_format(lake, monkeypatch):
     write(lake, archive)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, pytest.param(FORMAT_VERSION, marks=pytest.mark.slow)])
 def test_a_stored_lake_opens_whole_and_carries_on(lake, version):
     with tarfile.open(LAKES / f"format-{version}.tar.xz") as stored:
         stored.extractall(lake.root, filter="data")
@@ -97,7 +98,8 @@ def test_a_stored_lake_opens_whole_and_carries_on(lake, version):
     stamps = {
         name: DeltaLog(path).properties.get(FORMAT_PROPERTY) for name, path in catalog.all_tables(lake.project).items()
     }
-    assert {"gold.spending", "gold.hourly", "audit.events"} < stamps.keys() and set(stamps.values()) == {str(version)}
+    assert {"gold.spending", "gold.hourly", "audit.events"} < stamps.keys()
+    assert stamps.pop("bronze.clicks") == str(version) and set(stamps.values()) == {"1"}
 
     # The topic is another one of the same name. Its first record is a redelivery from before a delete.
     assert "was deleted and created again" in lake.run("accept", "orders").stdout

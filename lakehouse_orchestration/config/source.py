@@ -51,7 +51,7 @@ class Source(Declared):
         "__debezium_unavailable_value", min_length=1, description="Debezium's `unavailable.value.placeholder`."
     )
     csv: CsvDialect = Field(CsvDialect(), description="How CSV files are written.")
-    batch_records: int = Field(500_000, ge=1, description="A batch is also bounded at about 128 MB.")
+    batch_records: int = Field(500_000, ge=1, description="A batch is also bounded at about 64 MB.")
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.readings import Reading, Readings, Seen
 from lakehouse_orchestration.spark import sql
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Day = datetime.date
-_MAX_RUNS_OF_DAYS = 200
+_MAX_RUNS_OF_DAYS, _MAX_LISTED_KEYS = 200, 1000
 
 
 class _Unknown(Exception):
@@ -103,10 +104,22 @@ def _narrow(
     if model.increment.by == "day":
         plan.days = list({*forced_days, *(row[0] for row in changed.collect())} if changed else forced_days)
         plan.steps = {"days": among_days(column, plan.days), "columns": names} if plan.days else {}
-    elif changed and not changed.isEmpty():
-        view = f"lakehouse_changed_{model.name}"
-        changed.createOrReplaceTempView(sql.name(view))
-        plan.steps = {"view": sql.name(view), "column": sql.name(column), "columns": names}
+    elif changed and (counts := changed.selectExpr("count(*)", "count(_changed)").collect()[0])[0]:
+        view = sql.name(f"lakehouse_changed_{model.name}")
+        changed.createOrReplaceTempView(view)
+        plan.steps = {"view": view, "column": sql.name(column), "columns": names}
+        if counts[0] == counts[1] <= _MAX_LISTED_KEYS and not kind.children:
+            plan.steps["listed"] = _listed_keys(engine, view, kind, counts[0])
+
+
+def _listed_keys(engine: Engine, view: str, kind: DataType, count: int) -> str:
+    """The view's keys as constants, by which Delta skips files as it cannot by a join.
+
+    They are in a variable of the view's name, since dbt logs its SQL and a key may identify a person.
+    """
+    engine.spark.sql(f"DECLARE OR REPLACE VARIABLE {view} array<{kind}>")
+    engine.spark.sql(f"SET VARIABLE {view} = (SELECT collect_list(_changed) FROM {view})")
+    return ", ".join(f"session.{view}[{index}]" for index in range(count))
 
 
 def _changed(engine: Engine, model: Model, name: str, stored: DeltaLog, last: Seen | None) -> DataFrame:

@@ -16,6 +16,8 @@ from lakehouse_orchestration.sources.file_records import read_records
 from lakehouse_orchestration.sources.files import FileProgress, LandingFile, RunningDigest, list_files, unread_files
 from lakehouse_orchestration.sources.offsets import Gap
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.delta_log import FORMAT_PROPERTY
+from lakehouse_orchestration.tables.read_files import FORMAT, MAX_IN_NOTE, move_to_segment, read_files
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers.store import WritableStore, locked
 
@@ -26,7 +28,7 @@ _MAX_BATCH_BYTES = 48 << 20
 
 def waiting_files(store: TableStore, table: Table, settle_seconds: int = 0) -> list[LandingFile]:
     """The files with something unread, that have not been written to for `settle_seconds`."""
-    files = unread_files(list_files(store.engine.project, table.source.files or ""), store.landed.files)
+    files = unread_files(list_files(store.engine.project, table.source.files or ""), read_files(store))
     return [file for file in files if abs(time.time() - file.modified / 1e9) >= settle_seconds]
 
 
@@ -41,8 +43,9 @@ def _past_what_was_read(
 
 
 def changed_files(store: TableStore, table: Table) -> list[Gap]:
-    known = [file for file in waiting_files(store, table) if file.name in store.landed.files]
-    changed = [file for file in known if _past_what_was_read(file, table, store.landed.files[file.name]) is None]
+    read = read_files(store)
+    known = [file for file in waiting_files(store, table) if file.name in read]
+    changed = [file for file in known if _past_what_was_read(file, table, read[file.name]) is None]
     return [Gap(kind="changed", source=file.name) for file in changed]
 
 
@@ -55,7 +58,7 @@ class _Lander:
 
     def read(self, file: LandingFile) -> None:
         files = self.store.landed.files
-        saved = files.get(file.name, FileProgress())
+        saved = read_files(self.store).get(file.name, FileProgress())
         rest = _past_what_was_read(file, self.table, saved)
         if rest is None:
             raise gap_error(self.table, [Gap(kind="changed", source=file.name)])
@@ -84,6 +87,9 @@ class _Lander:
         self.is_unsaved = True
 
     def flush(self) -> None:
+        if len(self.store.landed.files) > MAX_IN_NOTE and (self.rows or self.is_unsaved):
+            self.store.writer("bronze").set_properties({FORMAT_PROPERTY: str(FORMAT)})
+            move_to_segment(self.store)
         if self.rows:
             names = ["topic", "partition", "offset", "timestamp", "value"]
             append(
@@ -108,7 +114,7 @@ def land_files(engine: Engine, table: Table, landed: Landed, settle_seconds: int
             except NeedsDecision as error:
                 problems.append(str(error))
         lander.flush()
-        if not store.landed.files and not problems and not settle_seconds:
+        if not read_files(store) and not problems and not settle_seconds:
             log.warning("%s: no file matches %s yet", table.name, table.source.files)
     if problems:
         raise NeedsDecision("\n".join(problems))

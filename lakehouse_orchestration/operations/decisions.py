@@ -20,6 +20,7 @@ from lakehouse_orchestration.storage.files import (
 from lakehouse_orchestration.tables import audit_trail
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import Block, Decision
+from lakehouse_orchestration.tables.read_files import read_files
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers.store import locked
 
@@ -67,7 +68,7 @@ def _pass_gap(store: TableStore, gap: Gap, states: dict[str, TopicState]) -> Non
     landed, signature = store.landed, _signature()
     landed.gaps.append(gap.model_copy(update={"accepted_at": signature["at"], "accepted_by": signature["by"]}))
     if gap.kind == "changed":
-        version = landed.files[gap.source].version
+        version = read_files(store)[gap.source].version
         # The file's new content takes the place of the old.
         landed.skips.append(_on_offsets(store, gap.source, version, 0, 2**62))
         landed.files[gap.source] = FileProgress(version=version + 1)
@@ -106,7 +107,7 @@ def skip_offsets(engine: Engine, table: Table, source: str | None, partition: in
     with audited(engine, "skip", table.name) as entry, locked(engine, table.name) as store:
         landed = store.landed
         ends = {topic: saved.offsets for topic, saved in landed.topics.items()}
-        ends |= {name: {saved.version: 2**62} for name, saved in landed.files.items()}
+        ends |= {name: {saved.version: 2**62} for name, saved in read_files(store).items()}
         source = next(iter(ends)) if source is None and len(ends) == 1 else source
         if source not in ends:
             raise UsageError(

@@ -20,6 +20,7 @@ from lakehouse_orchestration.quality.results import CheckResult, count_and_sampl
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 from lakehouse_orchestration.tables import journal
 from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.read_files import read_files
 from lakehouse_orchestration.tables.store import TableStore
 
 
@@ -75,7 +76,7 @@ def references(store: TableStore, table: Table, column: str, parent_current_at: 
     parent_store, silver = TableStore(store.engine, parent), store["silver"]
     settled = parent_current_at - datetime.timedelta(seconds=table.checks.reference_grace)
     # A file's rows have no time of their own.
-    recent = [name for name, file in store.landed.files.items() if file.modified / 1e9 > settled.timestamp()]
+    recent = [name for name, file in read_files(store).items() if file.modified / 1e9 > settled.timestamp()]
     shown, kind = list(dict.fromkeys([*table.identity, column])), table.columns[column].data_type
     parents = parent_store["silver"] if parent_store.has("silver") else None
     parents = parents if parents and parent_column in parents.log.columns else None

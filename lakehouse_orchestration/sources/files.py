@@ -75,8 +75,8 @@ def _in_store(project: Project, pattern: str) -> Iterator[tuple[str, Location]]:
 
 def unread_files(files: list[LandingFile], read: Mapping[str, FileProgress]) -> list[LandingFile]:
     def is_read(file: LandingFile) -> bool:
-        saved = read.get(file.name, FileProgress())
-        return saved.complete and (saved.size, saved.modified) == (file.size, file.modified)
+        saved = read.get(file.name)
+        return saved is not None and saved.complete and (saved.size, saved.modified) == (file.size, file.modified)
 
     return [file for file in files if not is_read(file)]
 

@@ -24,8 +24,9 @@ from lakehouse_orchestration.storage.log_files import Action, DataFile, LogFiles
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 
 APP_ID = "lakehouse"
-FORMAT_PROPERTY, FORMAT_VERSION = "lakehouse.format", 1
-STAMP = {FORMAT_PROPERTY: str(FORMAT_VERSION)}
+FORMAT_PROPERTY, FORMAT_VERSION = "lakehouse.format", 2
+# A table gets a later format only once it holds something that needs it.
+STAMP = {FORMAT_PROPERTY: "1"}
 # An object store cannot rename a folder. This mark sorts before every commit.
 _DROPPED = ".dropped"
 

@@ -56,7 +56,9 @@ class BronzeProgress(BaseModel):
 
     batch: int = 0
     topics: dict[str, TopicProgress] = {}
+    # The latest landing files. `read_files` gives them together with those in the segments.
     files: dict[str, FileProgress] = {}
+    file_segments: list[str] = []
     gaps: list[Gap] = []
     skips: list[Decision] = []
     releases: list[Decision] = []

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from lakehouse_orchestration.storage.commits import copy_path
 from lakehouse_orchestration.storage.delta_log import unreadable
 from lakehouse_orchestration.storage.files import (
     copy_file,
+    entries,
     remove_tree,
     write_atomically,
 )
@@ -59,8 +61,9 @@ def backup(project: Project, stats: FileStats) -> Task | None:
             write_atomically(copy.table / "table_id", stats.log.id)
         for name in new:
             copy_file(own.folder / name, copy.folder / name)
-        if (note := own.table / "_progress" / "latest.json").exists():
-            copy_file(note, copy.table / "_progress" / note.name)
+        kept = {each.name for each in entries(copy.table / "_progress")} - {copy_path(own.table).name}
+        for file in (each for each in entries(own.table / "_progress", "*.json") if each.name not in kept):
+            copy_file(file, copy.table / "_progress" / file.name)
         for name in trimmed:
             (copy.folder / name).unlink()
 

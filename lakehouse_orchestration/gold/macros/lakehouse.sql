@@ -72,6 +72,7 @@
           {{ sql }}
         ) as everything
         left semi join {{ plan.view }} on everything.{{ plan.column }} <=> _changed
+        {% if plan.listed %}where everything.{{ plan.column }} in ({{ plan.listed }}){% endif %}
       ) as fresh
       on fresh._deletes and stored.{{ plan.column }} <=> fresh._changed
       when matched then delete
