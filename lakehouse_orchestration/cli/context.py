@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,3 +79,14 @@ def going_on(errors: list[LakehouseError]) -> Iterator[None]:
     except LakehouseError as error:
         log.error("%s", error)
         errors.append(error)
+
+
+def start_quickly() -> None:
+    """For a process of the command's own, before it imports its libraries."""
+    # Importing Dagster and PySpark makes a million objects that never die, and the collector would scan them often.
+    gc.set_threshold(100_000)
+    # NumPy's threads for linear algebra spin when they start, and nothing here needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from lakehouse_orchestration.storage.lean_arrow import spare_pandas
+
+    spare_pandas()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import logging
 import os
 import sys
@@ -41,7 +40,7 @@ from lakehouse_orchestration.cli import (
     training_set,
     verify,
 )
-from lakehouse_orchestration.cli.context import Options
+from lakehouse_orchestration.cli.context import Options, start_quickly
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.config.errors import LakehouseError
 
@@ -126,18 +125,12 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Importing Dagster and PySpark makes a million objects that never die, and the collector would scan them often.
-    gc.set_threshold(100_000)
+    start_quickly()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # For the processes that libraries start.
     os.environ.setdefault("PYTHONWARNINGS", "ignore")
     logging.getLogger("lakehouse_orchestration").propagate = False
-    # NumPy's threads for linear algebra spin when they start, and nothing here needs them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from lakehouse_orchestration.storage.lean_arrow import spare_pandas
-
-    spare_pandas()
     code = run(sys.argv[1:])
     with contextlib.suppress(OSError):
         sys.stdout.flush()

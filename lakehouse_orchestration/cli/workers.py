@@ -1,4 +1,4 @@
-"""Syncs tables side by side, since a small batch keeps only one of the engine's cores busy.
+"""Syncs tables side by side, since a small batch and its Dagster run keep only one core busy.
 
 In processes: two Dagster runs on threads of one process can deadlock while they set up logging.
 """
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING
 
+from lakehouse_orchestration.cli.context import start_quickly
 from lakehouse_orchestration.cli.printing import ToStandardError
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def _start_worker(level: int) -> None:
             parent.join()
             os._exit(1)
 
+    start_quickly()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _log.setLevel(level)
     _log.addHandler(ToStandardError())
