@@ -162,7 +162,7 @@ def test_staging_shares_the_metastore_and_its_entries_follow_the_table(site, tmp
         staging.declare(
             "orders", {"id": "int", "n": "int"}, key=["id"], delta_features=["deletion_vectors", "column_mapping"]
         )
-        staging.produce("orders", [{"id": 1, "n": 1}, {"id": 2, "n": 2}])
+        staging.produce("orders", [{"id": id, "n": id} for id in (1, 2, 3)])
         staging.run("sync")
         columns = {
             "id": "int",
@@ -176,7 +176,9 @@ def test_staging_shares_the_metastore_and_its_entries_follow_the_table(site, tmp
         assert site.trino("SELECT id, note, n FROM staging_silver.orders ORDER BY id") == [
             (1, None, 1),
             (2, "x", 2**40),
+            (3, None, 3),
         ]
+        assert sum(file.deleted_rows for file in staging.store("orders")["silver"].log.files) == 1
         assert ("note", "varchar", "", "It's new.") in site.trino("DESCRIBE staging_silver.orders")
         assert "serves the environment default" in staging.run("sql", "SELECT * FROM silver.orders", expect=2).stderr
 

@@ -13,7 +13,7 @@ from unittest import mock
 import pyarrow
 import pyarrow.parquet
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
 from lakehouse_orchestration.config.errors import Unavailable, UsageError
 from lakehouse_orchestration.config.types import parse_type
@@ -112,7 +112,7 @@ def test_a_commit_is_neither_lost_to_a_rival_nor_doubled_by_a_retry(lake, s3):
         s3.relay.once[f"PUT /{s3.bucket}/{path.key}/_delta_log/{version:020}.json".encode()] = step
         spark.range(row, row + 1).write.format("delta").mode("append").save(str(path))
         assert not s3.relay.once
-    assert sorted(DeltaLog(path).table.to_pyarrow_table()["id"].to_pylist()) == [1, 2, 100]
+    assert sorted(DeltaTable(**for_delta_rs(path)).to_pyarrow_table()["id"].to_pylist()) == [1, 2, 100]
 
 
 def test_engines_that_could_lose_commits_or_skip_encryption_are_refused(lake):
@@ -195,7 +195,19 @@ def test_files_upkeep_rewind_repair_and_erasure_work_in_the_store(lake, s3):
     }
 
 
+def test_a_commit_of_this_process_whose_answer_is_lost_is_not_doubled(lake, s3):
+    lake.configure(s3={"endpoint": s3.relay.url})
+    lake.declare("t", {"id": "int"})
+    lake.sync("t", [{"id": 1}])
+    bronze = lake.store("t")["bronze"]
+    commit = f"PUT /{s3.bucket}/{bronze.path.key}/_delta_log/{bronze.log.version + 1:020}.json"
+    s3.relay.once[commit.encode()] = lambda: "lose the answer"
+    lake.sync("t", [{"id": 2}])
+    assert not s3.relay.once and lake.rows("t", "id") == [1, 2]
+
+
 def test_an_outage_in_mid_run_loses_nothing(lake, s3):
+    lake.configure(s3={"endpoint": s3.relay.url})
     lake.declare("t", {"id": "int", "n": "int"}, key=["id"], history=True)
     lake.sync("t", [{"id": id, "n": 0} for id in range(100)])
     lake.produce("t", [{"id": id, "n": 1} for id in range(50, 150)])
