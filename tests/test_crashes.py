@@ -35,7 +35,7 @@ def assert_right(lake, rounds):
 
 @pytest.mark.parametrize(
     ("engine", "syncs_between"),
-    [("local", False), ("local", True), pytest.param("spark", False, marks=pytest.mark.slow)],
+    [("local", False), *(pytest.param(*each, marks=pytest.mark.slow) for each in (("local", True), ("spark", False)))],
 )
 def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, engine, syncs_between):
     """With no sync between, each run must first undo what the last one left, and is then killed in its turn."""

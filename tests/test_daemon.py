@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from lakehouse_orchestration.orchestration.ui_server import ask
 
 from lake import wait_for
@@ -11,6 +13,7 @@ TICK = """{sensorOrError(sensorSelector: {repositoryName: "__repository__", repo
     sensorName: "t_sensor"}) {... on Sensor {sensorState {ticks(limit: 1) {skipReason}}}}}"""
 
 
+@pytest.mark.slow
 def test_the_sensor_turns_new_records_into_a_merge_and_goes_quiet(lake):
     lake.configure(
         schedules=dict.fromkeys(("table_checks", "verify", "optimize", "vacuum", "backup_logs"), "0 0 29 2 *")

@@ -121,3 +121,12 @@ def test_the_daily_commands_work_where_java_fails(lake, tmp_path, monkeypatch):
     command("verify")
     assert "local" in command("status")
     assert not (tmp_path / "started").exists()
+
+
+def test_a_dataframe_transform_gets_each_column_in_its_declared_type(lake):
+    (lake.root / "transforms.py").write_text(
+        "def kind(rows):\n    return rows.selectExpr('* EXCEPT (kind)', 'typeof(at) AS kind')\n"
+    )
+    lake.declare("t", {"at": "timestamp_ntz", "kind": "string"}, transform={"python": "transforms.py:kind"})
+    lake.sync("t", [{"at": "2026-03-01T10:00:00"}])
+    assert lake.rows("t", "kind") == ["timestamp_ntz"]

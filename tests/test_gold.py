@@ -14,6 +14,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 def test_gold_waits_for_a_blocked_table_builds_the_rest_and_survives_an_empty_catalog(lake):
     lake.configure(spark=lake.settings["spark"] | {"tables_at_once": 1})
     lake.declare("orders", {"n": "int"}, rules=[{"name": "positive", "sql": "n > 0", "on_fail": "block"}])

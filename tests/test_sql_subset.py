@@ -11,7 +11,7 @@ from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.core.sql.expression import NeedsSpark, SqlFailure
 from lakehouse_orchestration.core.sql.functions import FUNCTIONS
 from lakehouse_orchestration.core.sql.translate import translate
-from lakehouse_orchestration.spark.frames import SparkEvaluator, numbered
+from lakehouse_orchestration.spark.frames import SparkEvaluator, as_frame, numbered
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 
 TIMES = [datetime.datetime(2026, 3, 29, 1, 30), datetime.datetime(1969, 12, 31, 23, 59, 59, 999999)]
@@ -92,7 +92,7 @@ def test_random_expressions_agree_with_spark(lake, seed):
     # Generating code for so many expressions takes longer than interpreting them.
     lake.engine.spark.conf.set("spark.sql.codegen.wholeStage", "false")
     lake.engine.spark.conf.set("spark.sql.codegen.factoryMode", "NO_CODEGEN")
-    frame = lake.engine.spark.createDataFrame(numbered(rows)).coalesce(1).sortWithinPartitions("_row_number")
+    frame = as_frame(lake.engine.spark, numbered(rows)).coalesce(1).sortWithinPartitions("_row_number")
     frame = frame.selectExpr(*(f"{sql} AS c{number}" for number, sql in enumerate(computed)))
     for sql, (_, kind), values in zip(computed, frame.dtypes, frame.toArrow().columns, strict=True):
         assert repr(computed[sql]) == repr((kind, values.to_pylist())), sql

@@ -32,6 +32,7 @@ def in_small_files(lake, name, records):
         lake.sync(name, records[start : start + 2])
 
 
+@pytest.mark.slow
 def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_nothing(lake):
     lake.configure(upkeep={"retention": "0s", "log_retention": "0s"}, schedules={"timezone": "Asia/Tokyo"})
     lake.declare("t", COLUMNS, key=["id"], layout={"file_size": "1MB", "compression": "gzip", "bloom_filters": ["id"]})

@@ -18,7 +18,7 @@ from lakehouse_orchestration.core.columns import UPSERT, declared_columns, has_o
 from lakehouse_orchestration.core.comparison import numbers, same_rows
 from lakehouse_orchestration.quality.rules import explaining_failures
 from lakehouse_orchestration.spark import sql
-from lakehouse_orchestration.spark.frames import SparkEvaluator
+from lakehouse_orchestration.spark.frames import SparkEvaluator, as_frame
 from lakehouse_orchestration.spark.session import Engine, brief
 
 # The column by which a function's rows are matched with those that it was given.
@@ -78,7 +78,7 @@ class Transformer:
     def _called(self, rows: pa.Table) -> pa.Table:
         table, function, columns = self.table, self._function, declared_columns(self.table)
         given = rows.append_column(_RECORD, pa.array(np.arange(len(rows))))
-        frame = self.engine.spark.createDataFrame(given) if table.transform.python else None
+        frame = as_frame(self.engine.spark, given) if table.transform.python else None
         try:
             result = function(given if frame is None else frame)
             names = result.column_names if frame is None else result.columns

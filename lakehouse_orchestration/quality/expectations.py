@@ -17,7 +17,7 @@ from lakehouse_orchestration.quality import gx
 from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, latest_results, samples_of
 from lakehouse_orchestration.quality.rules import block_advice
 from lakehouse_orchestration.spark import sql
-from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.frames import as_frame, read_table
 from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.tables.store import TableStore
 
@@ -43,7 +43,7 @@ def on_batch(store: TableStore, table: Table, rows: pa.Table) -> list[CheckResul
             used = told.select([name for each in group for name in _columns_of(each) if name in table.columns])
             is_nan_used = pandas_rows.has_nan(used) and store.engine.project.settings.ingest.engine != "local"
             needs_spark = is_nan_used or any(each in for_spark for each in group)
-            frame = store.engine.spark.createDataFrame(told) if needs_spark else told
+            frame = as_frame(store.engine.spark, told) if needs_spark else told
             results += _validate(store, table, frame, group, f"batch_{len(results)}")
     return results
 

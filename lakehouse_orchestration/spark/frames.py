@@ -25,6 +25,13 @@ def read_table(spark: SparkSession, path: Location, version: int | None = None) 
     return (reader if version is None else reader.option("versionAsOf", version)).load(str(path))
 
 
+def as_frame(spark: SparkSession, rows: pa.Table) -> DataFrame:
+    """Left to itself, PySpark would give a timestamp_ntz a time zone."""
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
+
+
 def numbered(rows: pa.Table) -> pa.Table:
     return rows.append_column(ROW_NUMBER, pa.array(np.arange(len(rows))))
 
@@ -38,7 +45,7 @@ class SparkEvaluator:
     def evaluate(self, expression: str, rows: pa.Table, kind: DataType) -> pa.Array:
         from pyspark import errors
 
-        frame = self._engine.spark.createDataFrame(numbered(rows))
+        frame = as_frame(self._engine.spark, numbered(rows))
         try:
             found = frame.selectExpr(ROW_NUMBER, f"CAST({sql.enclosed(expression)} AS {kind}) AS result").toArrow()
         except (

@@ -121,7 +121,9 @@ class _Translator:
                 results = [*(each.args["true"] for each in branches), node.args.get("default") or exp.Null()]
                 return operators.case([self.of(each.this) for each in branches], list(map(self.of, results)))
             case exp.Cast() if not node.to.is_type("char", "varchar"):
-                return cast(self.of(node.this), parse_type(node.to.sql("spark")))
+                # The result is no literal, whose own digits would count in decimal arithmetic.
+                found = cast(self.of(node.this), parse_type(node.to.sql("spark")))
+                return Expression(found.kind, found.run)
             case exp.CurrentDate() | exp.CurrentTimestamp() if node.this is None:
                 return self._call(node.sql_name().lower(), [])
             case exp.Anonymous():
