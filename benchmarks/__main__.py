@@ -4,12 +4,12 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, gold, many_tables, peers, shapes, zorder
+from benchmarks import always_on, batches, flat_cost, gold, many_tables, peers, shapes, zorder
 from benchmarks.workload import Bench
 
 SCENARIOS = [
     *(peers.peers, shapes.shapes, batches.hot_keys, batches.rules, batches.scale),
-    *(many_tables.first_sync, many_tables.many_tables),
+    *(many_tables.first_sync, many_tables.many_tables, flat_cost.many_files),
     *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, gold.gold, zorder.zorder),
 ]
 

@@ -3,6 +3,7 @@
 import random
 import statistics
 
+from benchmarks.flat_cost import with_deletion_vectors
 from benchmarks.memory import Peak
 from benchmarks.stages import profile
 
@@ -65,10 +66,14 @@ def scale(bench):
     recent = {name: lambda _, n=count: rng.sample(range(n - 100_000, n), 10_000) for name, count in sizes.items()}
     small, large = alternating(bench, recent, 3)
     print(f"  the larger table takes {large / small:.2f} times as long")
+    print("10,000 random updates by stream, with deletion vectors")
+    (small, _), (large, native) = (with_deletion_vectors(bench, name, count) for name, count in sizes.items())
+    print(f"  the larger table takes {large / small:.2f} times as long, and is {native / large:.1f} times native speed")
+    history, _ = with_deletion_vectors(bench, "million", sizes["million"], history=True)
+    print(f"  with history it takes {history / small:.2f} times as long")
     print("Where the time goes")
-    bench.produce("million", recent["million"](0), "u")
-    profile(bench, "million", "10,000 recent updates")
-    bench.produce("million", rng.sample(range(1_000_000), 10_000), "u")
-    profile(bench, "million", "10,000 random updates")
-    bench.produce("million", range(1_000_000, 2_000_000), "c")
-    profile(bench, "million", "1,000,000 new rows")
+    bench.declare("profiled")
+    bench.produce("profiled", range(1_000_000), "c")
+    profile(bench, "profiled", "1,000,000 new rows")
+    bench.produce("profiled", rng.sample(range(1_000_000), 10_000), "u")
+    profile(bench, "profiled", "10,000 random updates")

@@ -10,7 +10,7 @@ import time
 
 import psutil
 import pyarrow
-from deltalake import DeltaTable, QueryBuilder
+from deltalake import DeltaTable
 
 from benchmarks.memory import Peak
 from benchmarks.workload import COLUMNS
@@ -25,7 +25,7 @@ class Peer(contextlib.ExitStack):
     def __init__(self, bench, name):
         super().__init__()
         self.name, self.folder = name, bench.root / name
-        self.folder.mkdir()
+        self.folder.mkdir(exist_ok=True)
         command = [sys.executable, "-m", f"benchmarks.{name}", bench.broker, str(self.folder)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = self.enter_context(subprocess.Popen(command, text=True, **pipes))
@@ -41,9 +41,8 @@ class Peer(contextlib.ExitStack):
         return DeltaTable(next(self.folder.glob(f"**/{topic}/_delta_log")).parent)
 
 
-def _rows(table):
-    query = QueryBuilder().register("t", table).execute(f"SELECT {', '.join(COLUMNS)} FROM t ORDER BY id")
-    rows = pyarrow.table(query.read_all())
+def rows_of(bench, table):
+    rows = bench.select(table, f"SELECT {', '.join(COLUMNS)} FROM t ORDER BY id")
     return rows.cast(pyarrow.schema([(name, pyarrow.string()) for name in COLUMNS]))
 
 
@@ -77,7 +76,7 @@ def _show(title, races):
         print(f"  {label:16} {seconds:5.2f} s, {medians['textbook'] / seconds:5.2f} times textbook, peak {peak:.1f} GB")
 
 
-def _streamed(bench, name):
+def streamed(bench, name):
     """From the last record's arrival in Kafka until silver has it. The table is paused while records are produced."""
     batch, start = bench.progress(name).batch, time.perf_counter()
     bench.pause_marker(name).unlink()
@@ -110,8 +109,8 @@ def peers(bench):
             print(f"  the last merge of {label} rewrote {_rewritten(table)}")
         bench.pause_marker("orders").touch()
         with bench.streaming("orders"):
-            streams = {"stream": lambda: _streamed(bench, "orders")}
+            streams = {"stream": lambda: streamed(bench, "orders")}
             _show("The same, from produced to readable", updates("orders", 1_000_000, streams))
-    expected = _rows(bench.delta("orders"))
-    assert all(_rows(peer.delta("orders")).equals(expected) for peer in others)
+    expected = rows_of(bench, bench.delta("orders"))
+    assert all(rows_of(bench, peer.delta("orders")).equals(expected) for peer in others)
     print("  all tables are equal")

@@ -9,9 +9,10 @@ import sys
 import time
 
 import psutil
+import pyarrow
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
-from deltalake import DeltaTable
+from deltalake import DeltaTable, QueryBuilder
 
 from lakehouse_orchestration.ingest.open_table import open_for_write
 from lakehouse_orchestration.sources.broker import ensure_broker
@@ -50,10 +51,13 @@ class Bench:
             self._producer.produce(topic, value, key)
         self._producer.flush()
 
-    def declare(self, name, rules=ONE_RULE, source=None, **keys):
-        """With its topic, which is empty."""
+    def create_topic(self, name):
         admin = AdminClient({"bootstrap.servers": self.broker})
         admin.create_topics([NewTopic(name, 2)])[name].result()
+
+    def declare(self, name, rules=ONE_RULE, source=None, **keys):
+        """With its topic, which is empty."""
+        self.create_topic(name)
         source = source or {"topic": name, "format": "debezium"}
         table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys | MORE_KEYS
         (self.root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
@@ -151,5 +155,9 @@ class Bench:
     def pause_marker(self, name):
         return self.project.state / "tables" / name / "paused"
 
+    @staticmethod
+    def select(table, query):
+        return pyarrow.table(QueryBuilder().register("t", table).execute(query).read_all())
+
     def count(self, name):
-        return self.delta(name).to_pyarrow_dataset().count_rows()
+        return self.select(self.delta(name), "SELECT count(*) FROM t")[0][0].as_py()

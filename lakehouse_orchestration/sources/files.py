@@ -45,9 +45,10 @@ class LandingFile:
 def list_files(project: Project, pattern: str) -> list[LandingFile]:
     """The files that match, by name. A folder stands for all that is below it."""
     found = []
+    written = Path(pattern).parts
     for name, path in _in_store(project, pattern) if "://" in pattern else _on_disk(project, pattern):
         # Such as Spark's `_temporary`, whose files come again under their final names.
-        is_internal = any(part.startswith(("_", "~$")) and part not in Path(pattern).parts for part in Path(name).parts)
+        is_internal = any(part.startswith(("_", "~$")) and part not in written for part in name.split("/"))
         if not is_internal and not name.lower().endswith(_UNFINISHED) and path.is_file():
             status = path.stat()
             found.append(LandingFile(name, path, status.st_size, status.st_mtime_ns))
