@@ -58,7 +58,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine_address(s3, tmp_path_factory):
-    """Only the engine's requests pass the relay."""
+    """Its requests pass the relay."""
     spark = {"memory": "2g", "conf": {"spark.driver.extraJavaOptions": production_servers.QUICK_JAVA}}
     settings = {"storage": f"s3://{s3.bucket}", "s3": {"endpoint": s3.relay.url}, "spark": spark}
     project = Lake(tmp_path_factory.mktemp("engine"), settings).project
@@ -203,6 +203,8 @@ def test_a_commit_of_this_process_whose_answer_is_lost_is_not_doubled(lake, s3):
     commit = f"PUT /{s3.bucket}/{bronze.path.key}/_delta_log/{bronze.log.version + 1:020}.json"
     s3.relay.once[commit.encode()] = lambda: "lose the answer"
     lake.sync("t", [{"id": 2}])
+    # delta-rs's SQL holds Python's global lock, which stops the relay.
+    lake.configure(s3={})
     assert not s3.relay.once and lake.rows("t", "id") == [1, 2]
 
 
@@ -221,6 +223,7 @@ def test_an_outage_in_mid_run_loses_nothing(lake, s3):
     with pytest.raises(Unavailable, match="did not answer"):
         lake.store("t").has("silver")
     s3.start()
+    lake.configure(s3={})
     wait_for(lambda: lake.start("sync").wait(120) == 0)
     assert lake.rows("t", "id", "n") == [(id, int(id >= 50)) for id in range(150)]
     assert lake.assert_sound("t") == {"applied": 150, "superseded": 50}
