@@ -170,7 +170,7 @@ def _most_keys(values: pa.Array) -> int:
     text = np.frombuffer(values.buffers()[2], np.uint8)[start:end]
     # In pieces that stay in the processor's cache.
     pieces = (text[at : at + 100_001] for at in range(0, len(text), 100_000))
-    return sum(np.count_nonzero((piece[1:] == ord(":")) & (piece[:-1] <= ord('"'))) for piece in pieces)
+    return sum(int(np.count_nonzero((piece[1:] == ord(":")) & (piece[:-1] <= ord('"')))) for piece in pieces)
 
 
 def _keys_of(shape: Shape, bodies: list[Any]) -> int:
