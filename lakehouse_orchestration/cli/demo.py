@@ -108,13 +108,17 @@ def _shop_folder(given: Path | None) -> Path:
 
 
 def _show(project: Project, engine: Engine, shop: Shop, reports: list[Report]) -> None:
+    from deltalake import DeltaTable
+
     from lakehouse_orchestration.demo.comparison import differences
     from lakehouse_orchestration.operations.querying import query
     from lakehouse_orchestration.spark.json_rows import json_rows
+    from lakehouse_orchestration.storage.delta_log import for_delta_rs
     from lakehouse_orchestration.tables.store import TableStore
 
     stores, layers = ([TableStore(engine, name) for name in shop.tables], ("bronze", "silver", "history", "quarantine"))
-    wrong = {store.name: differences(shop, store.name, store.paths["silver"]) for store in stores}
+    silvers = {store.name: DeltaTable(**for_delta_rs(store.paths["silver"])) for store in stores}
+    wrong = {name: differences(shop, name, silver) for name, silver in silvers.items()}
     print("\nRows in each layer, and silver against the shop's own final state")
     counts = ([f"{store[layer].log.rows:,}" if store.has(layer) else "" for layer in layers] for store in stores)
     verdicts = (f"{len(keys):,} KEYS DIFFER, such as {keys[0]}" if keys else "equal" for keys in wrong.values())

@@ -5,13 +5,11 @@ from __future__ import annotations
 from deltalake import DeltaTable
 
 from lakehouse_orchestration.demo.shop import KEYS, Shop
-from lakehouse_orchestration.storage.delta_log import for_delta_rs
-from lakehouse_orchestration.storage.object_path import Location
 
 
-def differences(shop: Shop, table: str, silver: Location) -> list[object]:
+def differences(shop: Shop, table: str, silver: DeltaTable) -> list[object]:
     """The keys whose rows are missing, extra, doubled or different."""
     expected = dict(shop.tables[table])
-    rows = DeltaTable(**for_delta_rs(silver)).to_pyarrow_table(columns=list(next(iter(expected.values())))).to_pylist()
+    rows = silver.to_pyarrow_table(columns=list(next(iter(expected.values())))).to_pylist()
     wrong = [row[KEYS[table]] for row in rows if expected.pop(row[KEYS[table]], None) != row]
     return wrong + list(expected)
