@@ -50,10 +50,9 @@ def collect(project: Project) -> None:
                 name: parse_type("timestamp" if name.endswith("at") else "string") for name in Entry.model_fields
             }
             create_table(path, columns, properties=STAMP, description="Who ran what, and when.", comments=_COMMENTS)
-        table, waiting = (
-            DeltaTable(**for_delta_rs(DeltaLog(path).path)),
-            iter(entries(pending_folder(project), "[!.]*.json")),
-        )
+        # This refuses a damaged log, or one of a newer format, with a message that names the fix.
+        DeltaLog(path)
+        table, waiting = DeltaTable(**for_delta_rs(path)), iter(entries(pending_folder(project), "[!.]*.json"))
         while files := list(itertools.islice(waiting, _AT_A_TIME)):
             found = {file: entry for file, entry in zip(files, pool.map(_read, files), strict=True) if entry}
             if not found:

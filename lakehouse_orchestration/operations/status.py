@@ -126,12 +126,14 @@ def _order(context: ReadContext) -> str | None:
 
 def rewriting_advice(table: Table, commits: Iterable[Action]) -> str | None:
     """Recommends deletion vectors if silver's latest merges, newest first, each copied far more than they changed."""
+    if "deletion_vectors" in table.delta_features:
+        return None
     latest = (each for each in itertools.islice(commits, 10 * _MERGES) if each.get("operation") == "MERGE")
     metrics = [each.get("operationMetrics", {}) for each in itertools.islice(latest, _MERGES)]
     written = [int(each.get("numOutputRows", 0)) for each in metrics]
     changed = [sum(int(each.get(f"numTargetRows{kind}", 0)) for kind in _CHANGES) for each in metrics]
     wasteful = sum(rows >= max(_WORTH_SAVING, 20 * own) for rows, own in zip(written, changed, strict=True))
-    if wasteful < _MERGES or "deletion_vectors" in table.delta_features:
+    if wasteful < _MERGES:
         return None
     return (
         f"its last {_MERGES} batches rewrote {sum(written):,} rows to change {sum(changed):,}. With "
