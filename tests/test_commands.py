@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 
 import pytest
 
@@ -27,9 +28,8 @@ def shop(module_lake):
 def test_sql_writes_each_format_whatever_the_time_zone(shop, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     query = "SELECT id, price, at, to_date(at) AS day, raw, note FROM silver.t ORDER BY id"
-    first, second = map(
-        json.loads, shop.start("sql", query, "--format", "json").communicate(timeout=120)[0].splitlines()
-    )
+    rows, _ = shop.start("sql", query, "--format", "json", stderr=subprocess.PIPE).communicate(timeout=120)
+    first, second = map(json.loads, rows.splitlines())
     assert first == ROW | {"price": "1.50", "at": "2026-03-02T01:30:00+00:00", "day": "2026-03-02"}
     assert second == dict.fromkeys(first) | {"id": 2}
     assert (
