@@ -9,7 +9,13 @@ from benchmarks.workload import Bench
 
 SCENARIOS = [
     *(peers.peers, shapes.shapes, batches.hot_keys, batches.rules, batches.scale),
-    *(many_tables.first_sync, many_tables.many_tables, flat_cost.many_files),
+    *(
+        many_tables.first_sync,
+        many_tables.many_tables,
+        always_on.two_hundred_tables,
+        always_on.fifty_thousand,
+        flat_cost.many_files,
+    ),
     *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, gold.gold, zorder.zorder),
 ]
 

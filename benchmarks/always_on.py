@@ -15,10 +15,10 @@ MINUTES = float(os.environ.get("BENCH_MINUTES", "10"))
 BATCHES = int(os.environ.get("BENCH_BATCHES", "5000"))
 
 
-def _trade(bench, name):
+def _trade(bench, name, rate=RATE, minutes=MINUTES):
     """Half the events are new rows, and half update one of the newest 50,000."""
-    rng, start, step = random.Random(1), time.monotonic(), RATE // 20
-    for tick in range(1, round(MINUTES * 600) + 1):
+    rng, start, step = random.Random(1), time.monotonic(), rate // 20
+    for tick in range(1, round(minutes * 600) + 1):
         newest = tick * step
         bench.produce(name, range(newest - step, newest), "c", wait=False)
         bench.produce(name, rng.choices(range(max(0, newest - 50_000), newest), k=step), "u", wait=False)
@@ -30,8 +30,8 @@ def _trade(bench, name):
     assert bench.count(name) == newest
 
 
-def _report(bench, name):
-    """A record is readable once the first silver commit that covers its batch is on disk."""
+def _lags(bench, name):
+    """When each record was sent, and how much later the silver commit that covers its batch was on disk."""
     readable = {}
     for commit in bench.delta(name).history():
         if batch := json.loads(commit.get("userMetadata") or "{}").get("note", {}).get("batch"):
@@ -39,9 +39,15 @@ def _report(bench, name):
     batches = sorted(readable)
     records = bench.delta(name, "bronze").to_pyarrow_dataset().to_table(columns=["batch", "timestamp"])
     sent = records["timestamp"].cast("int64").to_numpy() / 1e6
-    lag = numpy.array([readable[batch] for batch in batches])[numpy.searchsorted(batches, records["batch"])] - sent
-    minute = (sent - sent.min()) // 60
-    medians = " ".join(f"{numpy.median(lag[minute == each]):.1f}" for each in range(max(1, int(MINUTES))))
+    return sent, numpy.array([readable[batch] for batch in batches])[
+        numpy.searchsorted(batches, records["batch"])
+    ] - sent
+
+
+def _report(bench, *names):
+    sent, lag = map(numpy.concatenate, zip(*(_lags(bench, name) for name in names), strict=True))
+    minute = (sent - sent.min() + 1e-3) // 60
+    medians = " ".join(f"{numpy.median(lag[minute == each]):.1f}" for each in range(max(1, int(minute.max()))))
     print(f"  95% readable within {numpy.percentile(lag, 95):.1f} s; median lag by minute: {medians}")
 
 
@@ -58,9 +64,48 @@ def steady_sensor(bench):
     print(f"{RATE:,} events a second for {MINUTES:g} minutes, by sensor")
     bench.forget_tables()
     bench.declare("sensed")
-    with bench.daemon():
-        _trade(bench, "sensed")
-    _report(bench, "sensed")
+    # So that the hourly compaction is always part of it.
+    halfway = (time.gmtime().tm_min + round(MINUTES / 2) + 1) % 60
+    with bench.settings(schedules={"optimize": f"{halfway} * * * *"}):
+        with bench.daemon():
+            _trade(bench, "sensed")
+        _report(bench, "sensed")
+
+
+def fifty_thousand(bench):
+    print(f"50,000 events a second for {MINUTES / 2:g} minutes, by stream")
+    bench.declare("flooded")
+    with bench.streaming("flooded"):
+        _trade(bench, "flooded", 50_000, MINUTES / 2)
+    _report(bench, "flooded")
+
+
+def two_hundred_tables(bench):
+    print(f"200 tables with 50 events a second each for {MINUTES / 5:g} minutes, by one stream")
+    bench.forget_tables()
+    names, seconds = [f"table_{number}" for number in range(200)], round(MINUTES * 12)
+    for name in names:
+        bench.declare(name)
+        bench.produce(name, [0], "c", wait=False)
+
+    def wait_until_applied(count):
+        for name in names:
+            while bench.progress(name).records < count:
+                time.sleep(1)
+
+    with bench.streaming(), Peak(bench.processes) as peak:
+        wait_until_applied(1)
+        start = time.monotonic()
+        for second in range(seconds):
+            for name in names:
+                bench.produce(name, range(25 * second, 25 * second + 50), "u", wait=False)
+            time.sleep(max(0, start + second + 1 - time.monotonic()))
+        bench.produce(names[0], [], "u")
+        wait_until_applied(1 + 50 * seconds)
+    assert {bench.count(name) for name in names} == {25 * seconds + 25}
+    _report(bench, *names)
+    print(f"  peak {peak.gigabytes:.1f} GB")
+    bench.forget_tables()
 
 
 def endurance(bench):

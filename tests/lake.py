@@ -19,6 +19,7 @@ from ruamel.yaml import YAML
 from lakehouse_orchestration.ingest.intake import Intake
 from lakehouse_orchestration.ingest.sync import Synced, catch_up
 from lakehouse_orchestration.operations.verify.run import verify
+from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.sources.kafka_settings import client_config
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import for_delta_rs
@@ -139,7 +140,7 @@ class Lake:
 
     def _catch_up(self, name, applies):
         synced = Synced()
-        with contextlib.closing(Intake(self.engine)) as intake:
+        with contextlib.closing(Intake(Kafka(self.project))) as intake:
             catch_up(self.engine, self.project.table(name), intake, synced, applies=applies)
         if len(synced.errors) > bool(synced.applied.blocked):
             raise synced.errors[0]

@@ -1,7 +1,11 @@
 """`lakehouse stream` beside a sync."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import dagster as dg
 
+from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.orchestration.launching import instance_of
 
 from lake import wait_for
@@ -10,16 +14,41 @@ from lake import wait_for
 def test_a_stream_follows_its_topic_reports_to_dagster_and_finishes_its_batch_on_sigterm(lake):
     lake.declare("t", {"id": "int"}, key=["id"])
     lake.produce("t", [{"id": 1}])
-    with lake.start("stream") as stream:
+    with lake.start("stream") as command:
         try:
             wait_for(lambda: lake.store("t").has("silver") and lake.rows("t", "id") == [1])
             lake.sync("t", [{"id": 2}])
             lake.produce("t", [{"id": 3}])
             wait_for(lambda: lake.rows("t", "offset", layer="bronze") == [0, 1, 2])
         finally:
-            stream.terminate()
-        output = stream.communicate(timeout=120)[0]
-    assert (stream.returncode, lake.rows("t", "id")) == (0, [1, 2, 3]), output
+            command.terminate()
+        output = command.communicate(timeout=120)[0]
+    assert (command.returncode, lake.rows("t", "id")) == (0, [1, 2, 3]), output
     with instance_of(lake.project) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey(["silver", "t"]))
     assert event.asset_materialization.metadata["dagster/row_count"].value == 3
+
+
+def test_a_backlog_takes_turns_with_other_tables_and_a_new_table_is_followed(lake):
+    lake.configure(spark=lake.settings["spark"] | {"tables_at_once": 1}, ingest={"batch_interval_ms": 0})
+    lake.declare("busy", {"id": "int"}, key=["id"], source={"batch_records": 1})
+    lake.declare("quiet", {"id": "int"}, key=["id"])
+    lake.produce("busy", [{"id": key} for key in range(12)])
+    lake.produce("quiet", [{"id": 1}])
+    stopping, turns = threading.Event(), []
+
+    def report(engine, name, synced):
+        turns.extend([name] * synced.landed.records)
+
+    with ThreadPoolExecutor(1) as beside:
+        running = beside.submit(stream, lake.project, None, stopping, report)
+        try:
+            wait_for(lambda: len(turns) == 13)
+            lake.declare("later", {"id": "int"}, key=["id"])
+            lake.produce("later", [{"id": 7}])
+            wait_for(lambda: "later" in turns)
+        finally:
+            stopping.set()
+        running.result()
+    assert turns.index("quiet") < 4
+    assert (lake.rows("busy", "id"), lake.rows("later", "id")) == (list(range(12)), [7])

@@ -13,6 +13,7 @@ from deltalake import DeltaTable, write_deltalake
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.storage.log_files import LogFiles
+from lakehouse_orchestration.upkeep import rewriting
 
 from lake import Lake, Record
 
@@ -71,6 +72,24 @@ def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_noth
     assert lake.run("maintain").stdout == "Nothing needs upkeep.\n" and versions(lake) == before
     assert lake.rows("g", "n", layer="gold") == list(range(22))
     assert lake.assert_sound("t") == {"applied": 24, "superseded": 1}
+
+
+def test_compaction_lets_a_batch_through_and_keeps_what_it_wrote(lake, monkeypatch):
+    lake.declare("t", COLUMNS, key=["id"], layout={"file_size": "1MB"})
+    in_small_files(lake, "t", rows(range(20)))
+    write, batches = rewriting.write_data_file, [rows([3], n=100)]
+
+    def with_a_batch_meanwhile(*arguments):
+        while batches:
+            lake.sync("t", batches.pop())
+        return write(*arguments)
+
+    monkeypatch.setattr(rewriting, "write_data_file", with_a_batch_meanwhile)
+    assert "silver.t: compact" in lake.run("maintain", "silver.t").stdout
+    assert lake.rows("t", "id", "n") == [(key, 103 if key == 3 else key % 7) for key in range(20)]
+    actions = pyarrow.table(lake.delta("t").get_add_actions(flatten=True)).select(["num_records", "min.id", "max.id"])
+    assert sorted(tuple(row.values()) for row in actions.to_pylist()) == [(2, 2, 3), (18, 0, 19)]
+    assert lake.assert_sound("t") == {"applied": 20, "superseded": 1}
 
 
 def test_zorder_leaves_other_partitions_and_a_merge_looks_at_one(lake):

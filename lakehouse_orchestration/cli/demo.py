@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,6 +61,7 @@ def demo(
         return
     if was_live:
         log.info("Stopped the live traffic, so that the result can be compared")
+    threading.Thread(target=_ready_gold, args=(project,), daemon=True).start()
     exit_for(sync.sync_tables(project, None))
     # Both import this, and two threads must not do so at once.
     import lakehouse_orchestration.orchestration.launching  # noqa: F401
@@ -72,6 +74,14 @@ def demo(
     with engine_of(project) as engine:
         _show(project, engine, shop, reports)
     print(f"\nNext: `lakehouse up` opens the UI and `lakehouse down` stops the servers, in {project.root}")
+
+
+def _ready_gold(project: Project) -> None:
+    """Parses the dbt project while ingest runs. A mistake in it shows again when gold is built."""
+    from lakehouse_orchestration.gold.staging import staged
+
+    with contextlib.suppress(LakehouseError):
+        staged(project)
 
 
 def _refuse_used_topics(project: Project) -> None:

@@ -51,13 +51,13 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
 
     reporter = StreamReporter()
     windows = threading.Thread(
-        target=follow_windows, args=(project, names, stopping, reporter.add_windows, reporter.windows_failed)
+        target=follow_windows, args=(project, tables, stopping, reporter.add_windows, reporter.windows_failed)
     )
     reporter.start()
     windows.start()
     log.info("Following %s", ", ".join(names))
     try:
-        follow(project, names, stopping, reporter.add, tidy)
+        follow(project, names if tables else None, stopping, reporter.add, tidy)
     finally:
         stopping.set()
         windows.join()

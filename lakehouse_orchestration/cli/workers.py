@@ -9,6 +9,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -38,9 +39,13 @@ def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:
 
 
 def _sync(project: Project, table: Table) -> Ran:
+    """Ingest begins while Dagster is imported and its run is set up, which takes seconds."""
+    from lakehouse_orchestration.ingest.begun_sync import BegunSync
+
+    begun = None if "dagster" in sys.modules else BegunSync(project, table)
     from lakehouse_orchestration.orchestration import launching
 
-    return launching.sync_table(project, table)
+    return launching.sync_table(project, table, begun)
 
 
 def _start_worker(level: int) -> None:

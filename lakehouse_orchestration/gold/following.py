@@ -20,7 +20,7 @@ _POLL_SECONDS, _RETRY_SECONDS = 0.5, 15.0
 
 def follow_windows(
     project: Project,
-    names: list[str],
+    names: list[str] | None,
     stopping: threading.Event,
     report: Callable[[Windowed], None],
     report_failure: Callable[[Windowed], None] = lambda _: None,
@@ -34,7 +34,7 @@ def follow_windows(
             with contextlib.suppress(Exception):
                 engine.project = watcher.current()
             for windowed in windows_of(
-                engine, [table for table in engine.project.tables.values() if table.name in names]
+                engine, [table for table in engine.project.tables.values() if not names or table.name in names]
             ):
                 try:
                     if not stopping.is_set() and windowed.is_due() and not windowed.hold():

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.sources import offsets
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges, TopicState
 from lakehouse_orchestration.sources.topic_reader import RECORDS, TopicReader
-from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.tables.bronze import MAX_BATCH_BYTES
+
+# It is told about how many records are to come.
+StartDecoding = Callable[[int], Decoding]
 
 
 @dataclass
@@ -26,19 +27,22 @@ class Fetched:
 
 
 class Intake:
-    """One table's connection to Kafka. What it has read ahead is used only if bronze still goes on from there."""
+    """A connection to Kafka, for one table at a time. What it has read ahead is used only if bronze needs it next."""
 
-    def __init__(self, engine: Engine, kafka: Kafka | None = None) -> None:
-        self._engine, self.kafka = engine, kafka or Kafka(engine.project)
+    def __init__(self, kafka: Kafka) -> None:
+        self.kafka = kafka
         self._reader, self._thread = TopicReader(self.kafka), ThreadPoolExecutor(1, "kafka")
         self._ahead: Future[Fetched] | None = None
         self._topic_ids: dict[str, str] = {}
         self._record_bytes = 1.0
 
-    def take(self, unread: Ranges, states: Mapping[str, TopicState], limit: int, decode_as: Table | None) -> Fetched:
+    def take(
+        self, unread: Ranges, states: Mapping[str, TopicState], limit: int, decode: StartDecoding | None
+    ) -> Fetched:
         """A first part of `unread`."""
         ids, ahead = {topic: state.id for topic, state in states.items()}, self._finish_ahead()
-        is_same = ids == self._topic_ids
+        is_same = all(self._topic_ids.get(topic, own) == own for topic, own in ids.items())
+        self._topic_ids |= ids
         if (
             ahead
             and is_same
@@ -52,20 +56,19 @@ class Intake:
             ahead.decoding.cancel()
         if not is_same:
             self._reader.close()
-            self._topic_ids = ids
-        return self._fetch(unread, limit, decode_as)
+        return self._fetch(unread, limit, decode)
 
-    def read_ahead(self, unread: Ranges, limit: int, decode_as: Table | None) -> None:
-        self._ahead = self._thread.submit(self._fetch, unread, limit, decode_as)
+    def read_ahead(self, unread: Ranges, limit: int, decode: StartDecoding | None) -> None:
+        self._ahead = self._thread.submit(self._fetch, unread, limit, decode)
 
     def _finish_ahead(self) -> Fetched | None:
         ahead, self._ahead = self._ahead, None
         # A failure shows again when the same range is read.
         return ahead.result() if ahead and not ahead.exception() else None
 
-    def _fetch(self, unread: Ranges, limit: int, decode_as: Table | None) -> Fetched:
+    def _fetch(self, unread: Ranges, limit: int, decode: StartDecoding | None) -> Fetched:
         ranges = offsets.first_part(unread, max(1, min(limit, int(0.9 * MAX_BATCH_BYTES / self._record_bytes))))
-        decoding = Decoding(self._engine, decode_as, offsets.size(unread)) if decode_as else None
+        decoding = decode and decode(offsets.size(unread))
         parts, size = [RECORDS.empty_table()], 0
         for records, ranges in self._reader.read(ranges):  # noqa: B007, B020
             parts.append(records)

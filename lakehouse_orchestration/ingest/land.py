@@ -7,6 +7,7 @@ import datetime
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 
@@ -67,13 +68,14 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
                 if is_unsaved:
                     store.save_landed()
                 return
-            decode_as = _next_to_apply(store, table) if decodes else None
-            fetched = intake.take(unread, states, limit, decode_as)
+            in_force_next = _next_to_apply(store, table) if decodes else None
+            decode = partial(Decoding, engine, in_force_next) if in_force_next else None
+            fetched = intake.take(unread, states, limit, decode)
             carry_order_times(store)
             for (topic, partition), (_, end) in fetched.ranges.items():
                 store.landed.topics[topic].offsets[partition] = end
             if has_more := bool(rest := _until(unread_ranges(store, states), goal)):
-                intake.read_ahead(rest, limit, decode_as)
+                intake.read_ahead(rest, limit, decode)
             records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
         yield Fresh(store.landed.batch, records, store["bronze"].log, fetched.decoding, has_more)
         if fetched.decoding:

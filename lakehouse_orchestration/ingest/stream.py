@@ -1,4 +1,4 @@
-"""Always-on ingest: the same sync, over and over, in one process."""
+"""Always-on ingest: the tables of one process take turns, first come first served."""
 
 from __future__ import annotations
 
@@ -6,147 +6,108 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from lakehouse_orchestration.config.errors import LakehouseError
-from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest import land
-from lakehouse_orchestration.ingest.context import TableContext
+from lakehouse_orchestration.ingest.follower import Follower, Report, States, Tidy
 from lakehouse_orchestration.ingest.intake import Intake
-from lakehouse_orchestration.ingest.land_files import waiting_files
-from lakehouse_orchestration.ingest.sync import Synced, catch_up, on_record, silver_is_due
 from lakehouse_orchestration.sources.kafka import Kafka
-from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.locks import claimed
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
-from lakehouse_orchestration.tables.store import TableStore
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
-_MAX_WAIT_SECONDS = 30
-_SPELL_SECONDS, _TIDY_SECONDS = 60, 300
-Report = Callable[[Engine, str, Synced], None]
-# The upkeep that cannot wait for a schedule, since a stream may run with no daemon at all.
-Tidy = Callable[[Engine, Table], None]
+# An idle table is looked at once a second; more of them than this share that.
+_LOOKS_A_SECOND = 20
 
 
 def stream_lock(name: str) -> str:
     return f"{name}.stream"
 
 
-@dataclass
-class _Follower:
-    """One table's loop. It has a session of its own, since a commit's guard is a session setting."""
+class _Stream(contextlib.ExitStack):
+    """`spark.tables_at_once` turns run at a time. There is one consumer for each of them, however many tables."""
 
-    watcher: ProjectWatcher
-    name: str
-    stopping: threading.Event
-    slots: threading.Semaphore
-    report: Report
-    tidy: Tidy
-    _failures: int = 0
-    _last_problem: str = ""
-    _has_failed: bool = False
-    _idle_since: float = field(default_factory=time.monotonic)
+    def __init__(self, project: Project, stopping: threading.Event, report: Report, tidy: Tidy) -> None:
+        super().__init__()
+        self._project, self._stopping, self._report, self._tidy = project, stopping, report, tidy
+        self._kafka, self._slots = Kafka(project), project.settings.spark.tables_at_once
+        self._followers: dict[str, Follower] = {}
+        self._turns: dict[str, Future[None]] = {}
+        # The consumers that are free, each with the table that it last read.
+        self._free, self._lock = [("", Intake(self._kafka)) for _ in range(self._slots)], threading.Lock()
+        for _, intake in self._free:
+            self.callback(intake.close)
+        self._held = self.enter_context(contextlib.ExitStack())
+        self._threads = self.enter_context(ThreadPoolExecutor(self._slots, "turn"))
 
-    def run(self) -> None:
-        with contextlib.closing(Engine(self.watcher.current())) as engine:
-            engine.via, tidied_at = "stream", time.monotonic()
-            while not self.stopping.is_set():
-                with contextlib.closing(Intake(engine)) as intake:
-                    while not self.stopping.is_set() and self._spell(engine, intake):
-                        if time.monotonic() - tidied_at > _TIDY_SECONDS and not self.stopping.is_set():
-                            self._attempt(engine, lambda: self.tidy(engine, engine.project.table(self.name)))
-                            # Spark keeps what a session has planned until it ends.
-                            engine.close()
-                            tidied_at = time.monotonic()
-                engine.close()
-                self.stopping.wait(min(_MAX_WAIT_SECONDS, 2 ** (self._failures - 2)))
+    def follow(self, project: Project, names: list[str]) -> None:
+        self._project = self._kafka.project = project
+        for name in (name for name in names if name not in self._followers):
+            refusal = f"Another `lakehouse stream` already follows {name}."
+            self._held.enter_context(claimed(project, stream_lock(name), refusal))
+            self._followers[name] = Follower(project, name, self._report, self._tidy)
+            self._held.callback(self._followers[name].close)
 
-    def _spell(self, engine: Engine, intake: Intake) -> bool:
-        """Follows the table for a minute, as one entry of the audit table if there is work. False after a failure."""
-
-        def follow() -> None:
-            ends, total = time.monotonic() + _SPELL_SECONDS, None
-            with contextlib.ExitStack() as entry:
-                while not (self.stopping.is_set() or self._has_failed or time.monotonic() > ends):
-                    started = time.monotonic()
-                    if self._is_due(engine, intake.kafka):
-                        total = total or entry.enter_context(on_record(engine, self.name))
-                        total.add(self._sync(engine, intake))
-                        self._idle_since, pause = (
-                            time.monotonic(),
-                            engine.project.settings.ingest.batch_interval_ms / 1000,
-                        )
-                    else:
-                        # The longer a topic has been quiet, the less often it is asked.
-                        pause = min(1.0, _POLL_SECONDS + (started - self._idle_since) / 100)
-                    self.stopping.wait(started + pause - time.monotonic())
-
-        self._has_failed = False
-        self._attempt(engine, follow)
-        self._failures = self._failures + 1 if self._has_failed else 0
-        return not self._has_failed
-
-    def _attempt(self, engine: Engine, action: Callable[[], None]) -> None:
-        try:
-            action()
-        except Exception as error:  # One table's failure leaves the others running.
-            self._tell(engine, Synced(errors=[LakehouseError(str(error))]))
-
-    def _is_due(self, engine: Engine, kafka: Kafka) -> bool:
-        project = engine.project = self.watcher.current()
-        table, store = project.table(self.name), TableStore(engine, self.name)
-        if store.is_paused:
-            return False
-        if table.source.files:
-            has_news = bool(waiting_files(store, table, project.settings.sensors.file_settle))
-        else:
-            states = land.topic_states(store, table, kafka)
-            land.refuse_gaps(store, table, states)
-            has_news = bool(land.unread_ranges(store, states))
-        return has_news or silver_is_due(TableContext(store, table))
-
-    def _sync(self, engine: Engine, intake: Intake) -> Synced:
-        synced, settle = Synced(), engine.project.settings.sensors.file_settle
-        with self.slots:
-            catch_up(
-                engine,
-                engine.project.table(self.name),
-                intake,
-                synced,
-                settle_seconds=settle,
-                stop=self.stopping.is_set,
+    def give_turns(self) -> float:
+        """Returns how long to wait. The longer the tables have been quiet, the less often Kafka is asked."""
+        project, started = self._project, time.monotonic()
+        self._turns = {name: turn for name, turn in self._turns.items() if not turn.done() or turn.result()}
+        resting = [each for name, each in self._followers.items() if name not in self._turns and name in project.tables]
+        states = self._states([topic for each in resting for topic in project.tables[each.name].source.topic])
+        for follower in resting:
+            topics = project.tables[follower.name].source.topic
+            own = (
+                None if states is None or not topics else {topic: states[topic] for topic in topics if topic in states}
             )
-        self._tell(engine, synced)
-        return synced
+            quiet = min(1.0, _POLL_SECONDS + (started - follower.worked_at) / 100)
+            if follower.wants_turn(own, max(1.0 if own else quiet, len(self._followers) / _LOOKS_A_SECOND)):
+                self._turns[follower.name] = self._threads.submit(self._turn, follower, own)
+        worked_at = max((each.worked_at for each in self._followers.values()), default=0)
+        asking = 5 * (time.monotonic() - started) if len(self._followers) > self._slots else 0
+        return min(1.0, _POLL_SECONDS + asking + (started - worked_at) / 100)
 
-    def _tell(self, engine: Engine, synced: Synced) -> None:
-        self.report(engine, self.name, synced)
-        problem = engine.project.redact("\n".join(map(str, synced.errors)))
-        if problem and problem != self._last_problem:
-            log.error("%s", problem)
-        # A blocked table goes on landing at full pace.
-        self._last_problem, self._has_failed = problem, len(synced.errors) > bool(synced.applied.blocked)
-        self._failures *= self._has_failed
+    def _states(self, topics: list[str]) -> States | None:
+        """None if Kafka does not answer for all. Each table then asks for itself, and reports its own failure."""
+        with contextlib.suppress(LakehouseError):
+            return self._kafka.describe(sorted(set(topics))) if topics else {}
+        return None
+
+    def _turn(self, follower: Follower, states: States | None) -> None:
+        def should_stop() -> bool:
+            return self._stopping.is_set() or len(self._turns) > self._slots
+
+        with self._lock:
+            # The one that read this table last is already fetching its next records.
+            self._free.sort(key=lambda free: (free[0] != follower.name, free[0] != ""))
+            _, intake = self._free.pop(0)
+        try:
+            if not self._stopping.is_set():
+                follower.take_turn(self._project, states, intake, should_stop)
+        finally:
+            with self._lock:
+                self._free.append((follower.name, intake))
 
 
 def stream(
-    project: Project, names: list[str], stopping: threading.Event, report: Report, tidy: Tidy = lambda *_: None
+    project: Project, names: list[str] | None, stopping: threading.Event, report: Report, tidy: Tidy = lambda *_: None
 ) -> None:
-    """Returns when `stopping` is set and each table has finished its batch."""
-    watcher, slots = ProjectWatcher(project), threading.Semaphore(project.settings.spark.tables_at_once)
-    with contextlib.ExitStack() as held, ThreadPoolExecutor(len(names)) as pool:
-        for name in names:
-            held.enter_context(
-                claimed(project, stream_lock(name), f"Another `lakehouse stream` already follows {name}.")
-            )
-        followers = [pool.submit(_Follower(watcher, name, stopping, slots, report, tidy).run) for name in names]
-        while not stopping.is_set() and not any(follower.done() for follower in followers):
-            time.sleep(0.2)
-        stopping.set()
-        for follower in followers:
-            follower.result()
+    """With no `names` it follows every table, also those that are declared later.
+
+    It returns when `stopping` is set and each table has finished its batch.
+    """
+    watcher, problem = ProjectWatcher(project), ""
+    with _Stream(project, stopping, report, tidy) as running:
+        running.follow(project, names or list(project.tables))
+        while not stopping.is_set():
+            try:
+                project = watcher.current()
+                running.follow(project, names or list(project.tables))
+            except LakehouseError as error:
+                if problem != (problem := str(error)):
+                    log.error("%s", problem)
+                stopping.wait(1)
+                continue
+            problem = ""
+            stopping.wait(running.give_turns())

@@ -19,6 +19,7 @@ from lakehouse_orchestration.ingest.last_batch import keep_last_batch
 from lakehouse_orchestration.ingest.publish import due_sweeps
 from lakehouse_orchestration.quality.expectations import due_on_table
 from lakehouse_orchestration.quality.status_checks import block_message
+from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.store import TableStore
@@ -70,7 +71,7 @@ def sync(
     again: Callable[[], bool] = bool,
 ) -> Synced:
     """Up to now; and then up to the new now, for as long as records come and `again` says so."""
-    with on_record(engine, table.name) as synced, contextlib.closing(Intake(engine)) as intake:
+    with on_record(engine, table.name) as synced, contextlib.closing(Intake(Kafka(engine.project))) as intake:
         while True:
             before = synced.landed.records
             catch_up(engine, table, intake if lands else None, synced, applies=applies, settle_seconds=settle_seconds)

@@ -11,6 +11,7 @@ import dagster as dg
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
 from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
@@ -54,11 +55,11 @@ def common(project: Project) -> dg.Definitions:
     return dg.Definitions(resources={"lakehouse_spark": spark}, executor=dg.in_process_executor)
 
 
-def of_tables(project: Project, tables: Iterable[Table]) -> dg.Definitions:
+def of_tables(project: Project, tables: Iterable[Table], begun: BegunSync | None = None) -> dg.Definitions:
     tables = list(tables)
     sources = {spec.key: spec for table in tables for spec in source_specs(table)}
     return dg.Definitions(
-        assets=[*sources.values(), *(table_assets(project, table) for table in tables)],
+        assets=[*sources.values(), *(table_assets(project, table, begun) for table in tables)],
         jobs=list(map(sync_job, tables)),
     )
 

@@ -14,6 +14,7 @@ from filelock import FileLock
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration import build, days, events, operations, upkeep, windows
@@ -100,9 +101,15 @@ def _error_of(project: Project, result: dg.ExecuteInProcessResult) -> LakehouseE
     raise KeyboardInterrupt
 
 
-def sync_table(project: Project, table: Table) -> Ran:
+def sync_table(project: Project, table: Table, begun: BegunSync | None = None) -> Ran:
     with instance_of(project) as instance:
-        return run_job(project, instance, build.of_tables(project, [table]), f"sync_{table.name}")
+        return run_job(
+            project,
+            instance,
+            build.of_tables(project, [table], begun),
+            f"sync_{table.name}",
+            run_id=begun and begun.run,
+        )
 
 
 def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]) -> Ran:

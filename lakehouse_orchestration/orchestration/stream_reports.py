@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 
 import dagster as dg
 
@@ -38,8 +39,12 @@ class StreamReporter(threading.Thread):
         alerts.run_ended(windowed.engine.project, f"windows_{windowed.name}", has_failed=True)
 
     def run(self) -> None:
-        while not self._closing.wait(_SECONDS):
+        pause = float(_SECONDS)
+        while not self._closing.wait(pause):
+            started = time.monotonic()
             self._send()
+            # Dagster takes a third of a second for each table, and ingest needs the same processor.
+            pause = max(_SECONDS, 10 * (time.monotonic() - started))
         self._send()
 
     def close(self) -> None:

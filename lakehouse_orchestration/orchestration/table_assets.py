@@ -10,6 +10,7 @@ import dagster as dg
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS
 from lakehouse_orchestration.governance import registering
+from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import sync
 from lakehouse_orchestration.orchestration import days
 from lakehouse_orchestration.orchestration.events import asset_key, check_fields, materializations, owners_of
@@ -84,7 +85,7 @@ def _lingering(context: dg.AssetExecutionContext) -> Callable[[], bool]:
     return again
 
 
-def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
+def table_assets(project: Project, table: Table, begun: BegunSync | None = None) -> dg.AssetsDefinition:
     silver, bronze = asset_key(table.name), asset_key(table.name, "bronze")
 
     @dg.multi_asset(
@@ -101,10 +102,11 @@ def table_assets(project: Project, table: Table) -> dg.AssetsDefinition:
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
         engine, selected = lakehouse_spark.engine(project), context.selected_asset_keys
         with reporting(context.log):
-            if TableStore(engine, table.name).is_paused:
+            synced = begun.outcome.result() if begun else None
+            if synced is None and TableStore(engine, table.name).is_paused:
                 context.log.warning(f"{table.name} is paused. `lakehouse resume {table.name}` goes on.")
                 return
-            synced = sync(
+            synced = synced or sync(
                 engine,
                 table,
                 lands=bronze in selected,

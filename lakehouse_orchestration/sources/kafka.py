@@ -69,7 +69,8 @@ class Kafka:
             cause = self.project.redact(self._last_error or error.args[0].str())
             address = self._config["bootstrap.servers"]
             # The embedded broker may come back on another port.
-            del self._admin, self._config
+            for name in ("_admin", "_config"):
+                vars(self).pop(name, None)
             raise Unavailable(
                 f"Kafka at {address} did not answer as expected: {cause}. "
                 "Check that it runs, and the 'kafka' settings in lakehouse.yaml."

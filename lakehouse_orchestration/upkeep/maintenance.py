@@ -7,12 +7,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.spark.frames import read_table
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.upkeep import backups, expiring, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import FileStats
-from lakehouse_orchestration.upkeep.targets import Target, held, layers_of
+from lakehouse_orchestration.upkeep.targets import Target, layers_of, tended, without_ingest
 from lakehouse_orchestration.upkeep.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -42,9 +43,16 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
         stats = stats or FileStats(project, target)
         tasks = _tasks(planner, project, stats)
         if any(task.run for task in tasks):
-            with held(engine, target):
+            if any(task.needs_spark for task in tasks):
+                # Ingest would wait for the engine's start too.
+                with engine.explaining(target.name):
+                    read_table(engine.spark, target.path).limit(1).count()
+            is_beside = all(task.runs_beside_ingest for task in tasks)
+            lock = engine.explaining(target.name) if is_beside else without_ingest(engine, target)
+            with tended(project, target), lock:
                 # Planned again, since a writer may have had the lock.
                 tasks = _tasks(planner, project, FileStats(project, target))
+                tasks = [task for task in tasks if not task.run or task.runs_beside_ingest == is_beside]
                 for task in tasks:
                     if task.run:
                         log.debug("%s", task)

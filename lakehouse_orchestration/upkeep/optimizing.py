@@ -19,6 +19,7 @@ from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import properties
+from lakehouse_orchestration.upkeep import rewriting
 from lakehouse_orchestration.upkeep.health import FileStats, Partition, by_partition
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
@@ -74,20 +75,34 @@ def _task(
 ) -> Task:
     target, order = stats.target, _order(stats)
 
-    def run(engine: Engine) -> None:
+    is_local = action in ("compact", "purge") and rewriting.runs_in_process(project, stats)
+
+    def on_spark(engine: Engine) -> None:
         conf = {
             f"{DELTA}optimize.{key}": str(size) for key, size in {"maxFileSize": stats.file_size, **settings}.items()
         }
         conf |= spark_settings(properties.file_options(project, target.table, target.layer or "", stats.log), stats.log)
         with configured(engine.spark, conf):
             engine.spark.sql(statement)
+
+    def run(engine: Engine) -> None:
+        rewriting.rewrite(engine, stats, files) if is_local else on_spark(engine)
         if action in ("zorder", "cluster") or (action == "compact" and not order):
             now = {file.path for file in DeltaLog(target.path).files}
             done, before = _done(project, stats), {file.path for file in stats.files}
             settled = {file.path for file in files} | (now - before) | (done.files if done.order == order else set())
             write_atomically(_record(project, stats.target), _Done(order=order, files=settled & now).model_dump_json())
 
-    return Task(target.name, action, reason, len(files), sum(file.size for file in files), run)
+    return Task(
+        target.name,
+        action,
+        reason,
+        len(files),
+        sum(file.size for file in files),
+        run,
+        runs_beside_ingest=is_local,
+        needs_spark=not is_local,
+    )
 
 
 def ordering(project: Project, stats: FileStats) -> Task | None:
@@ -127,9 +142,13 @@ def compaction(project: Project, stats: FileStats) -> Task | None:
     return _task(project, stats, "compact", reason, files, statement, minFileSize=max(f.size for f in files) + 1)
 
 
-def purge(project: Project, stats: FileStats, share: float = DELETED_SHARE) -> Task | None:
+def purge(project: Project, stats: FileStats) -> Task | None:
     files = [file for file in stats.files if file.deleted_rows]
-    if not files or stats.deleted_share < share:
+    if not files or stats.deleted_share < DELETED_SHARE:
         return None
     reason = f"{stats.deleted_share:.0%} of the stored rows are deleted"
-    return _task(project, stats, "purge", reason, files, f"REORG TABLE {sql.delta(stats.target.path)} APPLY (PURGE)")
+    return _task(project, stats, "purge", reason, files, purge_statement(stats.target))
+
+
+def purge_statement(target: Target) -> str:
+    return f"REORG TABLE {sql.delta(target.path)} APPLY (PURGE)"

@@ -14,6 +14,7 @@ from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.delta_log import is_table
+from lakehouse_orchestration.storage.locks import claimed
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
@@ -81,8 +82,13 @@ def select(project: Project, names: Sequence[str] | None) -> list[Target]:
     return chosen if names else known
 
 
+def tended(project: Project, target: Target) -> contextlib.AbstractContextManager[None]:
+    """The lock of a declared table's upkeep, so that no VACUUM or erasure meets a file that is not yet committed."""
+    return claimed(project, f"{target.lock}.upkeep") if target.table else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
-def held(engine: Engine, target: Target) -> Iterator[None]:
+def without_ingest(engine: Engine, target: Target) -> Iterator[None]:
     """With its writers' lock, so that upkeep and ingest take turns and never conflict."""
     if target.table is None:
         with engine.explaining(target.name), exclusive(engine, target.lock):

@@ -19,6 +19,9 @@ class Task:
     files: int
     size: int
     run: Callable[[Engine], object] | None = None
+    # It takes the table's lock itself, and only briefly.
+    runs_beside_ingest: bool = False
+    needs_spark: bool = False
 
     def __str__(self) -> str:
         return f"{self.table}: {self.action}: {self.reason} ({self.files:,} files, {size_text(self.size)})"

@@ -80,7 +80,9 @@ def vacuum(project: Project, stats: FileStats) -> list[Task]:
     if gone := sorted(doomed - kept):
         size = sum(stored[path].st_size for path in gone)
         reason = f"no version from {horizon} on has them"
-        tasks.append(Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, stats, gone)))
+        tasks.append(
+            Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, stats, gone), needs_spark=True)
+        )
     return tasks
 
 
@@ -110,7 +112,15 @@ def checkpoint(_: Project, stats: FileStats) -> Task | None:
         return None
     size = sum(files.commit_file(version).stat().st_size for version in since)
     reason = "each reader replays these commits"
-    return Task(stats.target.name, "checkpoint", reason, len(since), size, lambda e: write_checkpoint(e, stats.log))
+    return Task(
+        stats.target.name,
+        "checkpoint",
+        reason,
+        len(since),
+        size,
+        lambda e: write_checkpoint(e, stats.log),
+        needs_spark=True,
+    )
 
 
 def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import uuid
 from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from decimal import Decimal
 from pathlib import Path
@@ -25,7 +27,7 @@ from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.key_search import FILE_THREADS
 from lakehouse_orchestration.tables.properties import FileOptions
-from lakehouse_orchestration.writers.statistics import statistics_of
+from lakehouse_orchestration.writers.statistics import Statistics
 
 Partition = tuple[tuple[str, str | None], ...]
 # In memory. Upkeep makes larger files of these.
@@ -46,16 +48,17 @@ def _leaf_paths(path: str, kind: pa.DataType) -> list[tuple[str, pa.DataType]]:
     return _leaf_paths(f"{path}.list.element", kind.value_type) if pa.types.is_list(kind) else [(path, kind)]
 
 
-def write_parquet(path: Location, rows: pa.Table, options: FileOptions) -> int:
-    """Returns the file's size."""
-    leaves = [leaf for field in rows.schema for leaf in _leaf_paths(field.name, field.type)]
-    filters = {name: {"ndv": max(1, len(rows))} for name in options.bloom_filters if name in rows.column_names}
+def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptions) -> int:
+    """Each piece is a row group. Returns the file's size."""
+    first = next(pieces := iter(pieces))
+    leaves = [leaf for field in first.schema for leaf in _leaf_paths(field.name, field.type)]
+    filters = {name: {"ndv": max(1, len(first))} for name in options.bloom_filters if name in first.column_names}
     if isinstance(path, Path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with pa.OSFile(str(path), "wb") if isinstance(path, Path) else pa.BufferOutputStream() as sink:
-        pyarrow.parquet.write_table(
-            rows,
+        with pyarrow.parquet.ParquetWriter(
             sink,
+            first.schema,
             compression=_CODECS.get(options.compression, options.compression),
             # A dictionary of numbers or raw bytes costs more time than it saves space.
             use_dictionary=[name for name, kind in leaves if kind == pa.string()],
@@ -67,12 +70,40 @@ def write_parquet(path: Location, rows: pa.Table, options: FileOptions) -> int:
             store_decimal_as_integer=True,
             store_schema=False,
             # A page is looked at for its size after so many rows.
-            write_batch_size=max(1, min(4096, (4 << 20) * len(rows) // max(1, rows.nbytes))),
-        )
+            write_batch_size=max(1, min(4096, (4 << 20) * len(first) // max(1, first.nbytes))),
+        ) as writer:
+            for rows in itertools.chain([first], pieces):
+                writer.write_table(rows)
         size: int = sink.tell()
         if not isinstance(path, Path):
             path.write_bytes(sink.getvalue().to_pybytes())
     return size
+
+
+def write_data_file(
+    log: DeltaLog,
+    options: FileOptions,
+    partition: Partition,
+    pieces: Iterable[pa.Table],
+    *,
+    is_change_feed: bool = False,
+) -> DataFile:
+    """There is at least one piece."""
+    folders = [f"{quote(name, '')}={quote(value or '__HIVE_DEFAULT_PARTITION__', '')}" for name, value in partition]
+    name = f"{'cdc' if is_change_feed else 'part'}-{uuid.uuid4()}.parquet"
+    path, statistics = "/".join([*(["_change_data"] if is_change_feed else []), *folders, name]), Statistics(log)
+
+    def stored() -> Iterator[pa.Table]:
+        for rows in (_as_in_files(log, each) for each in pieces):
+            if not is_change_feed:
+                statistics.add(rows)
+            yield rows
+
+    size = write_parquet(log.path / path, stored(), options.with_names(log.schema.physical_names))
+    action = {"path": quote(path, "/="), "partitionValues": dict(partition), "size": size}
+    return DataFile(
+        action | ({} if is_change_feed else {"modificationTime": now_millis(), "stats": statistics.as_json()})
+    )
 
 
 def _physical_field(field: dict[str, Any], kind: pa.DataType) -> pa.Field:
@@ -171,18 +202,9 @@ class FileSink:
             self._writing.append(FILE_THREADS.submit(self._write_file, partition, part))
 
     def _write_file(self, partition: Partition, rows: pa.Table) -> DataFile:
-        folders = [f"{quote(name, '')}={quote(value or '__HIVE_DEFAULT_PARTITION__', '')}" for name, value in partition]
-        name = f"{'cdc' if self._is_change_feed else 'part'}-{uuid.uuid4()}.parquet"
-        path = "/".join([*(["_change_data"] if self._is_change_feed else []), *folders, name])
         is_kept = self._options.is_merged and not self._is_change_feed
         rows = rows.combine_chunks() if is_kept else rows
-        stored = _as_in_files(self._log, rows)
-        names = self._log.schema.physical_names
-        size = write_parquet(self._log.path / path, stored, self._options.with_names(names))
-        action = {"path": quote(path, "/="), "partitionValues": dict(partition), "size": size}
-        if self._is_change_feed:
-            return DataFile(action)
-        file = DataFile(action | {"modificationTime": now_millis(), "stats": statistics_of(self._log, stored)})
+        file = write_data_file(self._log, self._options, partition, [rows], is_change_feed=self._is_change_feed)
         if is_kept:
             RECENT_FILES.put(self._log, file, rows)
         return file

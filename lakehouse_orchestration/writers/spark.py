@@ -113,7 +113,7 @@ class _SparkTransaction(Transaction):
     def append(self, rows: pa.Table) -> None:
         if len(rows):
             self._files += 1
-            write_parquet(self._folder / f"{self._files}.parquet", rows, FileOptions())
+            write_parquet(self._folder / f"{self._files}.parquet", [rows], FileOptions())
 
     def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str]) -> None:
         deletes = deletes.take(index_in(distinct(deletes.select(on)), deletes.select(on)))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -27,31 +28,50 @@ def _leaves(path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...
         yield from _leaves((*path, name), child)
 
 
-def statistics_of(log: DeltaLog, rows: pa.Table) -> str:
-    """`rows` have the names that they have in the file."""
-    properties, names = log.properties, rows.column_names
-    limit = int(properties.get(INDEXED_COLUMNS, 32))
-    if STATISTICS in properties:
-        listed = {name.strip(" `").lower() for name in re.split("[,.]", properties[STATISTICS])}
-        wanted = {own for name, own in log.schema.physical_names.items() if name.lower() in listed}
-        names, limit = [name for name in names if name in wanted], -1
-    leaves = [leaf for name in names for leaf in _leaves((name,), rows[name])]
-    found: dict[str, Any] = {"numRecords": len(rows), "minValues": {}, "maxValues": {}, "nullCount": {}}
-    for path, values in leaves if limit < 0 else leaves[:limit]:
-        for kind, value in zip(
-            ("minValues", "maxValues", "nullCount"), (*_bounds(values), values.null_count), strict=True
-        ):
-            if value is not None:
-                place = found[kind]
-                for name in path[:-1]:
-                    place = place.setdefault(name, {})
-                place[path[-1]] = value
-    return str(_encode(found).decode())
+class Statistics:
+    """Of one file, whose rows come a piece at a time and have the names that they have in the file."""
+
+    def __init__(self, log: DeltaLog) -> None:
+        self._log, self._count = log, 0
+        self._nulls = Counter[tuple[str, ...]]()
+        self._bounds: dict[tuple[str, ...], list[Any]] = defaultdict(list)
+
+    def add(self, rows: pa.Table) -> None:
+        properties, names = self._log.properties, rows.column_names
+        limit = int(properties.get(INDEXED_COLUMNS, 32))
+        if STATISTICS in properties:
+            listed = {name.strip(" `").lower() for name in re.split("[,.]", properties[STATISTICS])}
+            wanted = {own for name, own in self._log.schema.physical_names.items() if name.lower() in listed}
+            names, limit = [name for name in names if name in wanted], -1
+        leaves = [leaf for name in names for leaf in _leaves((name,), rows[name])]
+        self._count += len(rows)
+        for path, values in leaves if limit < 0 else leaves[:limit]:
+            self._nulls[path] += values.null_count
+            self._bounds[path] += _bounds(values) if values.null_count < len(values) else ()
+
+    def as_json(self) -> str:
+        known = {path: bounds for path, bounds in self._bounds.items() if bounds and None not in bounds}
+        found = {
+            "minValues": _nested({path: min(bounds) for path, bounds in known.items()}),
+            "maxValues": _nested({path: max(bounds) for path, bounds in known.items()}),
+            "nullCount": _nested(self._nulls),
+        }
+        return str(_encode({"numRecords": self._count} | found).decode())
+
+
+def _nested(by_path: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for path, value in by_path.items():
+        place = found
+        for name in path[:-1]:
+            place = place.setdefault(name, {})
+        place[path[-1]] = value
+    return found
 
 
 def _bounds(values: Any) -> tuple[Any, Any]:
     kind = values.type
-    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.bool_()) or values.null_count == len(values):
+    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.bool_()):
         return None, None
     try:
         low, high = pc.min_max(values).as_py().values()

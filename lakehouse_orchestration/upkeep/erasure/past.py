@@ -11,7 +11,7 @@ from lakehouse_orchestration.storage.files import (
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import FileStats
-from lakehouse_orchestration.upkeep.targets import Target, held
+from lakehouse_orchestration.upkeep.targets import Target, tended, without_ingest
 from lakehouse_orchestration.writers.store import WritableStore
 
 _LEFTOVERS = ("_delta_log/.*.tmp*", "_delta_log/_commit_*", "_progress/.*", ".*.tmp")
@@ -20,10 +20,9 @@ _LEFTOVERS = ("_delta_log/.*.tmp*", "_delta_log/_commit_*", "_progress/.*", ".*.
 def forget(engine: Engine, target: Target) -> int:
     """Returns the number of files removed."""
     project = engine.project
-    with held(engine, target):
-        if purge := optimizing.purge(project, FileStats(project, target), share=0):
-            assert purge.run
-            purge.run(engine)
+    with tended(project, target), without_ingest(engine, target):
+        if any(file.deleted_rows for file in FileStats(project, target).files):
+            engine.spark.sql(optimizing.purge_statement(target))
         stats = FileStats(project, target)
         live = {path for file in stats.files for path in file.paths}
         dead = [target.path / path for path in vacuuming.stored_files(stats) if path not in live]
