@@ -162,6 +162,8 @@ def case(name):
 
     def timed(each):
         value, key = as_bytes(each.value), as_bytes(each.key)
+        # The release ignored these, and today one that is shuffled away from its delete is a delete of its own.
+        key = b'{"id":-1}' if value is None and keys.get("source", {}).get("format") == "debezium" else key
         return Record(value, key, each.partition, each.headers, next(clock) - rng.choice([0, 0, 0, 50]))
 
     return keys, [batch if isinstance(batch, str) else list(map(timed, batch)) for batch in batches]

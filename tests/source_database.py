@@ -77,3 +77,11 @@ def postgres_workload(rng, *, toast, truncate):
             send("u" if old else "c", row | {"id": key} | ({"body": PLACEHOLDER} if is_unchanged else {}), lsn)
             database.set(key, row | ({"body": old["body"]} if is_unchanged else {}), at)
     return database, records
+
+
+def with_tombstones(records):
+    """Each delete is followed by its tombstone. One that came apart from its delete would be a delete of its own."""
+    for record in (each for each in records if each.value is not None):
+        yield record
+        if record.value.get("op") == "d":
+            yield Record(None, record.key, record.partition)

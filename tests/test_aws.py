@@ -182,8 +182,6 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
     plan = cloud.run("access", "plan").stdout.splitlines()
     assert plan == [
         f"close the new tables of {silver}",
-        *(f"revoke {cloud.prefix}bronze.people from {principal}" for principal in ("IAM_ALLOWED_PRINCIPALS", OTHER)),
-        f"revoke {silver}.ALL_TABLES from {ANALYST}",
         f"register arn:aws:s3:::{cloud.settings['storage'][5:]}",
         f"let {OTHER} make tables",
         *(
@@ -191,6 +189,8 @@ def test_lake_formation_is_planned_then_applied_and_keeps_raw_tables_closed(clou
             for name in ("people", "people_history")
         ),
         *(f"grant {silver}.{name} through lakehouse_analysts to {ANALYST}" for name in ("people", "people_history")),
+        *(f"revoke {cloud.prefix}bronze.people from {principal}" for principal in ("IAM_ALLOWED_PRINCIPALS", OTHER)),
+        f"revoke {silver}.ALL_TABLES from {ANALYST}",
     ]
     assert len(grants) == 4 and not filters
     assert cloud.run("access", "apply").stdout.splitlines()[:-1] == plan

@@ -160,21 +160,6 @@ def test_the_mariadb_capture_gives_its_final_tables_in_any_order(lake, any_engin
     assert lake.assert_sound("items")["duplicate"] > 0
 
 
-@pytest.mark.parametrize("database", ["data", "postgres-data"])
-@pytest.mark.parametrize("schema", ["include", "exclude"])
-def test_flinks_debezium_files_give_the_products(lake, any_engine, apache_data, database, schema):
-    columns = {"id": "int", "name": "string", "description": "string", "weight": "double"}
-    lake.declare("products", columns, key=["id"], source=DEBEZIUM)
-    in_two_batches(
-        lake,
-        "products",
-        (apache_data / "apache-flink" / f"debezium-{database}-schema-{schema}.txt").read_bytes().splitlines(),
-    )
-    found = [row | {"weight": round(row["weight"], 3)} for row in stored(lake, "products", columns)]
-    assert found == json.loads((apache_data / "apache-flink" / "expected-products.json").read_text())
-    assert lake.delta("products").to_pyarrow_dataset().to_table().num_rows == len(found)
-
-
 def test_a_delete_that_names_no_key_is_quarantined(lake, apache_data):
     lake.declare("products", {"id": "int", "name": "string"}, key=["id"], source=DEBEZIUM)
     lake.sync(

@@ -50,7 +50,7 @@ def test_a_sync_is_killed_at_each_commit_and_then_two_start_at_once(lake, engine
         if syncs_between:
             lake.sync("t")
             assert_right(lake, number)
-    shutil.rmtree(lake.project.runtime)
+    shutil.rmtree(lake.project.runtime, ignore_errors=True)
     lake.produce("t", round_of(len(KILLS) + 2))
     rivals = [lake.start("sync") for _ in range(2)]
     outputs = [rival.communicate(timeout=300)[0] for rival in rivals]

@@ -1,10 +1,12 @@
 """The order of a key's changes, for each connector."""
 
+import pytest
+
 from lakehouse_orchestration.ingest.context import TableContext
 from lakehouse_orchestration.ingest.sync import silver_is_due
 from lakehouse_orchestration.quality import table_checks
 
-from debezium_records import PLACEHOLDER, envelope, mysql, postgres, sql_server
+from debezium_records import PLACEHOLDER, START, envelope, mysql, postgres, sql_server
 from lake import Record
 
 COLUMNS = {"id": "int", "v": "string"}
@@ -34,7 +36,7 @@ def test_each_connectors_positions_decide_whatever_the_arrival(lake):
         mysql("c", row(6, "old"), "bin.999999", 90),
         mysql("u", row(6, "old"), "bin.999999", 1100),
         mysql("u", row(6, "old"), "bin.1000000", 4, 0),
-        mysql("u", row(6, "right"), "bin.1000000", 4, 1),
+        mysql("u", row(6, "right"), "bin.1000000", 40, 0),
         sql_server("c", row(7, "old"), "00000027:000000f0:0005", "00000027:000000f0:0003", 1),
         sql_server("d", row(7), "00000027:00000100:0001", "00000027:000000f8:0002", 1),
         sql_server("c", row(7, "right"), "00000027:00000100:0001", "00000027:000000f8:0002", 2),
@@ -101,3 +103,61 @@ def test_an_incremental_row_with_no_position_follows_what_was_sent_before_it(lak
         "t", [mysql("u", row(1, "before"), "bin.1", 10, sent=10), mysql("u", row(2, "after"), "bin.1", 30, sent=30)]
     )
     assert lake.rows("t", "id", "v") == [(1, "read"), (2, "after")]
+
+
+def test_a_tombstone_with_no_delete_before_it_deletes(lake):
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM, history=True)
+    lake.sync("t", [postgres("c", row(key, "a"), key) for key in (1, 2, 3)] + [Record(None, {"id": 1})])
+    lake.sync("t", [Record(None, {"id": 2}), postgres("d", row(3), 20), Record(None, {"id": 3})])
+    assert lake.rows("t", "id") == []
+    lake.sync("t", [postgres("c", row(key, "again"), 30 + key) for key in (1, 2, 3)])
+    assert lake.rows("t", "id", "v") == [(key, "again") for key in (1, 2, 3)]
+    lake.assert_sound("t")
+
+
+@pytest.mark.parametrize("new_log", ["bin.000003", "other.000001"])
+def test_a_binlog_that_begins_again_wins_and_a_replay_of_the_old_one_does_not(lake, new_log):
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM)
+    first = mysql("c", row(1, "first"), "bin.000900", 4, server_id=1)
+    lake.sync("t", [first])
+    lake.sync("t", [mysql("u", row(1, "second"), new_log, 4, server_id=2, ts_ms=START + 9000, sent=9000)])
+    assert lake.rows("t", "v") == ["second"]
+    lake.sync("t", [Record(first.value | {"ts_ms": START + 20_000}, first.key)])
+    assert lake.rows("t", "v") == ["second"]
+    lake.assert_sound("t")
+
+
+def test_a_snapshot_of_one_row_is_complete_once_streaming_begins(lake):
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM | {"resnapshot": "sweep"})
+    lake.sync("t", [postgres("c", row(1), 10), postgres("c", row(2), 20)])
+    lake.sync("t", [postgres("r", row(1), 30, snapshot="first")])
+    assert lake.rows("t", "id") == [1, 2]
+    lake.sync("t", [postgres("c", row(3), 40)])
+    assert lake.rows("t", "id") == [1, 3]
+    lake.assert_sound("t")
+
+
+def test_shards_in_one_topic_are_told_apart_by_the_kafka_key(lake):
+    shard = "__dbz__physicalTableIdentifier"
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM)
+    records = [postgres("c", row(1, name), 10, key={"id": 1, shard: name}) for name in "ab"]
+    check = lake.sync("t", records).checks["source_schema"]
+    assert not check.passed and shard in check.message
+    lake.run("add", lake.topic("t"), "--name", "both")
+    assert lake.sync("both").checks["source_schema"].passed
+    assert lake.rows("both", "id", "v") == [(1, "a"), (1, "b")]
+
+
+def test_a_partitioned_table_keeps_no_old_row_and_no_empty_partition_value(lake, any_engine):
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM, layout={"partition_by": ["v"]})
+    lake.sync("t", [postgres("c", row(key, "a"), key) for key in (1, 2)])
+    lake.sync("t", [postgres("d", {"id": 1}, 10), postgres("u", row(2, "b"), 11), postgres("c", row(3, ""), 12)])
+    assert lake.rows("t", "id", "v") == [(2, "b")]
+    assert "empty string" in lake.reasons("t")[4]
+
+
+def test_columns_whose_large_values_have_no_placeholder_are_warned_of(lake):
+    lake.create_topic("t")
+    lake.produce("t", [postgres("c", {"id": 1, "scores": [0.5], "tags": ["a"]}, 1)])
+    for said in (lake.run("add", lake.topic("t")).stdout, lake.run("check").stderr):
+        assert {"scores" in line for line in said.splitlines() if "REPLICA IDENTITY FULL" in line} == {True}

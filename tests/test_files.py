@@ -110,3 +110,17 @@ def test_a_commit_does_not_list_every_file_that_was_ever_read(lake):
     assert (lake.project.backup_of("bronze.t") / "_progress" / segment.name).read_bytes() == segment.read_bytes()
     segment.unlink()
     assert "is missing or damaged" in lake.start("status").communicate(timeout=60)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "id,name\n1,a\nid,name,active\n2,b,yes\n", "looks like a header too"),
+        ("a.csv", "1,New,a\n2,Active,b\n3,Old,c\n", "looks like a row"),
+        ("a.json", '[{"id": 1},\n{"id": 2},\n{"i', "is cut off"),
+    ],
+)
+def test_a_file_that_would_lose_lines_is_refused(lake, name, text, cause):
+    lake.declare("t", {"id": "int", "name": "string", "active": "string"}, source={"files": name})
+    (lake.root / name).write_text(text)
+    assert cause in lake.run("sync", expect=1).stderr

@@ -7,14 +7,14 @@ import pytest
 
 from debezium_records import START
 from lake import Record
-from source_database import KEYS, Database, postgres_workload
+from source_database import KEYS, Database, postgres_workload, with_tombstones
 
 
 def deliver(lake, name, records, rng, batches=4):
     """Most records come in order; some come batches late, and some twice."""
     timed = [(index + (rng.random() < 0.2) * rng.uniform(0, len(records)), each) for index, each in enumerate(records)]
     timed += [(index + rng.uniform(0, len(records)), each) for index, each in enumerate(records) if rng.random() < 0.1]
-    arrivals = [each for _, each in sorted(timed, key=lambda pair: pair[0])]
+    arrivals = list(with_tombstones(each for _, each in sorted(timed, key=lambda pair: pair[0])))
     cuts = [0, *sorted(rng.sample(range(len(arrivals) // 10, len(arrivals)), batches - 1)), len(arrivals)]
     for start, end in itertools.pairwise(cuts):
         lake.sync(name, arrivals[start:end])

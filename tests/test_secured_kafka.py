@@ -1,12 +1,21 @@
-"""SASL over TLS reaches both Kafka clients, and the password reaches nothing else."""
+"""Kafka behind a password or bearer tokens. A secret reaches the broker and nothing else."""
 
+import base64
+import contextlib
+import http.server
 import json
 import shutil
 import subprocess
+import threading
+import time
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 
+from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.sources.broker import start_broker
+from lakehouse_orchestration.sources.kafka_settings import client_config
 from lakehouse_orchestration.spark.servers import Server, free_port, listens
 
 from lake import page, wait_for
@@ -67,3 +76,98 @@ def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, 
     assert [name for name in pages if SECRET in page(f"{servers[1]}/{name}")] == []
     assert not any(SECRET in each.stdout + each.stderr for each in said)
     assert [path for path in lake.root.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()] == []
+
+
+TOKEN_SECONDS = 4
+
+
+def unsigned_token(issued):
+    """The broker's built-in validator takes these until they expire."""
+    issued.append(now := time.time())
+    parts = ({"alg": "none"}, {"sub": "reader", "iat": int(now), "exp": int(now) + TOKEN_SECONDS})
+    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+
+@contextlib.contextmanager
+def identity_provider(issued):
+    class Endpoint(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            is_known = (
+                self.headers["Authorization"] == "Basic " + base64.b64encode(f"reader:{SECRET}".encode()).decode()
+            )
+            self.send_response(200 if is_known else 401)
+            self.end_headers()
+            self.wfile.write(json.dumps({"access_token": unsigned_token(issued)} if is_known else {}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/token"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def token_broker(tmp_path_factory):
+    """The port that needs a token, and one that needs none."""
+    broker = Server("broker", tmp_path_factory.mktemp("broker"))
+    port, plain, controller = free_port(), free_port(), f"127.0.0.1:{free_port()}"
+    module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+    login = f'{module} required unsecuredLoginStringClaim_sub="broker";'
+    secured = {
+        "listeners": f"SASL_PLAINTEXT://127.0.0.1:{port},PLAINTEXT://127.0.0.1:{plain},CONTROLLER://{controller}",
+        "listener.security.protocol.map": "SASL_PLAINTEXT:SASL_PLAINTEXT,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "controller.quorum.voters": f"1@{controller}",
+        "sasl.enabled.mechanisms": "OAUTHBEARER",
+        "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": login,
+        # With this, a connection is closed once its token has expired.
+        "connections.max.reauth.ms": 60_000,
+    }
+    start_broker(broker, port, secured)
+    wait_for(lambda: listens(port))
+    yield port, plain
+    broker.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("tokens")
+@pytest.mark.parametrize("kind", ["oauth", "iam"])
+def test_a_stream_outlives_its_tokens(lake, token_broker, monkeypatch, kind):
+    issued, failures, stopping = [], [], threading.Event()
+    lake.configure(kafka={"bootstrap_servers": f"127.0.0.1:{token_broker[1]}"})
+    lake.declare("t", {"id": "int"})
+    producer = lake.producer()
+    # Only AWS can check a real signature.
+    signed = lambda _: (unsigned_token(issued), (int(time.time()) + TOKEN_SECONDS) * 1000)  # noqa: E731
+    monkeypatch.setattr(MSKAuthTokenProvider, "generate_auth_token", signed)
+    with identity_provider(issued) as url:
+        oauth = {"oauth": {"token_url": url, "client_id": "reader", "client_secret": SECRET}}
+        login = oauth if kind == "oauth" else {"sasl_mechanism": "AWS_MSK_IAM"}
+        lake.configure(
+            kafka={"bootstrap_servers": f"127.0.0.1:{token_broker[0]}", "security_protocol": "SASL_PLAINTEXT", **login}
+        )
+        arguments = (lake.project, None, stopping, lambda _, __, synced: failures.extend(synced.errors))
+        (thread := threading.Thread(target=stream, args=arguments)).start()
+        try:
+            for number in range(1, 4):
+                lake.produce("t", [{"id": number}], producer)
+                wait_for(lambda: lake.store("t").progress.records == number, 40)  # noqa: B023
+                time.sleep(TOKEN_SECONDS + 1 if number < 3 else 0)
+        finally:
+            stopping.set()
+            thread.join()
+    assert failures == [] and max(issued) - min(issued) > TOKEN_SECONDS
+
+
+def test_an_iam_token_is_a_request_signed_for_the_brokers_region(lake):
+    address = "b-1.shop.abc.c2.kafka.eu-west-3.amazonaws.com:9098"
+    lake.configure(
+        kafka={"bootstrap_servers": address, "security_protocol": "SASL_SSL", "sasl_mechanism": "AWS_MSK_IAM"}
+    )
+    token, expires = client_config(lake.project)["oauth_cb"](None)
+    request = urlsplit(base64.urlsafe_b64decode(token + "==").decode())
+    query = parse_qs(request.query)
+    assert (request.hostname, query["Action"]) == ("kafka.eu-west-3.amazonaws.com", ["kafka-cluster:Connect"])
+    assert query["X-Amz-Credential"][0].startswith("test/") and 0 < expires - time.time() <= 900

@@ -24,6 +24,7 @@ def add(
     from lakehouse_orchestration.config.json_schemas import TABLE_LINE, write_schemas
     from lakehouse_orchestration.config.table import TABLE_NAME
     from lakehouse_orchestration.operations import infer_table
+    from lakehouse_orchestration.operations.survey import survey
     from lakehouse_orchestration.sources.kafka import Kafka
 
     project = project_of(context)
@@ -39,14 +40,21 @@ def add(
                 raise UsageError(
                     f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name."
                 )
-            draft = infer_table.draft(project, kafka, each)
+            found = survey(kafka, each)
         except UsageError as error:
             if topics == [topic]:
                 raise
             log.warning("%s", error)
             continue
         (project.root / "tables").mkdir(exist_ok=True)
-        (project.root / "tables" / f"{table}.yaml").write_text(TABLE_LINE + draft.text, encoding="utf-8")
-        print(f"tables/{table}.yaml from {each}")
-        for doubt in draft.doubts:
-            print(f"    {infer_table.MARK} {harmless(doubt)}")
+        own_names = infer_table.table_names([own.source.get("table", "") for own in found])
+        for own in found:
+            own_name = f"{name}_" * bool(name) + own_names[own.source["table"]] if len(found) > 1 else table
+            path, draft = project.root / "tables" / f"{own_name}.yaml", infer_table.draft(own)
+            if own_name in project.tables or path.exists():
+                log.warning("%s: tables/%s is there already. For other names, give --name.", each, path.name)
+                continue
+            path.write_text(TABLE_LINE + draft.text, encoding="utf-8")
+            print(f"tables/{path.name} from {each}")
+            for doubt in draft.doubts:
+                print(f"    {infer_table.MARK} {harmless(doubt)}")

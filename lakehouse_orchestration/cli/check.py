@@ -40,7 +40,7 @@ def check(
         log.warning("%s", harmless(doubt))
     for table in project.tables.values():
         problems += preflight.mistakes(project, table)
-        for warning in preflight.layout_warnings(project, table):
+        for warning in (*preflight.layout_warnings(project, table), *preflight.toast_warnings(table)):
             log.warning("%s", warning)
         for feature in table.delta_features:
             log.warning("%s: %s shuts out %s.", table.name, feature, preflight.SHUTS_OUT[feature])

@@ -12,7 +12,7 @@ from lakehouse_orchestration.config.errors import UsageError
 
 
 def accept(context: typer.Context, table: OneTable) -> None:
-    """Go on past lost offsets, a changed file or a blocked batch, on record.
+    """Resume a table that lost offsets, a changed file, a blocked batch or a schema change has stopped.
 
     Example: lakehouse accept orders
     """

@@ -24,6 +24,9 @@ class SourceEncoding(Declared):
     bits: int | None = Field(None, ge=1, le=4096, description="The width of a bit string.")
     format: str | None = Field(None, description="A pattern such as `dd/MM/yyyy`.")
     timezone: str | None = Field(None, description="The zone of times that name none. Else UTC.")
+    nanoseconds: Literal["quarantine", "cut"] = Field(
+        "quarantine", description="`cut` drops the digits of a time that are finer than a microsecond."
+    )
     infinity: Literal["quarantine", "clamp"] = Field(
         "quarantine", description="`clamp` takes it to the year 1 or 9999."
     )

@@ -46,7 +46,7 @@ class Layout(Declared):
 
     def _problem(self, key: str, name: str, columns: Mapping[str, Column]) -> str | None:
         kind = columns[name].data_type
-        if kind.children:
+        if kind.is_nested:
             return "is nested; use a column with a single value"
         if key == "partition_by":
             if kind.name in ("timestamp", "timestamp_ntz", "double", "float", "binary"):

@@ -30,6 +30,14 @@ def _comma_joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
+class OAuthSettings(Declared):
+    token_url: str = Field(pattern=r"^https?://", description="The identity provider's token endpoint.")
+    client_id: str = Field(description="For the client credentials grant.")
+    client_secret: Secret = Field(description="Of that client.")
+    scope: str | None = Field(None, description="What the token is asked for.")
+    extensions: Properties = Field({}, description="SASL extensions, such as Confluent Cloud's `logicalCluster`.")
+
+
 class KafkaSettings(Declared):
     bootstrap_servers: Annotated[
         str, BeforeValidator(_comma_joined, json_schema_input_type=str | list[str]), Field(min_length=1)
@@ -37,7 +45,10 @@ class KafkaSettings(Declared):
     security_protocol: Annotated[
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(lambda name: str(name).upper())
     ] = Field("PLAINTEXT", description="As the broker's listener has it.")
-    sasl_mechanism: str = Field("PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`.")
+    sasl_mechanism: str = Field(
+        "PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`, or `AWS_MSK_IAM` with the usual AWS keys."
+    )
+    oauth: OAuthSettings | None = Field(None, description="For OAuth bearer tokens, in the place of a password.")
     sasl_username: str | None = Field(None, description="For SASL.")
     sasl_password: Secret | None = Field(None, description="For SASL.")
     ssl_ca_location: str | None = Field(None, description="A PEM file with the broker's authority.")
@@ -45,7 +56,7 @@ class KafkaSettings(Declared):
     ssl_key_location: str | None = Field(None, description="A PEM file with its key.")
     ssl_key_password: Secret | None = Field(None, description="Of that key.")
     librdkafka: Properties = Field({}, repr=False, description="Any other setting of the client.")
-    java: Properties = Field({}, repr=False, description="Accepted and not used, since Spark does not read Kafka.")
+    java: Properties = Field({}, repr=False, description="Any other setting of the embedded Kafka Connect's clients.")
     timeout: Seconds = Field(15, description="How long to wait for an answer.")
 
     @model_validator(mode="after")
@@ -54,7 +65,16 @@ class KafkaSettings(Declared):
             raise Misdeclared("sasl_username and sasl_password go together")
         if self.sasl_username and not self.security_protocol.startswith("SASL"):
             raise Misdeclared("needs security_protocol: SASL_SSL or SASL_PLAINTEXT", "sasl_username")
+        for key in ("oauth",) * bool(self.oauth) + ("sasl_mechanism",) * self.uses_iam:
+            if not self.security_protocol.startswith("SASL"):
+                raise Misdeclared("needs security_protocol: SASL_SSL", key)
+            if self.sasl_username or (self.oauth and self.uses_iam):
+                raise Misdeclared("give only one of sasl_username, oauth and AWS_MSK_IAM", key)
         return self
+
+    @property
+    def uses_iam(self) -> bool:
+        return self.sasl_mechanism.upper() == "AWS_MSK_IAM"
 
 
 class SparkSettings(Declared):
@@ -153,7 +173,7 @@ class Settings(Declared):
     kafka: KafkaSettings | None = Field(None, description="Left out, an embedded broker starts.")
     spark: SparkSettings = Field(SparkSettings(), description="The engine.")
     ingest: IngestSettings = Field(IngestSettings(), description="Where and how often batches run.")
-    schema_registry: RegistrySettings | None = Field(None, description="For Avro.")
+    schema_registry: RegistrySettings | None = Field(None, description="For Avro, Protobuf and JSON Schema.")
     sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
     schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
     gold: GoldSettings = Field(GoldSettings(), description="When dbt runs.")
@@ -183,7 +203,8 @@ class Settings(Declared):
     def secrets(self) -> list[str]:
         """Every value that must not be shown, longest first."""
         found: list[str] = []
-        for section in (self.kafka, self.spark, self.schema_registry, self.monitoring, self.dagster):
+        oauth = self.kafka and self.kafka.oauth
+        for section in (self.kafka, oauth, self.spark, self.schema_registry, self.monitoring, self.dagster):
             for name, value in section or ():
                 if name == "remote" and value:
                     found += re.findall(r"token=([^;]+)", value.get_secret_value())

@@ -36,17 +36,25 @@ class Source(Declared):
     start: Literal["earliest", "latest"] | datetime.datetime = Field(
         "earliest", description="For the first run only: `earliest`, `latest` or a time."
     )
-    format: Literal["debezium", "debezium-flat", "plain"] = Field(
-        "plain", description="What a record is: a row, or one of Debezium's changes."
+    format: Literal[
+        "debezium", "debezium-flat", "debezium-mongodb", "canal", "maxwell", "dms", "goldengate", "plain"
+    ] = Field("plain", description="What a record is: a row, or a change as one of these tools writes it.")
+    encoding: Literal["json", "avro", "protobuf", "json-schema", "csv", "parquet"] = Field(
+        "json", description="A pattern that ends in `.csv` or `.parquet` implies that encoding."
     )
-    encoding: Literal["json", "avro", "csv"] = Field("json", description="A `.csv` pattern implies `csv`.")
+    table: str | None = Field(
+        None, description="In a topic with several source tables, the `DATABASE.TABLE` to take. It may have `*`."
+    )
+    binary: Literal["bytes", "base64", "base64-url-safe", "hex"] = Field(
+        "bytes", description="Debezium's `binary.handling.mode`."
+    )
     decimals: Literal["precise", "string", "double"] = Field(
         "precise", description="Debezium's `decimal.handling.mode`."
     )
     resnapshot: Literal["warn", "sweep"] = Field(
         "warn", description="`sweep` removes the rows that a later full snapshot lacks."
     )
-    order: Literal["source", "kafka"] = Field("source", description="`kafka` ignores Debezium's log positions.")
+    order: Literal["source", "kafka"] = Field("source", description="`kafka` ignores the source's log positions.")
     unavailable_value: str = Field(
         "__debezium_unavailable_value", min_length=1, description="Debezium's `unavailable.value.placeholder`."
     )
@@ -55,9 +63,11 @@ class Source(Declared):
 
     @model_validator(mode="before")
     @classmethod
-    def _csv_by_suffix(cls, data: Any) -> Any:
+    def _encoding_by_suffix(cls, data: Any) -> Any:
         if isinstance(data, dict) and re.search(r"(?i)\.[ct]sv(\.gz|\*)?$", str(data.get("files"))):
             return {"encoding": "csv"} | data
+        if isinstance(data, dict) and str(data.get("files")).lower().endswith(".parquet"):
+            return {"encoding": "parquet"} | data
         return data
 
     @field_validator("start", mode="before")
@@ -80,8 +90,16 @@ class Source(Declared):
                 raise Misdeclared(f"'{topic}' is no topic name: use letters, digits, '.', '_', '-'", "topic")
         if len(set(self.topic)) < len(self.topic):
             raise Misdeclared("a topic is listed twice", "topic")
-        if self.encoding == ("avro" if self.files else "csv"):
-            raise Misdeclared("topics are json or avro; files are json or csv", "encoding")
+        if self.uses_registry if self.files else self.encoding in ("csv", "parquet"):
+            raise Misdeclared(
+                "topics are json, avro, protobuf or json-schema; files are json, csv or parquet", "encoding"
+            )
+        if self.encoding == "parquet" and self.format not in ("plain", "dms"):
+            raise Misdeclared("Parquet files are 'plain' or 'dms'", "format")
+        if self.format == "canal" and self.files:
+            raise Misdeclared("canal is for topics, whose offsets order its records", "format")
+        if self.table and self.format not in ("canal", "maxwell", "dms", "goldengate"):
+            raise Misdeclared("is for the formats canal, maxwell, dms and goldengate", "table")
         if self.encoding == "csv" and self.format != "plain":
             raise Misdeclared("CSV files are 'plain'", "format")
         if self.files and self.start != "earliest":
@@ -89,3 +107,21 @@ class Source(Declared):
         if self.resnapshot == "sweep" and (self.format != "debezium" or self.order != "source"):
             raise Misdeclared("needs format: debezium, in the source's order", "resnapshot")
         return self
+
+    @property
+    def uses_registry(self) -> bool:
+        return self.encoding in ("avro", "protobuf", "json-schema")
+
+    @property
+    def is_debezium(self) -> bool:
+        """Whether values are spelled as Debezium spells a relational database's."""
+        return self.format in ("debezium", "debezium-flat")
+
+    @property
+    def has_envelopes(self) -> bool:
+        """Whether each record says what was done to its row, and where that stands in the source's log."""
+        return self.format not in ("plain", "debezium-flat")
+
+    @property
+    def has_debezium_envelopes(self) -> bool:
+        return self.format in ("debezium", "debezium-mongodb")

@@ -57,7 +57,7 @@ class Table(Declared):
     key: Names = Field([], description="The primary key. Without one, each record is a row.")
     unique_by: Names = Field([], description="With no key: the first record of each value is the row.")
     order_by: Names = Field(
-        [], description="Which of a key's records is newer. Else Kafka's order. Not for `debezium`."
+        [], description="Which of a key's records is newer. Else Kafka's order. Only for `plain` and `debezium-flat`."
     )
     delete_when: str | None = Field(None, description="A SQL condition. It may name fields that are no column.")
     updates: Literal["full", "partial"] = Field(
@@ -65,6 +65,11 @@ class Table(Declared):
     )
     new_columns: Literal["warn", "add", "ignore", "quarantine"] = Field(
         "warn", description="What a field that is no column does. Bronze always keeps it."
+    )
+    schema_changes: Literal["evolve", "hold"] | None = Field(
+        None,
+        description="What a change in the records' schema does. A mirror's tables have `evolve`. "
+        "Left out, a table stops only when it loses a column.",
     )
     history: bool = Field(False, description="Also keep `silver.NAME_history`.")
     untracked: Names = Field([], description="Columns whose change opens no new interval of history.")
@@ -102,7 +107,7 @@ class Table(Declared):
                 raise Misdeclared("a column is listed twice", key)
             for name in names:
                 self._must_be_column(name, key)
-                if key != "untracked" and self.columns[name].data_type.children:
+                if key != "untracked" and self.columns[name].data_type.is_nested:
                     raise Misdeclared(f"'{name}' is nested; use a column with a single value", key)
                 if key != "untracked" and name in self.transform.sql:
                     raise Misdeclared(f"'{name}' is in {key}, so it cannot be transformed", "transform", "sql")
@@ -125,8 +130,8 @@ class Table(Declared):
         for key, is_set in (upsert_keys | {"history": self.history}).items():
             if is_set and not self.key:
                 raise Misdeclared("needs 'key': without one the table is append-only", key)
-            if is_set and key != "history" and self.source.format == "debezium":
-                raise Misdeclared("is not for format: debezium, whose records say this themselves", key)
+            if is_set and key != "history" and self.source.has_envelopes:
+                raise Misdeclared(f"is not for format: {self.source.format}, whose records say this themselves", key)
         if self.key and self.unique_by:
             raise Misdeclared("is for append-only tables; 'key' already keeps one row a key", "unique_by")
         if self.untracked and not self.history:
@@ -155,6 +160,9 @@ class Table(Declared):
     def _removal_suits_the_table(self) -> Self:
         if self.bronze_retention is not None and not self.key:
             raise Misdeclared("needs 'key': a rebuild of an append-only table needs every record", "bronze_retention")
+        for key in ("subject", "bronze_retention") if self.source.format == "canal" else ():
+            if getattr(self, key) not in (None, {}):
+                raise Misdeclared("is not for format: canal, since one of its records holds several rows", key)
         for column in self.subject.values():
             self._must_be_column(column, "subject")
             if column in self.transform.sql or self.columns[column].type not in ("string", *INTEGER_DIGITS):
@@ -177,7 +185,17 @@ class Table(Declared):
 
     @property
     def is_debezium(self) -> bool:
-        return self.source.format != "plain"
+        return self.source.is_debezium
+
+    @property
+    def has_partial_updates(self) -> bool:
+        """Whether an update may leave out any column that it does not change."""
+        return self.updates == "partial" or self.source.format in ("debezium-mongodb", "goldengate")
+
+    @property
+    def lends_held_values(self) -> bool:
+        """Whether a later change can leave a value as a held change set it, since the source has applied that one."""
+        return bool(self.key) and (self.is_debezium or (self.has_partial_updates and self.source.has_envelopes))
 
     def field_of(self, column: str) -> str:
         """The name that records use for a column."""

@@ -10,7 +10,7 @@ from functools import cache
 MAX_TYPE_DEPTH = 12
 INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 TEMPORAL = ("date", "timestamp", "timestamp_ntz")
-_SCALARS = (*INTEGER_DIGITS, *TEMPORAL, "string", "boolean", "binary", "float", "double")
+_SCALARS = (*INTEGER_DIGITS, *TEMPORAL, "string", "boolean", "binary", "float", "double", "variant")
 _ALIASES = {
     "byte": "tinyint",
     "short": "smallint",
@@ -59,6 +59,10 @@ class DataType:
     def item(self) -> DataType:
         """The type of an array's elements or of a map's values."""
         return self.children[-1][1]
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.children) or self.name == "variant"
 
     def contains(self, name: str) -> bool:
         return self.name == name or any(child.contains(name) for _, child in self.children)
@@ -158,3 +162,18 @@ def _widens(old: DataType, new: DataType) -> bool:
     if digits:
         return INTEGER_DIGITS.get(new.name, 0) > digits or (new.name == "double" and old.name != "bigint")
     return (old.name, new.name) in (("float", "double"), ("date", "timestamp_ntz"))
+
+
+def widest(one: DataType, other: DataType) -> DataType | None:
+    """A type that holds every value of both, if there is one. A struct has the fields of `one` first."""
+    if one.name == other.name and one.children:
+        own, others = dict(one.children), dict(other.children)
+        children = [(name, widest(child, others.get(name, child))) for name, child in one.children]
+        children += [each for each in other.children if each[0].lower() not in map(str.lower, own)]
+        known = tuple((name, child) for name, child in children if child)
+        return DataType(one.name, children=known) if len(known) == len(children) else None
+    if one.name == other.name == "decimal":
+        scale = max(one.scale, other.scale)
+        precision = scale + max(one.precision - one.scale, other.precision - other.scale)
+        return DataType("decimal", precision, scale) if precision <= 38 else None
+    return one if one == other or _widens(other, one) else other if _widens(one, other) else None

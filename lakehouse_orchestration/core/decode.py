@@ -1,9 +1,10 @@
-"""Records to changes. One row comes out for each that goes in, and no record can make it fail."""
+"""Records to changes. Each record gives one, or one for each row that it holds. No record can make it fail."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,29 +21,27 @@ from lakehouse_orchestration.core.columns import DELETE, UPSERT
 from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, mask, numbers, same_values, taken, where
 from lakehouse_orchestration.core.convert.field import SparkFunctions
 from lakehouse_orchestration.core.fields import ColumnReader, ReadColumn, field_names, key_fields, readable_columns
-from lakehouse_orchestration.core.formats import debezium, debezium_flat, plain
 from lakehouse_orchestration.core.formats.envelope import (
     Documents,
     Encoding,
-    Envelope,
     KafkaKey,
     header,
     labelled,
     note,
 )
 from lakehouse_orchestration.core.formats.json_encoding import JsonEncoding, json_key
-from lakehouse_orchestration.core.json_values import ABSENT
+from lakehouse_orchestration.core.formats.known import FORMATS, LOOKS_LIKE, formats_of
+from lakehouse_orchestration.core.formats.registry_encoding import RegistryEncoding
+from lakehouse_orchestration.core.json_values import ABSENT, encode
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.position import just_after
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
 
 MAX_FIELDS = 10_000
-FORMATS: dict[str, Callable[[Table, Documents], Envelope]] = {
-    "debezium": debezium.envelope,
-    "debezium-flat": debezium_flat.envelope,
-    "plain": plain.envelope,
-}
 # The columns of bronze that decoding reads.
 RAW = ["key", "value", "headers"]
+# The header of a record that `compare --repair` has put in bronze.
+REMOVED = "lakehouse.removed"
 _TEXTS = parse_type("array<string>")
 
 
@@ -50,13 +49,24 @@ def decoded_columns(table: Table) -> dict[str, DataType]:
     """Those of a change that rest on the record's bytes alone; `position.placed` gives the others.
 
     `_problem` says why a record cannot be applied, and `_undeclared` lists its fields that the table lacks.
+    `_part` counts the changes of one record from 0. `_schema` is the JSON of the row's Connect fields, in the first and
+    the last of the changes that share it.
     """
     own = {
         name: kind for name, kind in columns.change_columns(table).items() if name not in ("_position", "_declaration")
     }
     flag = parse_type("boolean")
     more = {"_problem": parse_type("string"), "_undeclared": _TEXTS, "_is_placed": flag, "_vacates": flag}
-    return own | more | {"_source": parse_type("array<bigint>")}
+    return (
+        own
+        | more
+        | {
+            "_source": parse_type("array<bigint>"),
+            "_binlog": parse_type("bigint"),
+            "_part": parse_type("int"),
+            "_schema": parse_type("string"),
+        }
+    )
 
 
 def decode(
@@ -66,12 +76,9 @@ def decode(
     spark: SparkFunctions | None = None,
 ) -> pa.Table:
     """`schemas` are the registry's, by their tags. `spark` is for SQL or a time pattern outside our subset."""
-    encoding: Encoding = JsonEncoding(table)
-    if table.source.encoding == "avro":
-        # Importing fastavro is left to the tables that need it.
-        from lakehouse_orchestration.core.formats.avro import AvroEncoding
-
-        encoding = AvroEncoding(schemas or {})
+    encoding = (
+        RegistryEncoding(table.source.encoding, schemas or {}) if table.source.uses_registry else JsonEncoding(table)
+    )
     values = whole(records["value"])
     sizes = numbers(pc.binary_length(values), -1)
     if (sizes > MAX_RECORD_BYTES).any():
@@ -82,11 +89,11 @@ def decode(
         note(unreadable, own_sizes > MAX_RECORD_BYTES, "larger than the limit of 16 MiB")
         note(unreadable, own_sizes == 0, "an empty value")
         documents.unreadable |= unreadable
-        beside = records.select(["key", "headers"]).take(documents.places)
-        parts.append(_Decoder(table, documents, beside, encoding, spark).changes())
-        places.append(documents.places)
+        decoder = _Decoder(table, documents, records.select(["key", "headers"]), encoding, spark)
+        parts.append(decoder.changes())
+        places.append(decoder.documents.places)
     found = stacked(parts, decoded_columns(table))
-    order = np.argsort(np.concatenate(places)) if places else None
+    order = np.argsort(np.concatenate(places), kind="stable") if places else None
     return found if order is None or (np.diff(order) == 1).all() else found.take(order)
 
 
@@ -102,26 +109,31 @@ class _Decoder:
     def __init__(
         self, table: Table, documents: Documents, beside: pa.Table, encoding: Encoding, spark: SparkFunctions | None
     ) -> None:
-        self.table, self.documents, self.beside, self.spark = table, documents, beside, spark
-        self.envelope = FORMATS[table.source.format](table, documents)
+        self.table, self.spark, self.format = table, spark, FORMATS[table.source.format]
+        self.envelope = self.format.envelope(table, documents)
+        if self.envelope.records is not None:
+            documents = documents.repeated(self.envelope.records)
+        self.documents, self.beside = documents, beside.take(documents.places)
         self.count, self.readable = len(documents), readable_columns(table)
         self.is_delete = is_among(self.envelope.operations, [DELETE])
         self.is_change = self.is_delete | is_among(self.envelope.operations, [UPSERT])
+        # The fold needs a tombstone's key, since on a compacted topic it may be all that is left of a delete.
+        self.is_tombstone = documents.is_tombstone & (table.source.has_debezium_envelopes and bool(table.key))
         self.keys: dict[int, KafkaKey] = {}
         self.reader = ColumnReader(table, self.envelope.row_fields, self.keys, spark)
         values = {name: self.reader.values_of(name, self.envelope.rows) for name in self.readable}
         if table.identity:
             self._take_keys(values, encoding)
-        self.read = {name: self.reader.read(name, own) for name, own in values.items()}
+        self.read = {name: self.reader.read(name, own, self.envelope.is_partial) for name, own in values.items()}
 
     def _take_keys(self, values: dict[str, list[Any]], encoding: Encoding) -> None:
         """The Kafka key gives what the row lacks. In a delete it comes first, as `before` may hold made-up values."""
-        needs_key = self.is_delete.copy()
+        needs_key = self.is_delete | self.is_tombstone
         for name in (name for name in self.table.identity if type(ABSENT) in set(map(type, values[name]))):
             needs_key |= self.is_change & np.array([value is ABSENT for value in values[name]])
         indexes = np.flatnonzero(needs_key)
         contents, headers = (column.take(indexes).to_pylist() for column in self.beside.columns)
-        self.keys.update(zip(indexes.tolist(), map(encoding.key, contents, headers), strict=True))
+        self.keys.update(zip(indexes.tolist(), map(self.format.key, map(encoding.key, contents, headers)), strict=True))
         fields = Objects([key_fields(key, self.table) for key in self.keys.values()])
         for name in self.table.identity:
             for (index, key), value in zip(self.keys.items(), self.reader.values_of(name, fields), strict=True):
@@ -136,6 +148,7 @@ class _Decoder:
             operations = where(~self._meets_delete_when(), operations, labelled(self.count, otherwise=DELETE))
         is_upsert, undeclared = is_among(operations, [UPSERT]), self._undeclared()
         has_key, is_placed = self.is_change.copy(), ~self.documents.is_tombstone
+        has_key[[index for index in np.flatnonzero(self.is_tombstone) if self.keys[index].text is not None]] = True
         for name in table.identity:
             has_key[list(read[name].misfits)] = False
             has_key &= table.is_nullable(name) | is_set(read[name].values)
@@ -153,11 +166,41 @@ class _Decoder:
             "_snapshot": envelope.snapshots,
             "_has_key": pa.array(has_key),
             "_source": envelope.source_positions or [],
+            "_binlog": envelope.binlog,
+            "_part": pa.array(np.arange(self.count) - envelope.records.searchsorted(envelope.records))
+            if envelope.records is not None
+            else 0,
+            "_schema": self._schema(is_upsert),
             "_problem": _sparse(self._problems(is_upsert, undeclared), self.count, pa.string()),
             "_undeclared": _sparse(listed, self.count, pa.list_(pa.string())),
             "_is_placed": pa.array(is_placed),
         }
-        return shaped(decoded_columns(table), given, self.count)
+        return self._with_repairs(shaped(decoded_columns(table), given, self.count))
+
+    def _schema(self, is_upsert: Mask) -> pa.Array | None:
+        upserts = np.flatnonzero(is_upsert).tolist() if self.envelope.row_fields else []
+        text = encode(self.envelope.row_fields).decode() if upserts else None
+        return _sparse(dict.fromkeys([upserts[0], upserts[-1]], text), self.count, pa.string()) if text else None
+
+    def _with_repairs(self, changes: pa.Table) -> pa.Table:
+        """A copy of a row's record with the header `REMOVED` deletes the row, just after that record in the order."""
+        with_headers = np.flatnonzero(is_set(self.beside["headers"]))
+        names = whole(self.beside["headers"]).take(with_headers)
+        is_removal = np.zeros(self.count, bool)
+        is_removal[
+            with_headers[numbers(pc.list_parent_indices(names))[is_among(names.flatten().field("key"), [REMOVED])]]
+        ] = True
+        if not is_removal.any():
+            return changes
+        kept = {*self.table.identity, *self.table.order_by, "_emitted", "_has_key", "_is_placed", "_part"}
+        given = {
+            name: changes[name] if name in kept else where(~is_removal, changes[name]) for name in changes.column_names
+        }
+        given |= {"_op": pc.if_else(is_removal, DELETE, changes["_op"]), "_vacates": given["_vacates"].fill_null(False)}
+        given["_snapshot"] = where(
+            ~is_removal | is_among(changes["_snapshot"], [columns.UNPOSITIONED]), changes["_snapshot"]
+        )
+        return pa.table(given | {"_source": just_after(changes["_source"], is_removal)})
 
     def _meets_delete_when(self) -> Mask:
         # Importing sqlglot is left to the tables that need it.
@@ -185,7 +228,7 @@ class _Decoder:
         for name in (name for name in table.columns if name not in table.identity):
             for index in self.read[name].unchanged:
                 missing[index].append(name)
-        for name in inherit.inheritable(table) if table.key and table.is_debezium else ():
+        for name in inherit.inheritable(table) if table.lends_held_values else ():
             for index in self.read[name].misfits if table.columns[name].type != "string" else ():
                 missing[index].append(inherit.unreadable(name))
         return {index: names for index, names in missing.items() if is_upsert[index]}
@@ -194,7 +237,7 @@ class _Decoder:
         """The key that an update took its row from: by `before`, or by a header of the create after a delete."""
         table, before = self.table, self.envelope.old_rows or Objects([None] * self.count)
         with_headers = np.flatnonzero(is_set(self.beside["headers"]) & ~before.is_object)
-        if not (table.key and table.is_debezium and (len(with_headers) or before.is_object.any())):
+        if not (table.key and table.source.format != "plain" and (len(with_headers) or before.is_object.any())):
             return {"_vacates": False}
         named = [header(each, "__debezium.oldkey") for each in self.beside["headers"].take(with_headers).to_pylist()]
         keys = (json_key(content) for content in named)
@@ -209,12 +252,47 @@ class _Decoder:
             is_known &= table.is_nullable(name) | is_set(old[-1].values)
             has_moved |= ~same_values(old[-1].values, self.read[name].values)
         old_key = columns.numbered([column.values for column in old], ~(is_known & has_moved))
+        # From 2.5 to 2.50, the delete and the create share a key and a position, but maybe not a partition.
+        is_respelled = is_known & ~has_moved & ~before.is_object
+        if is_respelled.any() and self.envelope.source_positions:
+            self.envelope.source_positions = just_after(self.envelope.source_positions, is_respelled)
         return {"_old_key": old_key, "_vacates": pa.array(before.is_object)}
+
+    def _note_foreign_rows(self, problems: dict[int, str], is_upsert: Mask, undeclared: dict[int, list[str]]) -> None:
+        """Else such a row would be all NULLs."""
+        for index, names in undeclared.items() if not self.table.source.has_envelopes else ():
+            own = (
+                [name for name in names if "." not in name]
+                if len(names) >= self.envelope.rows.field_count(index)
+                else []
+            )
+            is_foreign = len(own) == self.envelope.rows.field_count(index) and self._lower_fields.isdisjoint(
+                map(str.lower, own)
+            )
+            if is_upsert[index] and is_foreign:
+                problems.setdefault(index, f"the record has none of the columns\nits fields are {', '.join(own[:20])}")
+
+    @cached_property
+    def _lower_fields(self) -> set[str]:
+        return {self.table.field_of(name).lower() for name in self.table.columns}
+
+    def _name_other_formats(self, problems: dict[int, str]) -> None:
+        indexes = [index for index in problems if index not in self.documents.unreadable]
+        bodies = [self.documents.bodies[index] for index in indexes]
+        could_be_row = np.zeros(len(bodies), bool)
+        for name in self.table.columns if bodies else ():
+            could_be_row |= Objects(bodies).has(self.table.field_of(name))
+        for index, name, has_column in zip(indexes, formats_of(bodies).to_pylist(), could_be_row, strict=True):
+            is_other = name != "plain" or (has_column and self.envelope.operations[index].as_py() is None)
+            if name not in (None, self.table.source.format) and is_other:
+                problems[index] = f"{LOOKS_LIKE}{name}; check source.format\n{problems[index].splitlines()[-1]}"
 
     def _problems(self, is_upsert: Mask, undeclared: dict[int, list[str]]) -> dict[int, str]:
         """Each record's first."""
         table, read, rows = self.table, self.read, self.envelope.rows
         problems = self.envelope.problems | self.documents.unreadable
+        self._note_foreign_rows(problems, is_upsert, undeclared)
+        self._name_other_formats(problems)
         by_case = {table.field_of(name).lower() for name, column in table.columns.items() if not column.source_field}
         for index, names in undeclared.items():
             if rows.field_count(index) > MAX_FIELDS:

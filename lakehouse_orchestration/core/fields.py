@@ -17,6 +17,7 @@ from lakehouse_orchestration.config.source import header_name
 from lakehouse_orchestration.config.sql_names import undeclared_types
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import toast
+from lakehouse_orchestration.core.comparison import Mask
 from lakehouse_orchestration.core.convert.field import Field, SparkFunctions, fields_of, schema_of
 from lakehouse_orchestration.core.convert.nested import Converted, convert
 from lakehouse_orchestration.core.formats.envelope import KafkaKey
@@ -72,12 +73,14 @@ class ColumnReader:
     def values_of(self, name: str, rows: Objects) -> list[Any]:
         return rows.first_of(field_names(self.table, name, readable_columns(self.table)[name]))
 
-    def read(self, name: str, values: list[Any]) -> ReadColumn:
+    def read(self, name: str, values: list[Any], is_partial: Mask | None = None) -> ReadColumn:
         table, column = self.table, readable_columns(self.table)[name]
         unchanged = []
         if table.updates == "partial":
             unchanged = [index for index, value in enumerate(values) if value is ABSENT]
-        elif column.default is not None and name not in table.identity:
+        elif is_partial is not None:
+            unchanged = [index for index in is_partial.nonzero()[0].tolist() if values[index] is ABSENT]
+        if table.updates != "partial" and column.default is not None and name not in table.identity:
             default = parse(json.dumps(column.default))
             values = [default if value is ABSENT else value for value in values]
         if table.source.encoding == "csv":

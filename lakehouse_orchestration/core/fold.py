@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core import columns, inherit, truncates
+from lakehouse_orchestration.core import columns, inherit, tombstones, truncates
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, whole, with_columns
 from lakehouse_orchestration.core.columns import DELETE, DELETES, DROPPED, HELD, UPSERT, has_op
 from lakehouse_orchestration.core.comparison import (
@@ -45,13 +45,14 @@ def lends_values(changes: pa.Table) -> Mask:
 
 def taking_part(changes: pa.Table, table: Table) -> pa.Table:
     wanted = has_op(changes, UPSERT, *DELETES)
-    wanted |= lends_values(changes) if table.is_debezium and table.key else False
+    wanted |= lends_values(changes) if table.lends_held_values else False
     return changes if wanted.all() else changes.filter(wanted)
 
 
 def with_whole_past(changes: pa.Table, table: Table, truncated_by: pa.Table) -> pa.Table:
     """Place and add what can be known only from all the changes that some keys ever had."""
-    changes = truncates.with_borrowed_positions(taking_part(changes, table), table)
+    marked, changes = changes, truncates.with_borrowed_positions(taking_part(changes, table), table)
+    changes = tombstones.with_their_deletes(changes, marked, table)
     changes = truncates.with_truncates(changes, truncated_by, table) if len(truncated_by) else changes
     return inherit.follow_moves(changes, table) if inherit.is_move(changes).any() else changes
 

@@ -18,15 +18,19 @@ from lakehouse_orchestration.config.table import COLUMN_NAME
 from lakehouse_orchestration.config.types import MAX_TYPE_DEPTH, DataType, parse_type
 from lakehouse_orchestration.core.convert.times import CLOCK_UNITS
 from lakehouse_orchestration.core.toast import placeholders
+from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS
 
 STRING = parse_type("string")
 _ONLY_NULLS = "only nulls were seen, so its type is not known"
 _CONNECT = {"int8": "tinyint", "int16": "smallint", "int32": "int", "int64": "bigint", "bytes": "binary"}
 _CONNECT |= {"float": "float", "float32": "float", "double": "double", "float64": "double", "boolean": "boolean"}
 _LOGICAL = {"Date": "date", "ZonedTimestamp": "timestamp", "Bits": "string", "VariableScaleDecimal": "decimal(38,18)"}
-_LOGICAL |= dict.fromkeys(CLOCK_UNITS, "string") | dict.fromkeys(
-    ("Timestamp", "MicroTimestamp", "NanoTimestamp"), "timestamp_ntz"
-)
+_LOGICAL |= dict.fromkeys((*CLOCK_UNITS, "NanoTimestamp"), "string") | {"IsoDate": "date"}
+_LOGICAL |= dict.fromkeys(("Timestamp", "MicroTimestamp", "IsoTimestamp"), "timestamp_ntz")
+_DOUBTS = {
+    "VariableScaleDecimal": "the source has no fixed scale; a value past this type's is quarantined",
+    "NanoTimestamp": "a timestamp holds no nanoseconds; to drop them, write {type: timestamp_ntz, nanoseconds: cut}",
+}
 _TEXT_FORMS = {
     "date": r"\d{4}-\d\d-\d\d",
     "timestamp": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:?\d\d)",
@@ -56,8 +60,8 @@ class Guess:
 
 def load_json(content: bytes | str) -> Any:
     """None for what is no JSON."""
-    if isinstance(content, bytes) and content[:1] == b"\0":
-        content = content[5:]
+    if isinstance(content, bytes):
+        content = content[TAG_LENGTHS.get(content[:1], 0) :]
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(content, parse_float=decimal.Decimal)
     return None
@@ -119,11 +123,12 @@ def _by_schema(described: Any, source: Source, depth: int) -> Guess:
                 parse_type(f"decimal({parameters.get('connect.decimal.precision', 38)},{parameters['scale']})")
             )
         return Guess(STRING, "a decimal that is wider than Spark's 38 digits; kept as text")
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        # For a type that Connect has no name for.
+        return Guess(parse_type(described["column_type"]))
     if logical in _LOGICAL:
-        doubt = (
-            "the source has no fixed scale; a value past this type's is quarantined" if "Variable" in logical else None
-        )
-        return Guess(parse_type("timestamp" if described.get("zoned") else _LOGICAL[logical]), doubt)
+        is_zoned = described.get("zoned") and _LOGICAL[logical] == "timestamp_ntz"
+        return Guess(parse_type("timestamp" if is_zoned else _LOGICAL[logical]), _DOUBTS.get(logical))
     if kind == "struct":
         return _struct(guess_fields([Sample({}, described.get("fields") or [])], source, depth + 1))
     if kind in ("array", "map"):
@@ -136,7 +141,7 @@ def _by_values(name: str, values: list[Any], source: Source, depth: int) -> Gues
     unavailable = placeholders(source.unavailable_value)
     values = [value for value in values if value not in unavailable]
     kinds = {type(value) for value in values}
-    is_debezium = source.format != "plain"
+    is_debezium = source.is_debezium
     if not kinds:
         return Guess(STRING, _ONLY_NULLS)
     if depth >= MAX_TYPE_DEPTH:

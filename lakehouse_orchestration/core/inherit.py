@@ -18,7 +18,7 @@ def inheritable(table: Table) -> list[str]:
     return [
         name
         for name, column in table.columns.items()
-        if name not in table.identity and (table.updates == "partial" or toast.can_be_placeholder(column.data_type))
+        if name not in table.identity and (table.has_partial_updates or toast.can_be_placeholder(column.data_type))
     ]
 
 

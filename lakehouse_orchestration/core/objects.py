@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import repeat
 from operator import attrgetter
@@ -41,6 +41,9 @@ class Objects:
     def __len__(self) -> int:
         return len(self._values)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
     @cached_property
     def is_object(self) -> Mask:
         kind: Any = self._struct or dict
@@ -63,6 +66,9 @@ class Objects:
         if self._struct or self._kinds <= NOTHING:
             return [ABSENT] * len(self)
         return list(map(dict.get, self._filled, repeat(name), repeat(ABSENT)))
+
+    def has(self, name: str) -> Mask:
+        return np.array([value is not ABSENT for value in self[name]], bool)
 
     def first_of(self, names: Sequence[str]) -> list[Any]:
         found = self[names[0]]

@@ -40,6 +40,9 @@ class Snapshot(BaseModel):
 
     position: list[int]
     started: int
+    topics: list[str] = []
+    # When its last row so far was sent.
+    ended: int = 0
     complete: list[str] = []
     swept: list[str] = []
 
@@ -54,12 +57,25 @@ def with_position_field(changes: pa.Table, name: str, values: Any) -> pa.Table:
     return with_columns(changes, {"_position": pa.StructArray.from_arrays(fields, fields=list(old.type))})
 
 
+def just_after(sources: Any, is_moved: Mask) -> pa.Array:
+    """Log positions, of which some are moved to between themselves and the next that a source can give."""
+    own = whole(sources)
+    moved = pa.array([each and [*each, 0] for each in own.filter(is_moved).to_pylist()], own.type)
+    return pa.concat_arrays([own, moved]).take(
+        np.where(is_moved, len(own) + np.cumsum(is_moved) - 1, np.arange(len(own)))
+    )
+
+
 def placed(decoded: pa.Table, records: pa.Table, table: Table, declaration: str) -> pa.Table:
     """Decoded records, with where and when each belongs. Of an erased record only its place is left."""
     # A file's records have no `order_time`: they are ordered by path and line.
     arrival = pc.coalesce(records["order_time"], records["timestamp"])
     source, time = decoded["_source"], pc.coalesce(decoded["_time"], arrival)
     given = columns_of(decoded.drop_columns("_source"))
+    if table.source.format == "canal":
+        parts = [records["order_time"], records["partition"], records["offset"], decoded["_part"]]
+        matrix = np.stack(list(map(numbers, parts)), axis=1)
+        source = pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, len(parts), np.int32), matrix.ravel())
     if table.order_by:
         source = columns.numbered([decoded[name] for name in table.order_by])
         if table.columns[table.order_by[0]].type in TEMPORAL:
@@ -123,6 +139,10 @@ def with_new_snapshots(known: list[Snapshot] | None, changes: pa.Table) -> list[
         started = int(emitted[groups == group].min())
         snapshot = merged.setdefault(tuple(source), Snapshot(position=source, started=started))
         ended = position_field(rows, "topic").filter(is_end & (groups == group)).to_pylist()
+        snapshot.ended = max(snapshot.ended, int(emitted[groups == group].max()))
+        snapshot.topics = sorted(
+            {*snapshot.topics, *position_field(rows, "topic").filter(groups == group).unique().to_pylist()}
+        )
         snapshot.started, snapshot.complete = min(snapshot.started, started), sorted({*snapshot.complete, *ended})
     return None if len(merged) > MAX_SNAPSHOTS else sorted(merged.values(), key=lambda snapshot: snapshot.started)
 
@@ -131,14 +151,25 @@ def starts_of(snapshots: Sequence[Snapshot] | None) -> list[int]:
     return [snapshot.started for snapshot in snapshots or ()]
 
 
-def with_epochs(changes: pa.Table, snapshots: Sequence[Snapshot] | None) -> pa.Table:
+def with_epochs(changes: pa.Table, snapshots: Sequence[Snapshot] | None, restarts: Sequence[int] = ()) -> pa.Table:
+    """`restarts` are the times, in rising order, at which the source's log began again: see `binlog_restarts`."""
     if snapshots is None:
-        return with_position_field(changes, "source", pc.list_slice(position_field(changes, "source"), 1))
-    if not snapshots:
+        changes = with_position_field(changes, "source", pc.list_slice(position_field(changes, "source"), 1))
+    if not (snapshots or restarts):
         return changes
-    starts = np.array([0, *starts_of(snapshots)])
-    epochs = starts[np.searchsorted(starts[1:], numbers(changes["_emitted"], -1), side="right")]
+
+    def latest(starts: Sequence[int], times: Any) -> Indexes:
+        return np.array([0, *starts])[np.searchsorted(np.array(starts, np.int64), numbers(times, -1), side="right")]
+
+    epochs = np.maximum(latest(starts_of(snapshots), changes["_emitted"]), latest(restarts, changes["_time"]))
     return with_position_field(changes, "epoch", pa.array(epochs))
+
+
+def complete_by_streaming(snapshots: Sequence[Snapshot], topic: str, sent: Indexes) -> None:
+    """A snapshot of one row has none that is flagged as its last. But a connector streams only once it is done."""
+    for number in np.unique(np.searchsorted(np.array(starts_of(snapshots), np.int64), sent, side="left")).tolist():
+        if number and topic in (snapshot := snapshots[number - 1]).topics and snapshot.ended == snapshot.started:
+            snapshot.complete = sorted({*snapshot.complete, topic})
 
 
 def is_in_kafka_order(changes: pa.Table, table: Table) -> Mask:

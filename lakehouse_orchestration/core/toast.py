@@ -10,6 +10,11 @@ from typing import Any
 from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.core.json_values import json_text
 
+WITHOUT_PLACEHOLDER = (
+    "PostgreSQL's connector sends NULL for a large value of this type that an update left unchanged; "
+    "set REPLICA IDENTITY FULL on the source table"
+)
+
 
 @cache
 def placeholders(marker: str) -> tuple[Any, ...]:
@@ -22,7 +27,14 @@ def placeholders(marker: str) -> tuple[Any, ...]:
 
 
 def can_be_placeholder(kind: DataType) -> bool:
-    return kind.name in ("string", "binary") or bool(kind.children)
+    return kind.name in ("string", "binary") or kind.is_nested
+
+
+def lacks_placeholder(kind: DataType) -> bool:
+    """The types of PostgreSQL's other arrays, of vectors and of geometries."""
+    if kind.name == "array":
+        return kind.item.name not in ("string", "binary", "int", "bigint")
+    return kind.name == "struct" and not {"wkb", "vector"}.isdisjoint(dict(kind.children))
 
 
 def placeholders_among(values: Sequence[Any], marker: str) -> list[int]:

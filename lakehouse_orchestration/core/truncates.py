@@ -13,7 +13,14 @@ from lakehouse_orchestration.core.arrow_types import columns_of, shaped, whole
 from lakehouse_orchestration.core.columns import DELETE, TRUNCATE, position_field
 from lakehouse_orchestration.core.comparison import is_among, is_set, numbers, ranks
 from lakehouse_orchestration.core.convert.times import UTC_TIME
-from lakehouse_orchestration.core.position import Snapshot, highest_so_far, in_order, positions, with_position_field
+from lakehouse_orchestration.core.position import (
+    Snapshot,
+    highest_so_far,
+    in_order,
+    just_after,
+    positions,
+    with_position_field,
+)
 
 _AFTER_SNAPSHOT_ROWS = [0, 2**63 - 1]
 
@@ -60,7 +67,9 @@ def with_borrowed_positions(changes: pa.Table, table: Table) -> pa.Table:
     furthest, epochs = highest_so_far(ranks(changes["_position"]), starts), numbers(position_field(changes, "epoch"))
     borrowers = np.flatnonzero(is_among(changes["_snapshot"], [columns.UNPOSITIONED]) & (epochs[furthest] == epochs))
     sources = position_field(changes, "source")
-    borrowed = pa.array([[*each, 0] for each in sources.take(furthest[borrowers]).to_pylist()], sources.type)
+    borrowed = sources.take(furthest[borrowers])
+    # In the other formats, later changes may have no position either, and must win by Kafka's order.
+    borrowed = just_after(borrowed, np.full(len(borrowed), table.source.format == "debezium"))
     chosen = np.arange(len(changes))
     chosen[borrowers] = len(changes) + np.arange(len(borrowers))
     return with_position_field(changes, "source", pa.concat_arrays([sources, borrowed]).take(chosen))

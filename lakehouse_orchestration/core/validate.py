@@ -14,7 +14,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import columns
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, with_columns
 from lakehouse_orchestration.core.columns import DROPPED, ERASED, HELD, SKIPPED, UPSERT, VACATE, has_op
-from lakehouse_orchestration.core.comparison import Mask, is_set, mask, where
+from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, mask, where
 from lakehouse_orchestration.core.formats.envelope import labelled
 from lakehouse_orchestration.core.inherit import lacks
 
@@ -49,7 +49,7 @@ def validate(
     is_sound = has_op(changes, UPSERT) & ~is_set(changes["_problem"]) & ~is_skipped
     required = [name for name in table.columns if not table.is_nullable(name) and name not in table.identity]
     rows = changes if is_sound.all() else changes.filter(is_sound)
-    rows = transform(rows) if table.has_transform and (required or table.rules) else rows
+    rows = transform(rows) if table.has_transform and (required or table.rules or table.layout.partition_by) else rows
 
     def failing(inputs: list[str], test: Callable[[pa.Table], Mask], *, is_constraint: bool) -> Mask:
         # A function may read any column. Only a constraint gets a second look, once the row is filled in.
@@ -63,6 +63,9 @@ def validate(
         inputs = mentioned(table.transform.sql[name], table.columns) if name in table.transform.sql else [name]
         is_null = failing(inputs, lambda own: ~is_set(own[name]), is_constraint=True)  # noqa: B023
         reasons.append((is_null, f"{name} is missing or null"))
+    for name in (name for name in table.layout.partition_by if table.columns[name].type == "string"):
+        is_empty = failing(table.inputs_of(f"`{name}`"), lambda own: is_among(own[name], [""]), is_constraint=True)  # noqa: B023
+        reasons.append((is_empty, f"{name} is the empty string, which Delta stores as NULL in a partition column"))
     is_dropped = np.zeros(len(changes), bool)
     for rule in table.rules:
         holds_record = rule.on_fail == "quarantine"

@@ -51,7 +51,7 @@ class LakeFormation:
             yield from page.get(key, ())
 
     def plan(self) -> list[Step]:
-        """Revocations come first, so that a run that is cut short leaves too little open, and not too much."""
+        """Grants come before revocations, so that a reader whose role changes is never without access."""
         project, grants = self._project, grants_of(self._project)
         wanted: dict[Access, dict[str, Any]] = {}
         tables, changes, removals = set(), list[Step](), list[Step]()
@@ -75,8 +75,24 @@ class LakeFormation:
                 raise UsageError("Glue has no table of this project yet. Run `lakehouse sync`.")
             held = list(self._all("list_permissions", "PrincipalResourcePermissions"))
             revocations, granted = self._revocations(held, tables, set(wanted))
+            # Revoking some columns of a table would also take the grant of all of them, so that goes first.
+            replaced = [
+                step
+                for step in revocations
+                if _access(step.arguments["Principal"]["DataLakePrincipalIdentifier"], step.arguments["Resource"])
+                in wanted
+            ]
+            revocations = [step for step in revocations if step not in replaced]
             missing = [_grant(access, resource) for access, resource in wanted.items() if access not in granted]
-            return [*self._closings(tables), *revocations, *removals, *self._registration(held), *changes, *missing]
+            return [
+                *self._closings(tables),
+                *replaced,
+                *self._registration(held),
+                *changes,
+                *missing,
+                *revocations,
+                *removals,
+            ]
 
     def apply(self, step: Step) -> None:
         with aws.explaining("Lake Formation"):

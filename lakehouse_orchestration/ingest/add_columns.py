@@ -10,12 +10,11 @@ import numpy as np
 
 from lakehouse_orchestration.config.table import MAX_COLUMNS
 from lakehouse_orchestration.core.comparison import is_set, numbers
-from lakehouse_orchestration.core.formats.avro_schemas import layout, row_fields
 from lakehouse_orchestration.core.inference import Sample, column_name, guess_fields
 from lakehouse_orchestration.ingest.batch import Batch
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.evolution import root_of
-from lakehouse_orchestration.ingest.samples import sample_of
+from lakehouse_orchestration.ingest.samples import Sampler, row_fields, samples_of
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.tables.declaration import with_fields_of
 
@@ -46,13 +45,8 @@ def _samples(context: ReadContext, batch: Batch) -> list[Sample]:
         ranks.append(taken[names])
         taken[names] += 1
     chosen = batch.records.take(wanted[np.argsort(ranks, kind="stable")[:_SAMPLES]]).select(["value", "headers"])
-    record_format = context.table.source.format
-    return [
-        sample_of(
-            row["value"], {each["key"]: each["value"] for each in row["headers"] or ()}, record_format, context.registry
-        )
-        for row in chosen.to_pylist()
-    ]
+    sampler = Sampler(context.registry)
+    return samples_of([sampler.open(row["value"], row["headers"]) for row in chosen.to_pylist()], context.table.source)
 
 
 def _add_columns(context: ReadContext, batch: Batch) -> None:
@@ -82,6 +76,6 @@ def _add_defaults(context: ReadContext) -> None:
     latest = [context.registry.latest(f"{topic}-value") for topic in context.table.source.topic]
     for found in (*filter(None, latest), *context.registry.seen()):
         with contextlib.suppress(ValueError):
-            for field in row_fields(layout(found).connect, is_envelope=context.table.source.format == "debezium"):
+            for field in row_fields(found, context.table.source):
                 if field.get("default") is not None:
                     context.progress.registry_defaults.setdefault(field["field"], field["default"])

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest import batch_checks, publish, redo
-from lakehouse_orchestration.ingest.batch import count, summarize
+from lakehouse_orchestration.ingest import batch_checks, publish, redo, schema_changes
+from lakehouse_orchestration.ingest.batch import count, summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.land import Fresh
-from lakehouse_orchestration.ingest.open_table import open_for_write, validated_with_new_columns
+from lakehouse_orchestration.ingest.open_table import open_for_write, with_new_columns
 from lakehouse_orchestration.quality import constraints, expectations, status_checks, table_checks
 from lakehouse_orchestration.quality.results import CheckResult, keep_results, latest_results
 from lakehouse_orchestration.spark.session import Engine
@@ -37,6 +37,7 @@ class Applied:
     checks: dict[str, CheckResult] = field(default_factory=dict)
     blocked: Block | None = None
     saw_snapshot: bool = False
+    schema_changes: list[str] = field(default_factory=list)
 
     def wrote(self, written: Written | None) -> None:
         if written is not None:
@@ -95,19 +96,35 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
         progress.batch, progress.blocked = last, None
         store.save_progress()
         return
+
+    def block(reasons: list[str], explanation: str | None = None) -> None:
+        progress.blocked = Block(
+            first_batch=first,
+            last_batch=last,
+            records=len(records),
+            reasons=reasons,
+            explanation=explanation,
+            declaration=context.gate,
+        )
+        store.save_progress()
+
     if not store["silver"].log.files:
         # On an empty table this reads nothing.
         applied.found([constraints.add_pending(store, table)])
 
-    batch = validated_with_new_columns(context, records, begun)
+    batch = validated(context, records, begun)
+    batch_checks.refuse_other_format(context, batch)
+    plan = schema_changes.plan_for(context, batch)
+    if plan and plan.doubts and not any(each.first_batch == first for each in store.landed.accepted_schemas):
+        block([status_checks.SOURCE_SCHEMA], schema_changes.held_message(table, plan))
+        return
+    batch = with_new_columns(context, records, batch, plan)
+    applied.schema_changes += plan.changes if plan else []
     results, reasons = batch_checks.examine(context, batch, first)
     applied.found(results)
     if reasons:
-        progress.blocked = Block(
-            first_batch=first, last_batch=last, records=len(records), reasons=reasons, declaration=context.gate
-        )
         keep_results(store, results)
-        store.save_progress()
+        block(reasons)
         return
 
     before, journal_before, parts = (

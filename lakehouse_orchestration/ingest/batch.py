@@ -6,27 +6,39 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import inherit, position
 from lakehouse_orchestration.core.arrow_types import whole
-from lakehouse_orchestration.core.columns import DELETE, TRUNCATE, UNPOSITIONED, UPSERT, has_op
-from lakehouse_orchestration.core.comparison import is_among, is_set, mask
+from lakehouse_orchestration.core.binlog_restarts import with_new_restarts
+from lakehouse_orchestration.core.columns import (
+    DELETE,
+    RECORD_ID,
+    TRUNCATE,
+    UNPOSITIONED,
+    UPSERT,
+    has_op,
+    position_field,
+)
+from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numbers
+from lakehouse_orchestration.core.keys import index_in
+from lakehouse_orchestration.core.tombstones import is_tombstone
 from lakehouse_orchestration.core.validate import Validated, validate
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.decoding import Decoding, schemas_for
 from lakehouse_orchestration.quality.rules import fails
 from lakehouse_orchestration.tables import quarantine
-from lakehouse_orchestration.tables.progress import covered_by
+from lakehouse_orchestration.tables.progress import JournalSummary, covered_by
 
 MAX_UNDECLARED = 200
 
 
 @dataclass
 class Batch:
-    """`changes` has one row for each of `records`, in the same order."""
+    """`changes` and `records` go together row by row, so a record with several changes is repeated."""
 
     records: pa.Table
     validated: Validated
@@ -47,7 +59,12 @@ class Batch:
     @property
     def held(self) -> pa.Table:
         """Its rows for the quarantine."""
-        return quarantine.held(self.records, self.changes["_problem"])
+        held = quarantine.held(self.records, self.changes["_problem"])
+        return held.filter(index_in(held, held.select(RECORD_ID)) == np.arange(len(held)))
+
+    @cached_property
+    def record_count(self) -> int:
+        return len(self.records) - int(np.count_nonzero(numbers(self.changes["_part"])))
 
     @cached_property
     def is_incomplete(self) -> bool:
@@ -71,6 +88,8 @@ def validated(context: ReadContext, records: pa.Table, begun: Decoding | None = 
     # So that the context's registry has seen their schemas, whose defaults the table takes on.
     schemas_for(records, context.registry)
     decoded = (begun or Decoding(engine, table, len(records)).add(records)).result()
+    if len(decoded) > len(records):
+        records = records.take(np.cumsum(numbers(decoded["_part"]) == 0) - 1)
     changes = position.placed(decoded, records, table, context.declaration)
     is_skipped = covered_by(context.store.landed.skips, records)
     return Batch(records, validate(changes, table, is_skipped, context.transform, partial(fails, engine, table)), table)
@@ -91,17 +110,31 @@ def summarize(context: ReadContext, batch: Batch) -> None:
     seen.first_emitted = min(known(seen.first_emitted, first), default=None)
     seen.last_emitted = max(known(seen.last_emitted, last), default=None)
     seen.last_unpositioned = max(known(seen.last_unpositioned, last_unpositioned), default=None)
-    seen.deletes |= bool(batch.outcomes[DELETE] or mask(changes["_vacates"]).any())
+    seen.deletes |= bool(batch.outcomes[DELETE] or mask(changes["_vacates"]).any() or is_tombstone(changes).any())
     seen.truncates |= bool(batch.outcomes[TRUNCATE])
     seen.incomplete |= (batch.is_incomplete or has_moves) and bool(table.key)
     seen.moves |= has_moves
     if batch.has_snapshot and table.key:
         seen.snapshots = position.with_new_snapshots(seen.snapshots, changes)
+    if table.key and table.source.format == "debezium":
+        _note_streaming(seen, changes)
     progress.undeclared = list(dict.fromkeys([*progress.undeclared, *batch.undeclared]))[:MAX_UNDECLARED]
+
+
+def _note_streaming(seen: JournalSummary, changes: pa.Table) -> None:
+    is_streamed = has_op(changes, UPSERT, DELETE, TRUNCATE) & ~is_set(changes["_snapshot"])
+    topics, sent = position_field(changes, "topic").filter(is_streamed), numbers(changes["_emitted"])[is_streamed]
+    for topic in {*topics.unique().to_pylist(), *seen.last_streamed}:
+        # A snapshot's row may come after a change that was sent later, from another partition.
+        own = np.append(sent[is_among(topics, [topic])], seen.last_streamed.get(topic, 0))
+        seen.last_streamed[topic] = int(own.max())
+        position.complete_by_streaming(seen.snapshots or [], topic, own)
 
 
 def count(context: ReadContext, batch: Batch) -> None:
     """For records that silver meets for the first time."""
     failures = Counter({name: int(failed.sum()) for name, failed in batch.validated.failures.items()})
-    context.progress.records += len(batch.records)
+    seen = context.progress.seen
+    seen.restarts = with_new_restarts(seen.restarts, seen.binlog, batch.changes)
+    context.progress.records += batch.record_count
     context.progress.rule_failures = dict(Counter(context.progress.rule_failures) + failures)

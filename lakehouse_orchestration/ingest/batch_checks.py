@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core import fold, position
+from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.core.columns import UPSERT, has_op, record_labels
+from lakehouse_orchestration.core.comparison import is_set
+from lakehouse_orchestration.core.formats.known import LOOKS_LIKE
 from lakehouse_orchestration.ingest.batch import Batch
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.quality import expectations
@@ -28,9 +30,7 @@ def examine(context: ReadContext, batch: Batch, first_batch: int) -> tuple[list[
         result.numbers["rows_failed_ever"] = context.progress.rule_failures.get(name, 0) + int(failed_rows.sum())
     if batch.outcomes[UPSERT] and any(each.scope == "batch" for each in table.expectations):
         # The rows that would be written, so that a key which changed twice is still unique.
-        rows = position.with_epochs(
-            batch.changes.filter(has_op(batch.changes, UPSERT)), context.progress.seen.snapshots
-        )
+        rows = context.progress.seen.with_epochs(batch.changes.filter(has_op(batch.changes, UPSERT)))
         rows = context.transform(fold.winners(rows, table) if table.identity else rows)
         results += expectations.on_batch(context.store, table, rows)
     failed = [result for result in results if result.is_error and not result.passed]
@@ -40,6 +40,20 @@ def examine(context: ReadContext, batch: Batch, first_batch: int) -> tuple[list[
         result.is_error = False
         result.message = f"{result.message.partition(' The batch stays')[0]} The batch was accepted."
     return results, []
+
+
+def refuse_other_format(context: ReadContext, batch: Batch) -> None:
+    """A first batch that is all of another format is a mistake in the table file, and not in the records."""
+    problems = batch.changes["_problem"].filter(is_set(batch.records["value"]))
+    if context.progress.records or problems.null_count or not len(problems):
+        return
+    reasons = {problem.partition(";")[0] for problem in problems.unique().to_pylist()}
+    if len(reasons) == 1 and (reason := reasons.pop()).startswith(LOOKS_LIKE):
+        table, other = context.table, reason.removeprefix(LOOKS_LIKE)
+        raise UsageError(
+            f"tables/{table.name}.yaml: source.format is {table.source.format}, but all {len(problems):,} of the first "
+            f"records look like {other}. Set 'format: {other}'. Bronze keeps them meanwhile."
+        )
 
 
 def refuse_blocked_rows(context: ReadContext, batch: Batch) -> None:

@@ -8,7 +8,7 @@ from lakehouse_orchestration.config.types import narrowing, parse_type
 
 Shape = dict[str, Any]
 # A change to one of these gives the stored rows another meaning.
-_FIXED = ("format", "encoding", "order", "delete_when", "updates", "transform")
+_FIXED = ("format", "encoding", "table", "order", "delete_when", "updates", "transform")
 _KEY_LISTS = ("key", "unique_by", "order_by")
 
 
@@ -39,6 +39,6 @@ def needs_rebuild(old: Shape, new: Shape) -> list[str]:
 
 def read_differently(old: Shape, new: Shape) -> list[str]:
     """The columns in which one record may give another value than it did."""
-    if any(old.get(key) != new.get(key) for key in ("decimals", "csv", "unavailable_value")):
+    if any(old.get(key) != new.get(key) for key in ("decimals", "binary", "csv", "unavailable_value")):
         return list(new["columns"])
     return [name for name, column in new["columns"].items() if old["columns"].get(name) != column]

@@ -39,7 +39,7 @@ class TableContext(Generic[Store]):
 
     @cached_property
     def registry(self) -> Registry | None:
-        return Registry(self.project) if self.table.source.encoding == "avro" else None
+        return Registry(self.project) if self.table.source.uses_registry else None
 
     @property
     def row_logic(self) -> RowLogic:
@@ -50,7 +50,8 @@ class TableContext(Generic[Store]):
         """Changes with anything that could let a blocked range through."""
         landed = self.store.landed
         expectations = [each.model_dump() for each in self.table.expectations]
-        return fingerprint([self.declaration, expectations, len(landed.skips), len(landed.releases)])
+        rulings = map(len, (landed.skips, landed.releases, landed.accepted_schemas))
+        return fingerprint([self.declaration, expectations, *rulings, self.table.schema_changes])
 
     @property
     def is_blocked(self) -> bool:

@@ -16,6 +16,7 @@ import pyarrow as pa
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.arrow_types import stacked
 from lakehouse_orchestration.core.decode import RAW, decode, decoded_columns
+from lakehouse_orchestration.core.formats.registry_encoding import tags_in
 from lakehouse_orchestration.ingest import decode_worker
 from lakehouse_orchestration.quality.rules import explaining_failures
 from lakehouse_orchestration.sources.registry import Registry
@@ -52,8 +53,6 @@ def _in_worker(records: pa.Table, table: Table, schemas: Schemas) -> pa.Table | 
 def schemas_for(records: pa.Table, registry: Registry | None) -> Schemas:
     if registry is None:
         return {}
-    from lakehouse_orchestration.core.formats.avro import tags_in
-
     return {tag: schema for tag in sorted(tags_in(records)) if (schema := registry.schema(tag))}
 
 
@@ -62,7 +61,7 @@ class Decoding:
 
     def __init__(self, engine: Engine, table: Table, expected: int) -> None:
         self.table, self._engine = table, engine
-        self._registry = Registry(engine.project) if table.source.encoding == "avro" else None
+        self._registry = Registry(engine.project) if table.source.uses_registry else None
         self._uses_workers = expected >= _WORTH_WORKERS and _CORES > 1 and not any(decoding_needs(table))
         self._chunks: list[tuple[pa.Table, Future[pa.Table | None] | None]] = []
 

@@ -98,7 +98,7 @@ def _owners(
     """For each record that has a key: its hashes, and whether the row is an erased person's, where it tells."""
     keys = where(mask(changes["_has_key"]), erased.key_hashes(changes.select(table.key)))
     raw_keys = erased.raw_key_hashes(records["key"])
-    given = columns_of(position.with_epochs(changes, store.progress.seen.snapshots), [*table.key, "_position"])
+    given = columns_of(store.progress.seen.with_epochs(changes), [*table.key, "_position"])
     given |= {"_key": keys, "_raw_key": raw_keys, "_group": where(is_set(keys), keys, raw_keys)}
     owners = pa.table(given | {"_is_theirs": pa.array(is_theirs, mask=~_names_someone(table, changes))})
     return owners.filter(is_set(owners["_group"]))

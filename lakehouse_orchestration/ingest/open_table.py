@@ -14,9 +14,10 @@ from lakehouse_orchestration.core.columns import row_columns
 from lakehouse_orchestration.ingest import add_columns, compatibility, evolution, expressions, table_layout
 from lakehouse_orchestration.ingest.batch import Batch, validated
 from lakehouse_orchestration.ingest.context import ReadContext, TableContext, WriteContext
-from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.rebuild import rebuild
+from lakehouse_orchestration.ingest.schema_changes import Plan
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.writers import choice
 from lakehouse_orchestration.writers.store import locked
 
@@ -37,6 +38,7 @@ def open_for_write(engine: Engine, declared: Table, *, for_rebuild: bool = False
         if context.scales != store.landed.source_scales:
             store.landed.source_scales = dict(context.scales)
             store.save_landed()
+        context.progress.decoded_alike_from = context.progress.decoded_alike_from or context.progress.batch + 1
         context.progress.run, store.table = engine.run, context.table
         if is_changed and not for_rebuild:
             _adopt(context)
@@ -70,9 +72,18 @@ def _adopt(context: WriteContext) -> None:
         rebuild(context)
 
 
-def validated_with_new_columns(context: WriteContext, records: pa.Table, begun: Decoding | None = None) -> Batch:
-    batch = validated(context, records, begun)
-    if add_columns.extend_declaration(context, batch):
-        evolution.evolve(context)
-        return validated(context, records)
-    return batch
+def with_new_columns(context: WriteContext, records: pa.Table, batch: Batch, plan: Plan | None = None) -> Batch:
+    """The batch, decoded again if its records change the declaration in force."""
+    before = context.declaration
+    if plan:
+        plan.take(context.progress)
+    if plan and plan.changes:
+        with audited(context.store.engine, "schema_change", context.table.name, "; ".join(plan.changes)):
+            log.info("%s: the source has changed: %s", context.table.name, "; ".join(plan.changes))
+    if plan and plan.has_more_room:
+        context.reload()
+    add_columns.extend_declaration(context, batch)
+    if context.declaration == before:
+        return batch
+    evolution.evolve(context)
+    return validated(context, records)

@@ -13,6 +13,7 @@ from lakehouse_orchestration.core.comparison import mask
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.core.late_keys import late_keys
 from lakehouse_orchestration.core.position import Snapshot
+from lakehouse_orchestration.core.tombstones import is_tombstone, keys_with_lone_tombstones
 from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.batch import Batch
 from lakehouse_orchestration.ingest.context import ReadContext, WriteContext
@@ -32,17 +33,26 @@ def publish(context: WriteContext, batch: Batch, before: JournalSummary, journal
         )
     if batch.outcomes[TRUNCATE] or epochs_moved(before, seen):
         return refold_all(context)
-    changes = fold.taking_part(position.with_epochs(batch.entries, seen.snapshots), table)
+    entries = seen.with_epochs(batch.entries)
+    changes = fold.taking_part(entries, table)
+    tombstones = entries.filter(is_tombstone(entries))
+    keys = pa.concat_tables([each.select(table.identity) for each in (changes, tombstones)])
     # A snapshot row with no log position takes its place from the changes that were sent before it.
     first_sent = pc.min(changes["_emitted"]).as_py() or 0
     if seen.held_after_fill or (seen.last_unpositioned is not None and first_sent <= seen.last_unpositioned):
-        return refold_keys(context, changes.select(table.identity))
-    return _write(context, [_carried_on(context, changes, journal_before)])
+        return refold_keys(context, keys)
+    earlier = journal.lookups_of(store, Keys(keys), journal_before) if seen.deletes or seen.incomplete else changes[:0]
+    if seen.deletes and len(lone := keys_with_lone_tombstones(pa.concat_tables([earlier, entries]), table)):
+        # What such a tombstone deletes is known only from its key's whole past.
+        past = refold.with_linked(context, lone, keys)
+        rest = _carried_on(context, past.leave_out(changes), past.leave_out(earlier))
+        return _write(context, [list(map(pa.concat_tables, zip(rest, _from_journal(context, past), strict=True)))])
+    return _write(context, [_carried_on(context, changes, earlier)])
 
 
 def epochs_moved(before: JournalSummary, now: JournalSummary) -> bool:
-    """Whether a snapshot began before a change that has been applied, and so gives it another epoch."""
-    if (before.snapshots is None) != (now.snapshots is None):
+    """Whether a snapshot or a new binlog may have begun before a change that has been applied."""
+    if (before.snapshots is None) != (now.snapshots is None) or before.restarts != now.restarts:
         return True
     new_starts = set(position.starts_of(now.snapshots)) - set(position.starts_of(before.snapshots))
     return before.last_emitted is not None and any(start <= before.last_emitted for start in new_starts)
@@ -52,12 +62,12 @@ def _layers(context: ReadContext) -> list[str]:
     return ["silver", "history"] if context.table.history else ["silver"]
 
 
-def _carried_on(context: ReadContext, changes: pa.Table, journal_before: DeltaLog) -> list[pa.Table]:
+def _carried_on(context: ReadContext, changes: pa.Table, earlier: pa.Table) -> list[pa.Table]:
     """Folds each key from its stored row, and only those for which a change came late from the journal."""
     store, table, seen = context.store, context.table, context.progress.seen
     keys, truncates = Keys(changes.select(table.identity)), journal.truncates(store, table)
     stored = [store[layer].pick(keys) for layer in _layers(context)]
-    earlier = journal.lookups_of(store, keys, journal_before) if seen.deletes or seen.incomplete else changes[:0]
+    earlier = keys.pick(earlier)
     newest = fold.as_versions(fold.winners(stored[-1], table), table)
     if not (table.history or seen.incomplete or len(truncates)):
         # With whole rows and no history, only a key's newest change counts, even if that is an earlier delete.

@@ -86,7 +86,9 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
 def _rewrite_journal(context: WriteContext) -> bool:
     """And the quarantine. False if the records changed the declaration on the way."""
     store, progress = context.store, context.progress
-    progress.seen, progress.records, progress.rule_failures = JournalSummary(), store.landed.expired.records, {}
+    # Bronze's retention may have removed the changes by which a restart was found.
+    progress.seen, progress.decoded_alike_from = JournalSummary(restarts=progress.seen.restarts), 1
+    progress.records, progress.rule_failures = store.landed.expired.records, {}
     progress.undeclared, progress.unfilled = [], []
     entries, held = _replacing(context, "journal"), _replacing(context, "quarantine")
     for batch in _batches(context):

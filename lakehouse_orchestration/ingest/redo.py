@@ -13,7 +13,7 @@ from lakehouse_orchestration.core.keys import Keys, distinct, index_in
 from lakehouse_orchestration.ingest import batch_checks, publish
 from lakehouse_orchestration.ingest.batch import summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
-from lakehouse_orchestration.ingest.open_table import validated_with_new_columns
+from lakehouse_orchestration.ingest.open_table import with_new_columns
 from lakehouse_orchestration.quality import constraints
 from lakehouse_orchestration.tables import bronze, journal
 from lakehouse_orchestration.tables.progress import covered_by
@@ -33,7 +33,8 @@ def redo(
 def _redo(context: WriteContext, records: pa.Table, may_refuse: bool) -> Written:
     """A record keeps its position, so it can neither overwrite a newer row nor revive a deleted one."""
     ids = Keys(distinct(records.select(RECORD_ID)))
-    batch = validated_with_new_columns(context, records.take(index_in(ids.rows, records.select(RECORD_ID))))
+    records = records.take(index_in(ids.rows, records.select(RECORD_ID)))
+    batch = with_new_columns(context, records, validated(context, records))
     if may_refuse:
         batch_checks.refuse_blocked_rows(context, batch)
     store, table, before = context.store, context.table, context.progress.seen.model_copy(deep=True)

@@ -3,40 +3,84 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from lakehouse_orchestration.core.formats.avro_schemas import layout, row_fields
+import numpy as np
+
+from lakehouse_orchestration.config.source import Source
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.columns import UPSERT
+from lakehouse_orchestration.core.comparison import is_among
+from lakehouse_orchestration.core.convert.field import fields_of, schema_of
+from lakehouse_orchestration.core.formats.envelope import Documents, Headers
+from lakehouse_orchestration.core.formats.known import FORMATS
+from lakehouse_orchestration.core.formats.registry_encoding import KINDS, Reader, reader_of, tag_and_body
 from lakehouse_orchestration.core.inference import Sample, load_json, unwrap
+from lakehouse_orchestration.core.json_values import ABSENT, encode, parse
 from lakehouse_orchestration.sources.registry import Registry
-
-_TAG_LENGTHS = {0: 5, 1: 17}
-
-
-def avro_description(content: bytes, header: bytes | None, registry: Registry | None) -> dict[str, Any] | None:
-    """The Connect schema of an Avro record, or None for any other."""
-    tagged = header or content
-    length = _TAG_LENGTHS.get(tagged[0], 0) if tagged else 0
-    if registry and 0 < length <= len(tagged) and (found := registry.schema(tagged[:length])):
-        with contextlib.suppress(ValueError):
-            return layout(found).connect
-    return None
+from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS, WriterSchema
 
 
-def unpacked(content: bytes, header: bytes | None, registry: Registry | None) -> tuple[Any, dict[str, Any]]:
-    """A record's payload and schema. An Avro record's schema says all, so its payload is left empty."""
-    described = avro_description(content, header, registry)
-    return ({}, described) if described is not None else unwrap(load_json(content))
+@dataclass(frozen=True)
+class Opened:
+    """A record's key or value, with its Connect schema. That is empty where it has none."""
+
+    payload: Any
+    schema: dict[str, Any]
+    encoding: str = "json"
+
+    @property
+    def field_names(self) -> list[str]:
+        return list(self.payload) if isinstance(self.payload, dict) else []
 
 
-def sample_of(
-    value: bytes, headers: Mapping[str, bytes | None], record_format: str, registry: Registry | None
-) -> Sample:
-    payload, described = unpacked(value, headers.get("__value_schema_id"), registry)
-    is_envelope = record_format == "debezium"
-    row = payload.get("after") if is_envelope and isinstance(payload, dict) else payload
-    sample = Sample(row if isinstance(row, dict) else {}, row_fields(described, is_envelope=is_envelope))
-    if record_format != "debezium-flat":
-        return sample
-    own = {name: value for name, value in sample.row.items() if not name.startswith("__")}
-    return Sample(own, [each for each in sample.fields if not str(each.get("field")).startswith("__")])
+class Sampler:
+    def __init__(self, registry: Registry | None) -> None:
+        self._registry, self._readers = registry, dict[bytes, tuple[Reader, str] | None]()
+
+    def _reader(self, tag: bytes) -> tuple[Reader, str] | None:
+        if tag not in self._readers:
+            self._readers[tag] = None
+            if self._registry and (schema := self._registry.schema(tag)):
+                with contextlib.suppress(ValueError):
+                    self._readers[tag] = reader_of(schema), KINDS[schema.kind][0]
+        return self._readers[tag]
+
+    def open(self, content: bytes, headers: Headers, part: str = "value") -> Opened:
+        tag, body = tag_and_body(content, headers, part)
+        if not (found := tag and self._reader(tag)):
+            return Opened(*unwrap(parse(content[TAG_LENGTHS.get(content[:1], 0) :].removeprefix(b"\xef\xbb\xbf"))))
+        reader, encoding = found
+        which, body = reader.split(body)
+        return Opened(reader.read(which, body), reader.connect(which) or {}, encoding)
+
+
+def headers_of(pairs: Sequence[tuple[str, Any]] | Mapping[str, Any] | None) -> Headers:
+    """A Kafka message's headers, as bronze has them."""
+    return [{"key": key, "value": value} for key, value in dict(pairs or ()).items()]
+
+
+def samples_of(records: Sequence[Opened], source: Source) -> list[Sample]:
+    """The rows that the records insert or update, as the source's format finds them."""
+    table = Table.model_validate({"name": "sample", "source": source, "columns": {"id": "string"}})
+    own, samples = FORMATS[source.format], []
+    for record in (each for each in records if each.payload is not ABSENT):
+        found = own.envelope(table, Documents(np.arange(1), [record.payload], record.schema or None))
+        is_metadata = found.is_metadata or (lambda _: False)
+        described = (each for each in found.row_fields or own.described(record.payload) if isinstance(each, dict))
+        fields = [each for each in described if not is_metadata(str(each.get("field")))]
+        rows = [row for row, wanted in zip(found.rows, is_among(found.operations, [UPSERT]), strict=True) if wanted]
+        for row in filter(lambda row: isinstance(row, dict), rows):
+            kept = {name: value for name, value in row.items() if not is_metadata(name)}
+            samples.append(Sample(load_json(encode(kept)) or {}, fields))
+        samples += [Sample({}, fields)] if fields and not rows else []
+    return samples
+
+
+def row_fields(schema: WriterSchema, source: Source) -> list[dict[str, Any]]:
+    """Those of a registry's schema; of a Protobuf file, its first message's. Raises ValueError if it is unreadable."""
+    reader = reader_of(schema)
+    fields = fields_of(reader.connect(reader.split(b"\0")[0]))
+    return (fields_of(schema_of(fields, "after")) if source.has_debezium_envelopes else fields) or []

@@ -40,6 +40,7 @@ class Synced:
         self.applied.wrote(later.applied.written if later.applied.changed else None)
         self.applied.outcomes += later.applied.outcomes
         self.applied.extents += later.applied.extents
+        self.applied.schema_changes += later.applied.schema_changes
         self.applied.found(later.applied.checks.values())
         self.errors = later.errors
 

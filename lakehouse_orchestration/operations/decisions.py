@@ -51,9 +51,11 @@ def accept(engine: Engine, table: Table) -> list[str]:
             _pass_gap(store, gap, states)
         accepted, block = [str(gap) for gap in gaps], store.progress.blocked
         # One ruling at a time: whoever accepts a gap may not know of the block behind it.
-        if block and not gaps and all(each.first_batch != block.first_batch for each in store.landed.releases):
-            store.landed.releases.append(_on_block(block))
-            accepted.append(f"{block.records:,} records that failed {', '.join(block.reasons)}")
+        rulings = store.landed.accepted_schemas if block and block.explanation else store.landed.releases
+        if block and not gaps and all(each.first_batch != block.first_batch for each in rulings):
+            rulings.append(_on_block(block))
+            failed_rules = f"{block.records:,} records that failed {', '.join(block.reasons)}"
+            accepted.append("the change in the source's schema" if block.explanation else failed_rules)
         if accepted:
             store.save_landed()
         elif failed := failed_table_expectations(store, table):

@@ -9,14 +9,15 @@ from typing import Any
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.config.types import INTEGER_DIGITS, TEMPORAL, DataType, narrowing
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.core.fields import field_names
-from lakehouse_orchestration.core.formats.avro_schemas import layout, row_fields
 from lakehouse_orchestration.core.inference import Sample, guess_fields
+from lakehouse_orchestration.core.schema_diff import can_hold
+from lakehouse_orchestration.core.toast import WITHOUT_PLACEHOLDER, lacks_placeholder
 from lakehouse_orchestration.ingest.context import TableContext
 from lakehouse_orchestration.ingest.expressions import unknown_names, written_sql
 from lakehouse_orchestration.ingest.open_table import refusal
+from lakehouse_orchestration.ingest.samples import row_fields
 from lakehouse_orchestration.ingest.transform import Transformer
 from lakehouse_orchestration.operations.infer_table import MARK
 from lakehouse_orchestration.quality import gx
@@ -58,6 +59,12 @@ def unsettled(project: Project) -> Iterator[str]:
                 yield f"tables/{path.name}:{number} is not settled; remove the comment once it is: {line.strip()}"
 
 
+def toast_warnings(table: Table) -> Iterator[str]:
+    for name, column in table.columns.items() if table.is_debezium and table.key else ():
+        if lacks_placeholder(column.data_type):
+            yield f"{table.name}: {name}: {WITHOUT_PLACEHOLDER}."
+
+
 def layout_warnings(project: Project, table: Table) -> Iterator[str]:
     """By the declaration where that tells, and else by the stored rows."""
     store = TableStore(Engine(project), table.name)
@@ -91,14 +98,14 @@ def against_stored(project: Project, table: Table) -> tuple[list[str], list[str]
     problems, notes = [*filter(None, [refusal(context)])], []
     if not problems and context.progress.declaration not in (None, context.declaration):
         notes.append(f"{table.name}: the declaration has changed, and the next run applies it.")
-    if table.source.encoding == "avro":
+    if table.source.uses_registry:
         for topic in table.source.topic:
             found = Registry(project).latest(f"{topic}-value")
             if found is None:
                 notes.append(f"{table.name}: the registry has no subject {topic}-value to compare with.")
                 continue
             try:
-                fields = row_fields(layout(found).connect, is_envelope=table.source.format == "debezium")
+                fields = row_fields(found, table.source)
             except ValueError as error:
                 problems.append(f"tables/{table.name}.yaml: {topic}-value cannot be read: {error}")
                 continue
@@ -116,21 +123,10 @@ def _compare(table: Table, subject: str, fields: list[dict[str, Any]], problems:
         elif (
             guesses
             and not guesses[0].doubt
-            and not _can_hold(column.data_type, guesses[0].type, has_unit=bool(column.unit))
+            and not can_hold(column.data_type, guesses[0].type, has_unit=bool(column.unit))
         ):
             problems.append(f"{file}: {name} is {column.type}, which cannot hold every {guesses[0].type} of {subject}.")
     if others := [field for field in written if not field.startswith("__")]:
         (problems if table.new_columns == "quarantine" else notes).append(
             f"{file} lacks {', '.join(others)} of {subject}."
         )
-
-
-def _can_hold(declared: DataType, written: DataType, *, has_unit: bool) -> bool:
-    if declared.name == "string" or (declared.name in TEMPORAL and written.name in (*TEMPORAL, "string")):
-        return not (declared.name == "date" and written.name.startswith("timestamp"))
-    if declared.name in TEMPORAL:
-        return has_unit and written.name in INTEGER_DIGITS
-    if declared.name == written.name and declared.children:
-        others = dict(written.children)
-        return all(_can_hold(child, others[name], has_unit=True) for name, child in declared.children if name in others)
-    return narrowing(written, declared, "") is None

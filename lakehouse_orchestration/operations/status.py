@@ -119,7 +119,7 @@ def _order(context: ReadContext) -> str | None:
         return None
     if table.order_by:
         return ", ".join(table.order_by)
-    if table.source.format != "debezium" or table.source.order != "source":
+    if not table.source.has_envelopes or table.source.format == "canal" or table.source.order != "source":
         return arrival
     return f"{arrival}, for records with no known source position" if seen.by_kafka_order else "source position"
 

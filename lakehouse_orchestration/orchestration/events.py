@@ -73,6 +73,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
         elif layer == "silver":
             metadata |= {f"rows_{verb}": count for verb, count in vars(applied.written).items()}
             metadata |= {"records": applied.outcomes.total(), "offsets": offsets(applied.extents)}
+            metadata |= {"schema_changes": "; ".join(applied.schema_changes)} if applied.schema_changes else {}
         elif layer == "quarantine":
             metadata["rows_inserted"] = applied.outcomes["held"]
         revision = store.landed.batch if layer == "bronze" else store.progress.revision

@@ -73,9 +73,9 @@ def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) ->
 
 def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
     with open_for_write(engine, table, for_rebuild=True) as writing:
-        was_lost = writing.progress.declaration is None
         applied.wrote(rebuild(writing))
-    if was_lost:
+        has_waiting = writing.progress.batch < writing.store.landed.batch
+    if has_waiting:
         apply_pending(engine, table, applied=applied)
     return "rebuilt from bronze"
 

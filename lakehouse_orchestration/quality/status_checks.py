@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.types import narrowing, parse_type
+from lakehouse_orchestration.core.schema_diff import can_hold
 from lakehouse_orchestration.quality.results import CheckResult, latest_results
 from lakehouse_orchestration.quality.rules import block_advice, check_name
 from lakehouse_orchestration.tables.progress import Block
 from lakehouse_orchestration.tables.store import TableStore
 
+SOURCE_SCHEMA = "source_schema"
 CHECKS = {
     "not_blocked": "No batch is held back by a blocking rule or expectation.",
     "quarantined_share": "The share of records in quarantine is within checks.max_quarantined_share.",
     "new_columns": "Records have no field that the table file lacks.",
+    SOURCE_SCHEMA: "The columns and the key suit the newest schema of the source's records.",
 }
 
 
@@ -19,7 +23,13 @@ def results(store: TableStore, table: Table) -> list[CheckResult]:
     block = store.progress.blocked
     message = block_message(table, block) if block else "No batch is held back."
     not_blocked = CheckResult(name="not_blocked", passed=block is None, is_error=True, message=message)
-    return [not_blocked, _quarantined_share(store, table), _new_columns(store, table), *_mended(store, table)]
+    return [
+        not_blocked,
+        _quarantined_share(store, table),
+        _new_columns(store, table),
+        _source_schema(store, table),
+        *_mended(store, table),
+    ]
 
 
 def holding_batches(table: Table) -> list[str]:
@@ -45,7 +55,10 @@ def _mended(store: TableStore, table: Table) -> list[CheckResult]:
 
 def block_message(table: Table, block: Block) -> str:
     failed = ", ".join(block.reasons)
-    return f"{table.name} is blocked: a batch of {block.records:,} records failed {failed}. {block_advice(table)}"
+    return (
+        block.explanation
+        or f"{table.name} is blocked: a batch of {block.records:,} records failed {failed}. {block_advice(table)}"
+    )
 
 
 def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
@@ -78,4 +91,27 @@ def _new_columns(store: TableStore, table: Table) -> CheckResult:
         problems.append(f"Older rows lack their values of {', '.join(progress.unfilled)}. {store.rebuild_advice}")
     return CheckResult(
         name="new_columns", passed=not problems, message=" ".join(problems) or "No field needs attention."
+    )
+
+
+def _source_schema(store: TableStore, table: Table) -> CheckResult:
+    progress, file, problems = store.progress, f"tables/{table.name}.yaml", []
+    sent = {field: kind for schema in progress.source_schemas.values() for field, kind in schema.fields.items()}
+    for name, column in table.columns.items():
+        kind = parse_type(sent.get(table.field_of(name), "string"))
+        # Text may be JSON, or a number that fits; the quarantine tells.
+        if (
+            kind.name != "string"
+            and narrowing(column.data_type, kind, "") is None
+            and not can_hold(column.data_type, kind)
+        ):
+            problems.append(f"{name} is {column.type}, and its source {kind}. Widen it in {file}.")
+    if progress.unused_key_fields:
+        problems.append(
+            f"The Kafka key also has {', '.join(progress.unused_key_fields)}, so rows that differ only in that "
+            f"replace each other. Add it to 'columns' and 'key' in {file}."
+        )
+    followed = f"Its latest changes: {'; '.join(progress.schema_changes[-5:])}." if progress.schema_changes else ""
+    return CheckResult(
+        name=SOURCE_SCHEMA, passed=not problems, message=" ".join(problems) or followed or "No change has been seen."
     )

@@ -38,7 +38,7 @@ def declared_checks(table: Table) -> dict[str, str]:
         checks["key_unique"] = f"No two rows have the same {', '.join(table.identity)}."
     if table.key:
         checks["stale_keys"] = "No key's newest change is quarantined or dropped."
-    if table.key and (table.is_debezium or table.updates == "partial"):
+    if table.key and (table.is_debezium or table.has_partial_updates):
         checks["unknown_values"] = "The source has sent every column of every row."
     if table.key and table.source.format == "debezium":
         checks["snapshot_leftovers"] = "The newest full snapshot holds every row that is older than it."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import json
+import logging
 import re
 from collections.abc import Iterator
 from json.encoder import encode_basestring
@@ -16,6 +17,8 @@ from lakehouse_orchestration.storage.object_path import Location
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
+_CELL_TEXT = re.compile('"[^"]*"')
+log = logging.getLogger(__name__)
 
 
 def _spelling(name: str) -> str:
@@ -67,7 +70,42 @@ def _find_header(head: list[str], table: Table, declared: set[str], path: Locati
             f"{path}: no line near the top names any of the columns ({', '.join(list(table.columns)[:8])}). "
             "Add a header row, map the names with 'from', or set source.csv.delimiter or header_line."
         )
+    if dialect.header_line is None and (doubt := _doubt(head, *best, declared)):
+        raise NeedsDecision(
+            f"{path}:{best[0] + 1} names the most columns, but {doubt}. Give the file one header row at its top, "
+            "or name the header's line with source.csv.header_line."
+        )
+    if titles := sum(bool(line.strip(f"{best[1]} \r\n")) for line in head[: best[0] if not hinted else 0]):
+        log.info(
+            "%s: line %s is the header; %s above it taken as a title",
+            path,
+            best[0] + 1,
+            f"the {titles} lines" if titles > 1 else "the line",
+        )
     return best
+
+
+def _doubt(head: list[str], header: int, delimiter: str, declared: set[str]) -> str | None:
+    """Why taking this line for the header might leave rows out."""
+
+    def cells(line: str) -> list[str]:
+        return [
+            cell
+            for cell in _CELL_TEXT.sub(lambda quoted: quoted[0].replace(delimiter, " "), line).split(delimiter)
+            if cell.strip(' "\r\n')
+        ]
+
+    own = cells(head[header])
+    for number, above in enumerate(map(cells, head[:header]), 1):
+        named = sum(_spelling(cell) in declared for cell in above)
+        if len(above) > 1 and (len(above) >= len(own) or named == len(above)):
+            return f"line {number} above it looks like {'a header too' if named == len(above) else 'a row'}"
+    is_sparse = 2 * len(declared & set(map(_spelling, own))) <= len(declared)
+    return (
+        "it also has a number, as a row would"
+        if is_sparse and any(_spelling(cell).isdecimal() for cell in own)
+        else None
+    )
 
 
 def _names(header: list[str], declared: dict[str, str], where: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Cuts a JSON Lines, JSON or CSV file, gzipped or not, into records."""
+"""Cuts a Parquet file into records, or a JSON Lines, JSON or CSV file, gzipped or not."""
 
 from __future__ import annotations
 
@@ -17,19 +17,23 @@ from lakehouse_orchestration.config.source import MAX_RECORD_BYTES
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.text_files import marked_encoding
 from lakehouse_orchestration.sources.csv_rows import csv_records
+from lakehouse_orchestration.sources.parquet_rows import parquet_records
 from lakehouse_orchestration.storage.object_path import Location
 
 MAX_DOCUMENT_BYTES = 256 << 20
 _FOREIGN = {
     b"PK\x03\x04": "an Excel workbook or a zip file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"PAR1": "Parquet",
+    b"PAR1": "Parquet, which source.encoding: parquet reads",
 }
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],]|[^\s{}\[\],"]+|"')
 
 
 def read_records(path: Location, table: Table) -> Iterator[tuple[int, bytes]]:
     """Each record as JSON, with a rising number: its line or, in a JSON document, its place."""
+    if table.source.encoding == "parquet":
+        yield from parquet_records(path)
+        return
     try:
         with _open_text(path, table) as text:
             if table.source.encoding == "csv":
@@ -80,7 +84,10 @@ def _json_records(text: IO[str], path: Location) -> Iterator[tuple[int, str]]:
     document = text.read(MAX_DOCUMENT_BYTES + 1)
     if len(document) > MAX_DOCUMENT_BYTES:
         raise NeedsDecision(f"{path} is over the limit of 256 MiB for one JSON document. Save it as JSON Lines.")
-    yield from enumerate(_document_items(document.rstrip("\x1a")), 1)
+    items = list(_document_items(document.rstrip("\x1a")))
+    if items[-1:] == [None]:
+        raise NeedsDecision(f"{path} is cut off: its array is never closed. Put the whole file in its place.")
+    yield from enumerate(filter(None, items), 1)
 
 
 def _is_document(head: str) -> bool:
@@ -94,8 +101,11 @@ def _is_document(head: str) -> bool:
     return lines[0].startswith("{") and any(line.startswith(('"', ",")) for line in lines[1:2])
 
 
-def _document_items(document: str) -> Iterator[str]:
-    """The text of each item, untouched: parsing and printing it again could change its numbers."""
+def _document_items(document: str) -> Iterator[str | None]:
+    """The text of each item, untouched: parsing and printing it again could change its numbers.
+
+    None comes last if the array is not closed.
+    """
     depth, start, in_array = 0, 0, False
     for token in _JSON_TOKEN.finditer(document):
         mark = token[0]
@@ -109,3 +119,5 @@ def _document_items(document: str) -> Iterator[str]:
             yield document[start : token.end()]
     if depth:
         yield document[start:]
+    if in_array:
+        yield None

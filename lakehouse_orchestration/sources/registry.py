@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from lakehouse_orchestration.config.errors import Unavailable
@@ -80,11 +80,17 @@ class Registry:
         return self._resolved(found.schema) if found else None
 
     def _resolved(self, schema: Any) -> WriterSchema:
-        kind = schema.schema_type or "AVRO"
-        references = []
-        for reference in schema.references if kind == "AVRO" and schema.references else ():
-            found = self._ask(lambda: self._client.get_version(reference.subject, reference.version))  # noqa: B023
-            if found:
-                inner = self._resolved(found.schema)
-                references += [*inner.references, json.loads(inner.text)]
-        return WriterSchema(kind, schema.schema_str, references)
+        kind, texts = schema.schema_type or "AVRO", dict(self._referenced(schema))
+        if kind == "PROTOBUF":
+            from lakehouse_orchestration.sources.proto_files import compiled
+
+            return WriterSchema(kind, schema.schema_str, compiled(schema.schema_str, texts))
+        parsed = {name: json.loads(text) for name, text in texts.items()}
+        return WriterSchema(kind, schema.schema_str, list(parsed.values() if kind == "AVRO" else parsed.items()))
+
+    def _referenced(self, schema: Any) -> Iterator[tuple[str, str]]:
+        """The name and the text of each schema that it rests on, after those that this one rests on."""
+        for reference in schema.references or ():
+            if found := self._ask(partial(self._client.get_version, reference.subject, reference.version)):
+                yield from self._referenced(found.schema)
+                yield reference.name, found.schema.schema_str

@@ -23,6 +23,7 @@ _SCALARS = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "timestamp_ntz": pa.timestamp("us"),
+    "variant": pa.struct([pa.field(name, pa.binary(), nullable=False) for name in ("value", "metadata")]),
 }
 
 

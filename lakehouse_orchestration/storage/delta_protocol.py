@@ -22,7 +22,7 @@ _BY_VERSION = {
     "columnMapping": 5,
     "identityColumns": 6,
 }
-_FOR_READERS = {"columnMapping", "timestampNtz", "deletionVectors", "typeWidening"}
+_FOR_READERS = {"columnMapping", "timestampNtz", "deletionVectors", "typeWidening", "variantType"}
 
 
 def writer_features(protocol: dict[str, Any]) -> set[str]:
@@ -43,6 +43,7 @@ def features_in_use(metadata: dict[str, Any]) -> set[str]:
         "columnMapping": properties.get(COLUMN_MAPPING, "none") != "none",
         "identityColumns": "delta.identity.start" in marks,
         "timestampNtz": any(kind.contains("timestamp_ntz") for kind in schema.columns.values()),
+        "variantType": any(kind.contains("variant") for kind in schema.columns.values()),
         "deletionVectors": properties.get(DELETION_VECTORS, "").lower() == "true",
         "typeWidening": properties.get(TYPE_WIDENING, "").lower() == "true",
     }

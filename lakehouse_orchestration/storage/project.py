@@ -179,8 +179,8 @@ def _load_table(file: YamlFile, root: Path, settings: Settings) -> Table:
     if file.document.get("name", name) != name:
         raise file.error(["name"], "the file's name is the table's name; remove this key")
     table = file.validate(Table, name=name)
-    if table.source.encoding == "avro" and settings.schema_registry is None:
-        raise file.error(["source", "encoding"], f"avro needs 'schema_registry' in {SETTINGS_FILE}")
+    if table.source.uses_registry and settings.schema_registry is None:
+        raise file.error(["source", "encoding"], f"{table.source.encoding} needs 'schema_registry' in {SETTINGS_FILE}")
     try:
         return table.model_copy(update={"expectations": flatten(table.expectations, root)})
     except Misdeclared as problem:

@@ -108,7 +108,8 @@ def _batches_of(file: DataFile) -> Group:
 
 def _files(store: TableStore, first_batch: int, last_batch: int) -> list[DataFile]:
     files = store["bronze"].log.files if first_batch <= last_batch else []
-    return [file for file in files if _batches_of(file)[0] <= last_batch and _batches_of(file)[1] >= first_batch]
+    wanted = (file for file in files if _batches_of(file)[0] <= last_batch and _batches_of(file)[1] >= first_batch)
+    return sorted(wanted, key=_batches_of)
 
 
 def _within(rows: pa.Table, first_batch: int, last_batch: int) -> pa.Table:
@@ -120,7 +121,7 @@ def _within(rows: pa.Table, first_batch: int, last_batch: int) -> pa.Table:
 def scan(
     store: TableStore, first_batch: int, last_batch: int, names: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
-    """A piece at a time, in no order. `names` must have `batch`."""
+    """A piece at a time, roughly in the order of the batches. `names` must have `batch`."""
     for rows in store["bronze"].scan(names, _files(store, first_batch, last_batch)):
         yield _within(rows, first_batch, last_batch)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from lakehouse_orchestration.config.column import Column, SourceEncoding, leaf_types
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.config.types import DataType
+from lakehouse_orchestration.config.types import DataType, parse_type, widest
 from lakehouse_orchestration.tables.progress import SilverProgress
 
-_READING = ("format", "encoding", "decimals", "order", "unavailable_value", "csv")
+_READING = ("format", "encoding", "decimals", "order", "unavailable_value", "csv", "table", "binary")
 _MEANING = ("key", "unique_by", "order_by", "delete_when", "updates", "history", "untracked", "delta_features")
 
 
@@ -28,6 +28,11 @@ def in_force(declared: Table, progress: SilverProgress, scales: dict[str, int]) 
         elif known.isdisjoint((name, name.lower())) and (added.source_field or name) not in fields:
             columns[name] = added
     for name, column in columns.items():
+        wider = progress.widened.get(name) or progress.widened.get(column.renamed_from or "")
+        if wider and (kind := widest(column.data_type, parse_type(wider))):
+            columns[name] = column = column.model_copy(update={"type": str(kind)})
+        if name in progress.loosened:
+            columns[name] = column = column.model_copy(update={"nullable": None})
         default = progress.registry_defaults.get(column.source_field or name)
         if column.default is None and default is not None:
             columns[name] = column.model_copy(update={"default": default})

@@ -10,9 +10,10 @@ from __future__ import annotations
 import pyarrow as pa
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core import inherit, position
+from lakehouse_orchestration.core import inherit
 from lakehouse_orchestration.core.columns import DELETES, DROPPED, HELD, TRUNCATE, UPSERT, has_op
 from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.core.tombstones import is_tombstone
 from lakehouse_orchestration.core.truncates import sweeps
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.log_files import DataFile
@@ -22,13 +23,14 @@ from lakehouse_orchestration.tables.store import TableStore
 def as_stored(entries: pa.Table, table: Table) -> pa.Table:
     kept = entries if table.identity else entries.filter(~has_op(entries, UPSERT))
     return kept.append_column(
-        "_lookup", pa.array(has_op(kept, *DELETES, TRUNCATE, HELD, DROPPED) | inherit.is_move(kept))
+        "_lookup",
+        pa.array(has_op(kept, *DELETES, TRUNCATE, HELD, DROPPED) | inherit.is_move(kept) | is_tombstone(kept)),
     )
 
 
 def as_changes(store: TableStore, stored: pa.Table) -> pa.Table:
     """Entries with their epochs, which are not stored: a snapshot that is seen later can move them."""
-    return position.with_epochs(stored.drop_columns("_lookup"), store.progress.seen.snapshots)
+    return store.progress.seen.with_epochs(stored.drop_columns("_lookup"))
 
 
 def _lookup_files(log: DeltaLog) -> list[DataFile]:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
+from lakehouse_orchestration.core.binlog_restarts import Furthest
 from lakehouse_orchestration.core.comparison import Mask, is_among, numbers
-from lakehouse_orchestration.core.position import Snapshot
+from lakehouse_orchestration.core.position import Snapshot, with_epochs
 from lakehouse_orchestration.sources.files import FileProgress
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 
@@ -62,6 +63,7 @@ class BronzeProgress(BaseModel):
     gaps: list[Gap] = []
     skips: list[Decision] = []
     releases: list[Decision] = []
+    accepted_schemas: list[Decision] = []
     expired: Expired = Expired()
     # Each decimal's first scale, which records with no schema go on using.
     source_scales: dict[str, int] = {}
@@ -78,6 +80,8 @@ class Block(BaseModel):
     last_batch: int
     records: int
     reasons: list[str]
+    # For a batch that is held by a change of the source's schema: what has changed, and what to do.
+    explanation: str | None = None
     declaration: str
 
 
@@ -99,6 +103,24 @@ class JournalSummary(BaseModel):
     # Whether a change is held because its row broke a constraint once its missing values were filled in.
     held_after_fill: bool = Field(False, alias="withheld")
     snapshots: list[Snapshot] | None = []
+    # By topic, when the last change that was no snapshot's row was sent.
+    last_streamed: dict[str, int] = {}
+    # When the source's binlog began again, and how far each partition has come in it.
+    restarts: list[int] = []
+    binlog: dict[str, Furthest] = {}
+
+    def with_epochs(self, changes: pa.Table) -> pa.Table:
+        return with_epochs(changes, self.snapshots, self.restarts)
+
+
+class SourceSchema(BaseModel):
+    """The newest schema of a topic's rows: each field's type, and the source's time of its newest record."""
+
+    fields: dict[str, str]
+    optional: list[str] = []
+    at: int
+    # The fingerprints of those before it.
+    earlier: list[str] = []
 
 
 class SilverProgress(BaseModel):
@@ -127,6 +149,16 @@ class SilverProgress(BaseModel):
     # What the declaration has gained: columns by `new_columns: add`, and the defaults of Avro schemas.
     added_columns: dict[str, dict[str, Any]] = {}
     registry_defaults: dict[str, Any] = {}
+    # What it has gained by `schema_changes`: wider types, and columns that may now be NULL.
+    widened: dict[str, str] = {}
+    loosened: list[str] = []
+    source_schemas: dict[str, SourceSchema] = {}
+    # The latest changes of the source's schema, in words.
+    schema_changes: list[str] = []
+    # The fields of the Kafka key that the table's key lacks.
+    unused_key_fields: list[str] = []
+    # The first batch that was decoded as this release does it. None until this release has written the table.
+    decoded_alike_from: int | None = None
     declaration: str | None = None
     shape: dict[str, Any] = {}
     # For each earlier declaration, the columns that have been read differently since.

@@ -13,6 +13,7 @@ from lakehouse_orchestration.core import columns, position
 from lakehouse_orchestration.core.columns import DELETES, RECORD_ID, UPSERT, has_op, record_ids
 from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numbers
 from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.core.tombstones import is_tombstone, keys_with_lone_tombstones
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import bronze, journal
@@ -59,7 +60,7 @@ def _superseded(store: TableStore, table: Table, old: Keys) -> Keys:
         tangled = Keys(
             entries.select(table.key).filter(is_tangled | is_among(entries["_snapshot"], [columns.UNPOSITIONED]))
         )
-        own = entries.filter(old.holds(record_ids(entries)))
+        own = Keys(keys_with_lone_tombstones(entries, table)).leave_out(entries.filter(old.holds(record_ids(entries))))
         changes = vacated.leave_out(tangled.leave_out(own.filter(has_op(own, UPSERT, *DELETES))))
         order, starts = position.in_order(changes, table)
         older = changes.take(order[~np.roll(starts, -1)])
@@ -68,7 +69,12 @@ def _superseded(store: TableStore, table: Table, old: Keys) -> Keys:
             older["_emitted"], position.starts_of(store.progress.seen.snapshots)
         )
         older = older.filter(~(is_first | is_among(older["_snapshot"], [columns.SNAPSHOT_END])))
-        found += [record_ids(older), record_ids(own.filter(has_op(own, columns.MARKER)))]
+        # A delete that stays keeps its tombstone, or a later lone one would be taken for it.
+        deleted = Keys(
+            own.select(table.key).filter(has_op(own, columns.DELETE) & ~Keys(record_ids(older)).holds(record_ids(own)))
+        )
+        markers = own.filter(has_op(own, columns.MARKER) & ~(is_tombstone(own) & deleted.holds(own)))
+        found += [record_ids(older), record_ids(markers)]
     return Keys(pa.concat_tables(found))
 
 

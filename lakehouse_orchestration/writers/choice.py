@@ -24,7 +24,7 @@ from lakehouse_orchestration.tables.store import TableStore
 # The in-process writer implements these, and can write a table that merely allows the others.
 _IMPLEMENTED = {
     *("invariants", "checkConstraints", "changeDataFeed", "columnMapping", "timestampNtz", "deletionVectors"),
-    *("typeWidening", "vacuumProtocolCheck", "domainMetadata", "clustering"),
+    *("typeWidening", "variantType", "vacuumProtocolCheck", "domainMetadata", "clustering"),
 }
 _HARMLESS_IF_UNUSED = {"appendOnly", "generatedColumns", "identityColumns"}
 

@@ -57,10 +57,11 @@ class SparkWriter(Writer):
         self.run(f"ALTER TABLE {sql.delta(self.stored.path)} {change}")
 
     def _allow_types(self, columns: Mapping[str, DataType]) -> None:
-        """Delta turns this feature on by itself only for a new table."""
-        is_needed = any(kind.contains("timestamp_ntz") for kind in columns.values())
-        if is_needed and "timestampNtz" not in writer_features(self.stored.log.protocol):
-            self._set_properties({"delta.feature.timestampNtz": "supported"})
+        """Delta turns these features on by itself only for a new table."""
+        for name, feature in {"timestamp_ntz": "timestampNtz", "variant": "variantType"}.items():
+            is_needed = any(kind.contains(name) for kind in columns.values())
+            if is_needed and feature not in writer_features(self.stored.log.protocol):
+                self._set_properties({f"delta.feature.{feature}": "supported"})
 
     def _set_properties(self, changed: Mapping[str, str | None]) -> None:
         if changed.get(COLUMN_MAPPING):

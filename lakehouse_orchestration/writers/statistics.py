@@ -13,15 +13,18 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakehouse_orchestration.config.types import parse_type
+from lakehouse_orchestration.storage.arrow_schema import arrow_type
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.tables.properties import INDEXED_COLUMNS, STATISTICS
 
 _PREFIX = 32
+_VARIANT = arrow_type(parse_type("variant"))
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def _leaves(path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if not pa.types.is_struct(values.type):
+    if not pa.types.is_struct(values.type) or values.type == _VARIANT:
         yield path, values
         return
     for name, child in zip(values.type.names, values.flatten(), strict=True):

@@ -21,6 +21,7 @@ from lake import Record, as_bytes
 class Outcome:
     layers: dict
     reasons: dict
+    changes: pyarrow.Table
 
     def rows(self, name, *columns):
         """As `Lake.rows` gives them."""
@@ -44,11 +45,13 @@ def as_bronze(records):
     return bronze.as_batch(pyarrow.Table.from_pylist(rows), 1)
 
 
-def apply(records, columns, *, source=None, **keys):
+def apply(records, columns, *, source=None, schemas=None, **keys):
     """For a table with a key, and with no rule or transform."""
     declared = {"name": "t", "source": {"topic": "t"} | (source or {}), "columns": columns, "key": ["id"]} | keys
     table, raw = in_force(Table.model_validate(declared), SilverProgress(), {}), as_bronze(records)
-    placed = position.placed(decode(raw, table), raw, table, "declaration")
+    decoded = decode(raw, table, schemas)
+    raw = raw.take(numpy.cumsum(decoded["_part"].to_numpy() == 0) - 1)
+    placed = position.placed(decoded, raw, table, "declaration")
     validated = validate(placed, table, numpy.zeros(len(raw), bool), None, None)
     entries = position.with_epochs(validated.journal_entries(table), [])
     changes = fold.with_whole_past(entries, table, entries.filter(has_op(entries, TRUNCATE)))
@@ -57,4 +60,5 @@ def apply(records, columns, *, source=None, **keys):
     return Outcome(
         {"t": fold.live_rows(versions, table), "t_history": fold.intervals(versions, table)},
         {offset: problem.partition("\n")[0] for offset, problem in problems if problem},
+        validated.changes,
     )

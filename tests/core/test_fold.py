@@ -5,7 +5,7 @@ import random
 import pytest
 
 from in_memory import apply
-from source_database import postgres_workload
+from source_database import postgres_workload, with_tombstones
 
 COLUMNS = {"id": "int", "v": "string", "n": "int", "body": "string"}
 
@@ -17,6 +17,6 @@ def test_shuffled_changes_with_repeats_give_the_database(seed, toast, truncate):
     database, records = postgres_workload(rng, toast=toast, truncate=truncate)
     records += rng.sample(records, len(records) // 10)
     rng.shuffle(records)
-    outcome = apply(records, COLUMNS, source={"format": "debezium"}, history=True, untracked=["n"])
+    outcome = apply(with_tombstones(records), COLUMNS, source={"format": "debezium"}, history=True, untracked=["n"])
     assert outcome.reasons == {}
     database.assert_equals(outcome, "t", ["v", "n", "body"], has_history=True)

@@ -53,7 +53,7 @@ class Field:
 
     @property
     def is_debezium(self) -> bool:
-        return self.source.format != "plain"
+        return self.source.is_debezium
 
     def parameter(self, name: str) -> int | None:
         return integer_of(text_of(field_of(self.schema, "parameters", name)))

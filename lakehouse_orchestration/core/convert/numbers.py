@@ -103,6 +103,9 @@ def _number_text(value: Any, text: str, field: Field) -> str | None:
     if is_bit_string(field):
         bits = bit_string(text, field)
         return str(int(bits, 2)) if bits and len(bits.lstrip("0")) <= 64 else None
+    if type(value) is bool and field.is_debezium and field_of(field.schema, "type") == "boolean":
+        # MySQL's BOOLEAN is an integer, and is sent as one in a snapshot.
+        return str(int(value))
     if type(value) is str:
         return None if strings_are_ambiguous(field) and not _NOT_FINITE.fullmatch(text) else text
     return written(value) if type(value) is Fraction and field.target.name not in ("float", "double") else text

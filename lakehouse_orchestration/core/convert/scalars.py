@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from lakehouse_orchestration.config.types import TEMPORAL
 from lakehouse_orchestration.core.comparison import is_set
-from lakehouse_orchestration.core.convert import numbers, times
+from lakehouse_orchestration.core.convert import numbers, times, variant
 from lakehouse_orchestration.core.convert.field import Field
-from lakehouse_orchestration.core.json_values import NOTHING, field_of, loses_digits, text_of, with_nulls
+from lakehouse_orchestration.core.json_values import ABSENT, NOTHING, field_of, loses_digits, parse, text_of, with_nulls
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 
 _BOOLEANS = dict.fromkeys(("t", "true", "y", "yes", "1"), True) | dict.fromkeys(("f", "false", "n", "no", "0"), False)
+_HEX, _URL_SAFE = re.compile("(?:[0-9a-fA-F]{2})*+"), str.maketrans("-_", "+/")
 _PADDING = "".join(map(chr, (*range(33), 127)))
 _LOOKS_NUMERIC = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?[df]?|inf|infinity)|nan", re.ASCII | re.I)
 
@@ -60,9 +61,23 @@ def _to_boolean(value: Any, text: str, field: Field) -> bool | None:
 
 
 def _to_binary(value: Any, text: str, field: Field) -> bytes | None:
+    mode, written_as = field.source.binary, text_of(field_of(field.schema, "type"))
+    if type(value) is not str:
+        return None
+    if mode == "hex" and written_as != "bytes":
+        return bytes.fromhex(text) if _HEX.fullmatch(text) else None
+    if mode == "bytes" and field.source.format == "canal":
+        return text.encode("latin-1") if max(text, default="") <= "\xff" else None
     # A schema that says `string` may mean hex, which is base64 too.
-    is_bytes = text_of(field_of(field.schema, "type")) in (None, "bytes")
-    return numbers.base64_bytes(text) if type(value) is str and is_bytes else None
+    if written_as not in (None, "bytes") and mode == "bytes":
+        return None
+    return numbers.base64_bytes(text.translate(_URL_SAFE) if mode == "base64-url-safe" else text)
+
+
+def _to_variant(value: Any, text: str, field: Field) -> dict[str, bytes] | None:
+    """A JSON column of a database, and a cell of a CSV file, hold their document as text."""
+    is_text = type(value) is str and (field.logical_type == "Json" or field.is_csv_cell)
+    return variant.encoded(value if not is_text or (parsed := parse(text)) is ABSENT else parsed)
 
 
 def _to_string(value: Any, text: str, field: Field) -> str | None:
@@ -77,6 +92,7 @@ def _to_string(value: Any, text: str, field: Field) -> str | None:
 
 
 _CONVERTERS: dict[str, Callable[..., Any]] = {"boolean": _to_boolean, "binary": _to_binary, "string": _to_string}
+_CONVERTERS["variant"] = _to_variant
 _ENCODED = {"Decimal", "VariableScaleDecimal", "Bits", *times.INSTANT_UNITS, *times.CLOCK_UNITS}
 
 
@@ -88,15 +104,19 @@ def _reason(value: Any, text: str, field: Field) -> str:
 
 
 def _advice(value: Any, text: str, field: Field) -> str | None:
+    if field.target.name == "binary" and field.source.binary == "bytes" and field_of(field.schema, "type") == "string":
+        return "the schema says string; set source.binary to the connector's binary.handling.mode"
     if field.target.name in TEMPORAL:
+        if text in times.INFINITIES and (text.endswith("infinity") or times.instant_unit(field)):
+            return "to store infinity as the year 1 or 9999, add 'infinity: clamp'"
         if (
             not field.encoding.format
             and not times.instant_unit(field)
             and _LOOKS_NUMERIC.fullmatch(text.strip(_PADDING))
         ):
             return "a number needs the column's 'unit': seconds, millis, micros or nanos"
-        if text in times.INFINITIES:
-            return "to store infinity as the year 1 or 9999, add 'infinity: clamp'"
+        if times.is_finer_than_micros(text, field):
+            return "declare a string, or add 'nanoseconds: cut' to drop the digits past the microsecond"
         if not re.match(r"-?[0-9]{4}", text):
             return "give the column's 'format', such as dd/MM/yyyy or MM/dd/yyyy"
     elif field.target.name in numbers.NUMERIC:

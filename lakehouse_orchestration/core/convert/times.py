@@ -37,12 +37,12 @@ UTC_TIME = pa.timestamp("us", "UTC")
 
 _MICROS = {"days": DAY, "seconds": 1_000_000, "millis": 1000, "micros": 1}
 # PostgreSQL's infinities, as Debezium writes them for each precision and for dates.
-_INFINITY = ("infinity", "9223372036825200", "9223372036825200000", "-2147472692")
-_MINUS_INFINITY = ("-infinity", "-9223372036832400", "-9223372036832400000", "-2147472691")
+_INFINITY = ("infinity", "9223372036825200", "9223372036825200000", "-2147472692", str(2**63 - 1))
+_MINUS_INFINITY = ("-infinity", "-9223372036832400", "-9223372036832400000", "-2147472691", str(-(2**63)))
 INFINITIES = _INFINITY + _MINUS_INFINITY
 _WRITTEN = re.compile(
     r"(\d{4})([-/])(\d\d?)\2(\d\d?)"
-    r"(?:[Tt ](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0{0,3})?( ?(?:[Zz]|UTC|[+-]\d\d(?::?\d\d)?))?)?)?",
+    r"(?:Z|[Tt :](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0{0,3})?( ?(?:[Zz]|UTC|[+-]\d\d(?::?\d\d)?))?)?)?",
     re.ASCII,
 )
 _USUAL_DATE, _USUAL_CLOCK = r"^[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?"
@@ -97,9 +97,22 @@ def _in_utc(times: list[int | None], zone: str, field: Field) -> list[int | None
     return list(field.spark.to_utc(pa.array(times, UTC_TIME), zone).cast(pa.int64()).to_pylist())
 
 
+def _cut(text: str, unit: str | None) -> str:
+    """Without the digits past the microsecond."""
+    if unit == "nanos" and (count := integer_of(text)) is not None:
+        return text if text in INFINITIES else str(count - count % 1000)
+    return re.sub(r"(:\d\d\.\d{6})\d{1,3}", r"\1", text)
+
+
+def is_finer_than_micros(text: str, field: Field) -> bool:
+    return field.encoding.nanoseconds != "cut" and _cut(text, instant_unit(field)) != text
+
+
 def to_temporal(texts: Sequence[str | None], field: Field) -> pa.Array:
     """NULL where a value does not fit."""
     trimmed, unit = [text and text.strip(" ") for text in texts], instant_unit(field)
+    if field.encoding.nanoseconds == "cut":
+        trimmed = [text and _cut(text, unit) for text in trimmed]
     times = _by_pattern(trimmed, field)
     are_zoned = [micros is not None and bool(re.search("[XxZzVO]", field.encoding.format or "")) for micros in times]
     for index, text in enumerate(trimmed):
@@ -157,21 +170,25 @@ def is_counted(text: str, field: Field) -> bool:
 
 
 def spelled_out(text: str, field: Field) -> str | None:
-    """A counted time, for a string column."""
-    if field.logical_type not in INSTANT_UNITS:
-        micros = _counted(text, _unit(field, CLOCK_UNITS))
-        return None if micros is None or micros <= -(2**63) + 1 else _clock(micros)
-    if text in INFINITIES:
+    """A counted time, for a string column, which keeps nanoseconds too."""
+    is_instant = field.logical_type in INSTANT_UNITS
+    if is_instant and text in INFINITIES:
         return "infinity" if text in _INFINITY else "-infinity"
-    micros = _counted(text, INSTANT_UNITS[field.logical_type])
-    if micros is None or not FIRST_MICROS <= micros <= LAST_MICROS:
+    unit = _unit(field, INSTANT_UNITS if is_instant else CLOCK_UNITS)
+    micros = None if unit == "nanos" else _counted(text, unit)
+    nanos = integer_of(text) if unit == "nanos" else None if micros is None else micros * 1000
+    if nanos is None or nanos // 1000 <= -(2**63) + 1:
         return None
-    day = (EPOCH + micros * MICROSECOND).date().isoformat()
-    return day if field.logical_type == "Date" else f"{day}T{_clock(micros % DAY)}"
+    if not is_instant:
+        return _clock(nanos)
+    if not FIRST_MICROS <= nanos // 1000 <= LAST_MICROS:
+        return None
+    day = (EPOCH + nanos // 1000 * MICROSECOND).date().isoformat()
+    return day if field.logical_type == "Date" else f"{day}T{_clock(nanos % (1000 * DAY))}"
 
 
-def _clock(micros: int) -> str:
+def _clock(nanos: int) -> str:
     """Hours may pass 24 and be negative, as in MySQL's TIME and in an interval."""
-    seconds, fraction = divmod(abs(micros), 1_000_000)
-    shown = f"{'-' * (micros < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    return f"{shown}.{fraction:06}".rstrip("0") if fraction else shown
+    seconds, fraction = divmod(abs(nanos), 10**9)
+    shown = f"{'-' * (nanos < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{shown}.{fraction:09}".rstrip("0") if fraction else shown

@@ -41,8 +41,6 @@ class AvroLayout:
 
 def layout(schema: WriterSchema) -> AvroLayout:
     """Raises ValueError, with the reason, for a schema that cannot be read."""
-    if schema.kind != "AVRO":
-        raise ValueError(f"its schema is {schema.kind}, not Avro")
     walker = _Walker()
     try:
         for reference in schema.references:
@@ -61,7 +59,9 @@ class _Walker:
         if isinstance(node, list):
             members = [self.walk(member, namespace, inside) for member in node]
             real = [connect for physical, connect in members if physical != "null"]
-            return [physical for physical, _ in members], real[0] if len(real) == 1 else {}
+            return [physical for physical, _ in members], real[0] | {"optional": len(members) > 1} if len(
+                real
+            ) == 1 else {}
         if isinstance(node, str):
             if node in _PRIMITIVES:
                 return node, {"type": _PRIMITIVES[node]}
@@ -108,11 +108,3 @@ class _Walker:
         if len({field["name"].lower() for field in node["fields"]}) < len(described):
             raise ValueError(f"fields of {full_name} differ only by case")
         return physical, {"type": "struct", "fields": described}
-
-
-def row_fields(connect: dict[str, Any], *, is_envelope: bool) -> list[dict[str, Any]]:
-    """The fields of the row that a Connect schema describes."""
-    fields: list[dict[str, Any]] = connect.get("fields") or []
-    if is_envelope:
-        return next((field.get("fields") or [] for field in fields if field.get("field") == "after"), [])
-    return fields

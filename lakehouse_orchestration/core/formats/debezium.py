@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,29 +10,30 @@ import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import columns
-from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_set, numbers
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_set, numbers, where
 from lakehouse_orchestration.core.convert.field import fields_of, schema_of
-from lakehouse_orchestration.core.convert.times import LAST_MICROS
-from lakehouse_orchestration.core.formats.envelope import NEEDS_KEY, Documents, Envelope, labelled, note
+from lakehouse_orchestration.core.formats.envelope import (
+    LAST,
+    NEEDS_KEY,
+    NO_POSITION,
+    Documents,
+    Envelope,
+    binlog_places,
+    instants,
+    labelled,
+    note,
+    operations_of,
+)
 from lakehouse_orchestration.core.json_values import integers_in, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
-_OPERATIONS = {"r": columns.UPSERT, "c": columns.UPSERT, "u": columns.UPSERT, "d": columns.DELETE}
-_OPERATIONS |= {"t": columns.TRUNCATE, "m": columns.MARKER}
+OPERATIONS = {"r": columns.UPSERT, "c": columns.UPSERT, "u": columns.UPSERT, "d": columns.DELETE}
+OPERATIONS |= {"t": columns.TRUNCATE, "m": columns.MARKER}
 _SNAPSHOT_ROWS, _SNAPSHOT_ENDS = ("true", "first", "first_in_data_collection"), ("last", "last_in_data_collection")
 _SQL_SERVER_LSN = re.compile(r"[0-9a-f]{8}:[0-9a-f]{8}:[0-9a-f]{4}", re.IGNORECASE)
 
 # Which records have a position, and its parts.
 LogPosition = tuple[Mask, list[Indexes]]
-
-
-def instants(*, millis: Sequence[Any], micros: Sequence[Any] | None = None) -> pa.Array:
-    """In microseconds. Old connectors write 0 for a snapshot row's time, which gives NULL."""
-    found = np.clip(numbers(integers_of(millis)), 0, LAST_MICROS // 1000 + 1) * 1000
-    if micros is not None:
-        exact = integers_of(micros)
-        found = np.where(is_set(exact), numbers(exact), found)
-    return pa.array(found, mask=(found < 1) | (found > LAST_MICROS))
 
 
 def _postgres(source: Objects, _: Mask) -> LogPosition:
@@ -48,14 +47,26 @@ def _postgres(source: Objects, _: Mask) -> LogPosition:
     lsn = integers_of(source["lsn"])
     lsn = pc.coalesce(lsn, part(1)) if lsn.null_count else lsn
     # PostgreSQL sends changes in commit order, in which their own LSNs can run backwards.
-    return is_set(lsn), [numbers(pc.max_element_wise(part(0), lsn)), numbers(lsn)]
+    commit, own = numbers(part(0), -1), numbers(lsn)
+    # A read-only incremental snapshot has the last commit's LSN as its own, and so comes before all of the next commit.
+    is_between = (
+        (commit == own) & is_among(texts_of(source["snapshot"]), ["incremental"]) if (commit == own).any() else False
+    )
+    return is_set(lsn), [np.maximum(commit, own), np.where(is_between, 0, own)]
 
 
 def _binlog(source: Objects, in_snapshot: Mask) -> LogPosition:
-    files = texts_of(source["file"]).dictionary_encode()
-    number = integers_of([name.rpartition(".")[2] for name in files.dictionary.to_pylist()]).take(files.indices)
+    """`row` starts again in each of the events that share a place, so Kafka's order decides among those."""
     place = integers_of(source["pos"])
-    return is_set(place) & (is_set(number) | in_snapshot), [*map(numbers, (number, place, integers_of(source["row"])))]
+    number, _ = binlog_places(texts_of(source["file"]), place)
+    last = np.where(in_snapshot, numbers(integers_of(source["row"])), LAST)
+    return is_set(place) & (is_set(number) | in_snapshot), [numbers(number), numbers(place), last]
+
+
+def _oracle(source: Objects, _: Mask) -> LogPosition:
+    """Transactions take effect in the order of their commits."""
+    own = integers_of(source["scn"])
+    return is_set(own), [numbers(pc.coalesce(integers_of(source["commit_scn"]), own)), numbers(own)]
 
 
 def _sql_server(source: Objects, _: Mask) -> LogPosition:
@@ -69,6 +80,7 @@ def _sql_server(source: Objects, _: Mask) -> LogPosition:
 
 
 _CONNECTORS = {("postgresql",): _postgres, ("mysql", "mariadb"): _binlog, ("sqlserver",): _sql_server}
+_CONNECTORS[("oracle",)] = _oracle
 
 
 def _log_positions(source: Objects, connectors: pa.Array, in_snapshot: Mask) -> pa.Array:
@@ -90,8 +102,8 @@ def _log_positions(source: Objects, connectors: pa.Array, in_snapshot: Mask) -> 
 def envelope(table: Table, documents: Documents) -> Envelope:
     body = Objects(documents.bodies)
     source, codes, before = Objects(body["source"]), texts_of(body["op"]), body["before"]
-    known = pc.index_in(codes, pa.array(list(_OPERATIONS)))
-    operations = pc.if_else(documents.is_tombstone, columns.MARKER, pa.array(list(_OPERATIONS.values())).take(known))
+    problems: dict[int, str] = {}
+    operations = operations_of(codes, OPERATIONS, documents, problems)
     images, is_update = body["after"], is_among(codes, ["u"])
     for index in np.flatnonzero(is_among(codes, ["d"])).tolist():
         images[index] = before[index]
@@ -102,25 +114,20 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     flags, connectors = texts_of(source["snapshot"]), texts_of(source["connector"])
     in_snapshot = is_among(flags, _SNAPSHOT_ROWS + _SNAPSHOT_ENDS)
     has_position = lacks_position = np.zeros(len(body), bool)
-    positions = None
+    positions = binlog = None
     if table.source.order == "source":
         positions = _log_positions(source, connectors, in_snapshot)
         has_position = numbers(pc.list_value_length(positions)) > 0
         lacks_position = ~has_position & is_among(connectors, [name for names in _CONNECTORS for name in names])
+        if (is_binlog := is_among(connectors, ["mysql", "mariadb"])).any():
+            binlog = where(is_binlog, binlog_places(texts_of(source["file"]), integers_of(source["pos"]))[1])
 
     is_upsert, is_change = is_among(operations, [columns.UPSERT]), ~is_among(operations, [columns.MARKER])
-    problems: dict[int, str] = {}
     note(problems, is_change & ~is_set(codes), "not a Debezium envelope: it has no 'op'; check source.format")
-    for index in np.flatnonzero(is_set(codes) & ~is_set(known)).tolist():
-        problems[index] = f"unknown operation\n{codes[index].as_py()[:200]}"
     note(problems, is_upsert & ~rows.is_object, "the change has no 'after' row")
     if table.key:
         is_streamed = is_change & ~is_among(codes, ["r"]) & ~in_snapshot
-        note(
-            problems,
-            is_streamed & lacks_position,
-            "the change has no log position; if none has, set source.order to kafka",
-        )
+        note(problems, is_streamed & lacks_position, NO_POSITION)
     else:
         note(problems, is_among(codes, ["u", "d", "t"]), NEEDS_KEY)
 
@@ -134,6 +141,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         source_positions=positions,
         times=pc.coalesce(instants(millis=source["ts_ms"], micros=source["ts_us"]), emitted),
         emitted=emitted,
+        binlog=binlog,
         snapshots=labelled(
             len(body),
             (has_position & is_among(flags, _SNAPSHOT_ENDS), columns.SNAPSHOT_END),
@@ -141,3 +149,8 @@ def envelope(table: Table, documents: Documents) -> Envelope:
             (lacks_position & is_upsert, columns.UNPOSITIONED),
         ),
     )
+
+
+def is_own(bodies: Objects) -> Mask:
+    has_image = bodies.has("after") | bodies.has("before")
+    return bodies.has("op") & has_image & ~is_among(texts_of(Objects(bodies["source"])["connector"]), ["mongodb"])

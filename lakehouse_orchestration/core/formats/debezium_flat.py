@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import DELETE
-from lakehouse_orchestration.core.comparison import is_among, where
+from lakehouse_orchestration.core.comparison import Mask, is_among, where
 from lakehouse_orchestration.core.formats import plain
-from lakehouse_orchestration.core.formats.debezium import instants
-from lakehouse_orchestration.core.formats.envelope import NEEDS_KEY, Documents, Envelope, labelled, note
+from lakehouse_orchestration.core.formats.envelope import NEEDS_KEY, Documents, Envelope, instants, labelled, note
 from lakehouse_orchestration.core.json_values import texts_of
+from lakehouse_orchestration.core.objects import Objects
 
 
 def envelope(table: Table, documents: Documents) -> Envelope:
@@ -26,3 +26,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         times=instants(millis=rows["__source_ts_ms"]),
         is_metadata=lambda name: name.startswith("__"),
     )
+
+
+def is_own(bodies: Objects) -> Mask:
+    return bodies.has("__deleted") | bodies.has("__op") | bodies.has("__source_ts_ms")

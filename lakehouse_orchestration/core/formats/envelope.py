@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lakehouse_orchestration.core.comparison import Indexes, Mask
+from lakehouse_orchestration.config.column import Column
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.columns import DELETE, MARKER, TRUNCATE, UPSERT
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_set, numbers
+from lakehouse_orchestration.core.convert.field import Field
+from lakehouse_orchestration.core.convert.scalars import convert_scalars
+from lakehouse_orchestration.core.convert.times import LAST_MICROS
+from lakehouse_orchestration.core.json_values import ABSENT, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
 Headers = list[dict[str, Any]] | None
+# As the last part of a position: after every number that a source gives.
+LAST = 2**63 - 1
+_TIME = Column.model_validate({"type": "timestamp", "nanoseconds": "cut"})
+NO_POSITION = "the change has no log position; if none has, set source.order to kafka"
 NEEDS_KEY = "an update, delete or truncate needs 'key' in the table file"
 
 
@@ -31,6 +44,17 @@ class Documents:
 
     def __len__(self) -> int:
         return len(self.bodies)
+
+    def repeated(self, records: Indexes) -> Documents:
+        """Each of them as often as `records` names it."""
+        numbered, tombstones = list(enumerate(records.tolist())), set(self.tombstones)
+        return Documents(
+            self.places[records],
+            [self.bodies[record] for _, record in numbered],
+            self.schema,
+            [index for index, record in numbered if record in tombstones],
+            {index: self.unreadable[record] for index, record in numbered if record in self.unreadable},
+        )
 
     @property
     def is_tombstone(self) -> Mask:
@@ -68,6 +92,12 @@ class Envelope:
     emitted: pa.Array | None = None
     snapshots: pa.Array | None = None
     is_metadata: Callable[[str], bool] | None = None
+    # Where a record can hold several changes: the record that each comes from.
+    records: Indexes | None = None
+    # The updates in which an absent field keeps its value.
+    is_partial: Mask | None = None
+    # For changes from a MySQL binlog: the file's number and the place in it, as one number.
+    binlog: pa.Array | None = None
 
 
 def note(problems: dict[int, str], records: Mask, reason: str) -> None:
@@ -84,3 +114,83 @@ def labelled(count: int, *cases: tuple[Mask, str | None], otherwise: str | None 
 
 def header(headers: Headers, name: str) -> bytes | None:
     return next((each["value"] for each in reversed(headers or ()) if each["key"] == name), None)
+
+
+def operations_of(
+    codes: pa.Array, known: Mapping[str, str], documents: Documents, problems: dict[int, str]
+) -> pa.Array:
+    """Each record's operation by its format's code for it. An unknown code is a problem."""
+    found = pc.index_in(codes, pa.array(list(known)))
+    for index in np.flatnonzero(is_set(codes) & ~is_set(found)).tolist():
+        problems[index] = f"unknown operation\n{codes[index].as_py()[:200]}"
+    return pc.if_else(documents.is_tombstone, MARKER, pa.array(list(known.values())).take(found))
+
+
+def only_of(table: Table, operations: pa.Array, problems: dict[int, str], *name_parts: Sequence[Any]) -> pa.Array:
+    """With `source.table`, the changes of other source tables become markers."""
+    if not table.source.table:
+        return operations
+    names = pc.binary_join_element_wise(*map(texts_of, name_parts), ".")
+    others = [name for name in names.unique().drop_null().to_pylist() if not fnmatchcase(name, table.source.table)]
+    is_other = is_among(names, others)
+    for index in np.flatnonzero(is_other).tolist():
+        problems.pop(index, None)
+    return pc.if_else(is_other, MARKER, operations)
+
+
+def note_missing_parts(table: Table, found: Envelope, is_update: Mask) -> Envelope:
+    """For the formats that say which row was deleted only by that row."""
+    note(
+        found.problems,
+        ~is_set(found.operations),
+        f"not a change in the format {table.source.format}; check source.format",
+    )
+    note(found.problems, is_among(found.operations, [UPSERT, DELETE]) & ~found.rows.is_object, "the change has no row")
+    if not table.key:
+        is_own = ~is_among(found.operations, [MARKER])
+        note(found.problems, (is_update & is_own) | is_among(found.operations, [DELETE, TRUNCATE]), NEEDS_KEY)
+    return found
+
+
+def old_keys_in(table: Table, rows: Objects, earlier: Sequence[Any], prefix: str = "") -> Objects:
+    """The key that each update began with, from the `earlier` values of the fields that it changed."""
+    fields, before = list(map(table.field_of, table.key)), Objects(earlier)
+    old = [before[prefix + name] for name in fields]
+    changed = {index for values in old for index, value in enumerate(values) if value is not ABSENT}
+    keys: list[Any] = [None] * len(rows)
+    now = [rows[name] for name in fields] if changed else []
+    for index in changed:
+        values = (new[index] if own[index] is ABSENT else own[index] for own, new in zip(old, now, strict=True))
+        keys[index] = dict(zip(fields, values, strict=True))
+    return Objects(keys)
+
+
+def log_positions(table: Table, has_position: Mask, *parts: Indexes) -> pa.Array | None:
+    """The parts of each record's position as one list, which is empty where it has none."""
+    if table.source.order != "source":
+        return None
+    offsets = pa.array(np.concatenate([[0], np.cumsum(has_position * len(parts))]), pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.array(np.stack(parts, axis=1)[has_position].ravel(), pa.int64()))
+
+
+def instants(*, millis: Sequence[Any], micros: Sequence[Any] | None = None) -> pa.Array:
+    """In microseconds. Old connectors write 0 for a snapshot row's time, which gives NULL."""
+    found = np.clip(numbers(integers_of(millis)), 0, LAST_MICROS // 1000 + 1) * 1000
+    if micros is not None:
+        exact = integers_of(micros)
+        found = np.where(is_set(exact), numbers(exact), found)
+    return pa.array(found, mask=(found < 1) | (found > LAST_MICROS))
+
+
+def written_instants(table: Table, texts: Sequence[Any]) -> pa.Array:
+    """In microseconds, and in UTC where a text names no zone. NULL for what is no time."""
+    field = Field("", _TIME.data_type, _TIME, table.source, None)
+    return convert_scalars(texts, field)[0].cast(pa.int64())
+
+
+def binlog_places(files: pa.Array, places: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The number of each file, such as `bin.000012`, and the two as one number that orders them."""
+    names = files.dictionary_encode()
+    number = integers_of([name.rpartition(".")[2] for name in names.dictionary.to_pylist()]).take(names.indices)
+    both = numbers(number).clip(0, 2**23 - 1) << 40 | numbers(places).clip(0, 2**40 - 1)
+    return number, pa.array(both, mask=~(is_set(number) & is_set(places)))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.comparison import Indexes, mask, numbers
 from lakehouse_orchestration.core.formats.envelope import Documents, Headers, KafkaKey
+from lakehouse_orchestration.core.formats.known import FORMATS
 from lakehouse_orchestration.core.json_values import (
     ABSENT,
     MAX_DEPTH,
@@ -27,6 +28,7 @@ from lakehouse_orchestration.core.json_values import (
     text_of,
 )
 from lakehouse_orchestration.core.objects import Objects, Shape, struct_decoder
+from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS
 
 # With fewer records than this, looking for what they share costs more than it saves.
 _FEW = 16
@@ -35,7 +37,8 @@ _MAX_SHAPE_FIELDS = 2000
 
 def _payload(content: bytes) -> bytes:
     """Without a schema registry's prefix or a byte order mark. No JSON text starts with either."""
-    return content[5:] if content[:1] == b"\0" and len(content) > 5 else content.removeprefix(codecs.BOM_UTF8)
+    tag = TAG_LENGTHS.get(content[:1], len(content))
+    return content[tag:] if len(content) > tag else content.removeprefix(codecs.BOM_UTF8)
 
 
 def _text(content: bytes | None) -> str | None:
@@ -52,7 +55,7 @@ def json_key(content: bytes | None) -> KafkaKey:
 
 class JsonEncoding:
     def __init__(self, table: Table) -> None:
-        self._table, self._is_envelope = table, table.source.format == "debezium"
+        self._table, self._is_envelope = table, table.source.has_debezium_envelopes
 
     def key(self, content: bytes | None, headers: Headers) -> KafkaKey:
         return json_key(content)
@@ -74,8 +77,10 @@ class JsonEncoding:
             return text_of(field_of(document, "op")) is None and field_of(document, "payload") is not ABSENT
         fields = field_of(document, "schema", "fields")
         is_described = isinstance(fields, list) and bool(fields) and text_of(field_of(fields[0], "field")) is not None
-        could_be_row = "payload" in map(self._table.field_of, self._table.columns)
-        return field_of(document, "schema", "type") == "struct" and (is_described or not could_be_row)
+        declared = set(map(self._table.field_of, self._table.columns))
+        if {"schema", "payload"} <= declared:
+            is_described = is_described and field_of(document, "payload", "payload") is not ABSENT
+        return field_of(document, "schema", "type") == "struct" and (is_described or "payload" not in declared)
 
     def _like_the_sample(self, values: pa.Array, places: Indexes) -> tuple[Documents | None, Indexes]:
         """The records that have the middle one's schema and fields, and the places of the others."""
@@ -106,10 +111,11 @@ class JsonEncoding:
             # msgspec takes no field name that JSON has to escape.
             return tuple((name, None) for name in value) if b"\\" not in encode(list(value)) else None
 
-        if not (self._is_envelope and fields(document)):
-            return fields(document)
-        row = fields(document.get("after")) or fields(document.get("before"))
-        inner = {"before": row, "after": row, "source": fields(document.get("source"))}
+        if not fields(document):
+            return None
+        own = FORMATS[self._table.source.format]
+        row = next(filter(None, (fields(document.get(name)) for name in reversed(own.rows))), None)
+        inner = dict.fromkeys(own.rows, row) | {name: fields(document.get(name)) for name in own.objects}
         return tuple((name, inner.get(name)) for name in document)
 
     def _one_by_one(self, values: list[bytes | None], places: Indexes) -> Iterator[Documents]:

@@ -8,17 +8,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse_orchestration.core import columns
+from lakehouse_orchestration.core import columns, fold
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped
 from lakehouse_orchestration.core.columns import DELETE, HELD, RECORD_ID, UPSERT, VACATE, has_op, record_ids
-from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, numbers, same_rows, same_values, taken
+from lakehouse_orchestration.core.comparison import (
+    Mask,
+    is_among,
+    is_set,
+    mask,
+    numbers,
+    same_rows,
+    same_values,
+    sorting_order,
+    taken,
+)
 from lakehouse_orchestration.core.formats.envelope import labelled
-from lakehouse_orchestration.core.keys import codes
+from lakehouse_orchestration.core.keys import Keys, codes, index_in
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import LOST_FROM_BRONZE, Findings, Report
 from lakehouse_orchestration.quality.constraints import reads_clock
 
 BY_THE_CLOCK = "records would fare otherwise today under a rule that reads the clock"
+REREAD = "records were read by an earlier release, and would be read otherwise today; `backfill --full` does that"
 EARLIER = "records were judged under an earlier declaration, and would fare otherwise today"
 _CLASSES = {
     columns.MARKER: "marker",
@@ -51,6 +62,11 @@ def balance(
     fates: pa.Table,
 ) -> None:
     """For some batches: their `records`, those decoded again, and what the journal, quarantine and fold say of them."""
+    if context.table.source.format == "canal":
+        fresh = fresh.select(entries.column_names)
+        entries, fresh = _one_a_record(context, entries, fresh), _one_a_record(context, fresh, entries)
+        # Of a record's rows, the one that came furthest counts.
+        fates = fates.take(sorting_order([pc.index_in(fates["_fate"], pa.array([own[0] for own in _FATES]))])[::-1])
     layers = [records.select(RECORD_ID), record_ids(fresh), record_ids(entries), held, fates.select(RECORD_ID)]
     everything = pa.concat_tables(layers)
     _, firsts, numbered = np.unique(codes(everything.columns), return_index=True, return_inverse=True)
@@ -77,8 +93,10 @@ def balance(
     same_content = same_rows(entry, again, [*context.table.columns, "_position", "_missing"])
     # Of a record that could not be read, the journal's values are never used.
     same_content |= has_op(entry, HELD) & has_op(again, HELD) & ~is_set(entry["_emitted"]) & ~is_set(again["_emitted"])
+    same_content |= has_op(entry, columns.MARKER) & has_op(again, columns.MARKER) & ~mask(entry["_has_key"])
     same_verdict = same_values(entry["_op"], again["_op"])
     differs = is_set(entry["_op"]) & is_set(again["_op"]) & ~(same_content & same_verdict)
+    is_older = differs & (batches < (context.progress.decoded_alike_from or 0))
     found.add(
         ids.select(["offset", "topic", "partition"]),
         (~is_set(ids["batch"]), f"rows in {kept_in} come from no record"),
@@ -89,6 +107,7 @@ def balance(
         (is_held & (in_quarantine == 0), "held records are missing from the quarantine"),
         (in_quarantine > is_held, "records are in the quarantine twice, or without cause"),
         (differs & _is_excused(context, entry, again) if differs.any() else differs, EARLIER),
+        (is_older & _is_reread(context, entry, again) if is_older.any() else is_older, REREAD),
         (differs & same_content & any(map(reads_clock, context.table.rules)), BY_THE_CLOCK),
         (differs, f"records in {kept_in} differ from what bronze says"),
     )
@@ -96,6 +115,23 @@ def balance(
 
 # An upsert of an append-only table has no fate, and is applied.
 _FATES: list[list[str | None]] = [["applied", None], ["superseded"], ["duplicate"], ["quarantined"]]
+
+
+def _one_a_record(context: ReadContext, changes: pa.Table, others: pa.Table) -> pa.Table:
+    """For records with several changes: one that `others` lack, or else a held one, or else the first."""
+    compared = [*context.table.columns, "_op", "_position"]
+    differing, _ = fold.difference(others.select(compared), changes.select(compared), ["_position"])
+    is_same = ~Keys(differing.select(["_position"])).holds(changes)
+    # A change that is there twice stays so, and is found.
+    is_repeat = index_in(changes, changes.select(["_position"])) != np.arange(len(changes))
+    ordered = changes.take(sorting_order([pa.array(is_same), pa.array(~has_op(changes, HELD)), changes["_position"]]))
+    ids = record_ids(ordered)
+    return pa.concat_tables([ordered.filter(index_in(ids, ids) == np.arange(len(ids))), changes.filter(is_repeat)])
+
+
+def _is_reread(context: ReadContext, entry: pa.Table, again: pa.Table) -> Mask:
+    """A release may correct a position, or whether a value fits. It gives no other value for one that fits."""
+    return ~(has_op(entry, UPSERT) & has_op(again, UPSERT)) | same_rows(entry, again, context.table.columns)
 
 
 def _is_excused(context: ReadContext, entry: pa.Table, again: pa.Table) -> Mask:

@@ -40,7 +40,11 @@ def verify(engine: Engine, declared: Table) -> Report:
         Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in store.landed.gaps
     ]
     for finding in found.listed():
-        (report.notes if finding.what in (reconcile.EARLIER, reconcile.BY_THE_CLOCK) else report.damage).append(finding)
+        (
+            report.notes
+            if finding.what in (reconcile.EARLIER, reconcile.REREAD, reconcile.BY_THE_CLOCK)
+            else report.damage
+        ).append(finding)
     report.records, report.rows, expired = store["bronze"].log.rows, store["silver"].log.rows, store.landed.expired
     if expired.records:
         covered = (

@@ -1,4 +1,4 @@
-"""Avro on a real registry, Apicurio."""
+"""Avro, Protobuf and JSON Schema on a real registry, Apicurio."""
 
 import base64
 import contextlib
@@ -15,12 +15,15 @@ from decimal import Decimal
 
 import fastavro
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 
 from lakehouse_orchestration.config.errors import Unavailable
 
 import outside_servers
 from lake import Record
+from proto_messages import COMMON, message_class
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("registry")]
 LOGIN = {"username": "reader", "password": "registry-secret"}
@@ -151,3 +154,72 @@ def test_debezium_in_avro_is_drafted_read_and_fuzzed(lake, registry):
         record.value = record.value[:at] + rng.randbytes(rng.randrange(4)) + record.value[at + rng.randrange(3) :]
     outcomes = lake.sync("t", damaged).outcomes
     assert outcomes.total() == 3000 and outcomes["held"] == len(lake.reasons("t")) > 1000
+
+
+CHANGES = """
+syntax = "proto3";
+package shop;
+import "common.proto";
+import "confluent/meta.proto";
+import "confluent/type/decimal.proto";
+message Key { int32 id = 1; }
+message Envelope {
+  Value before = 1;
+  Value after = 2;
+  Source source = 3;
+  string op = 4;
+  message Source { string connector = 1; optional int64 lsn = 2; }
+  message Value {
+    int32 id = 1;
+    confluent.type.Decimal price = 2 [(confluent.field_meta) = {params: [
+      {key: "precision", value: "10"}, {key: "scale", value: "2"}]}];
+    optional int64 at = 3 [(confluent.field_meta) = {params: [
+      {key: "connect.name", value: "io.debezium.time.MicroTimestamp"}]}];
+    Address address = 4;
+  }
+}
+"""
+
+
+def test_debezium_in_protobuf_from_confluents_serializer_is_drafted_and_read(lake, registry):
+    client, topic = registry[0], lake.topic("t")
+    client.register_schema(f"{topic}-common", Schema(COMMON, "PROTOBUF"))
+    schema = Schema(CHANGES, "PROTOBUF", [SchemaReference("common.proto", f"{topic}-common", 1)])
+
+    def serializer(name, part):
+        client.register_schema(f"{topic}-{part}", schema)
+        kind = message_class(name, CHANGES)
+        own = ProtobufSerializer(kind, client, {"auto.register.schemas": False, "use.latest.version": True})
+        return lambda fields: own(kind(**fields), SerializationContext(topic, part))
+
+    key, value = serializer("Key", MessageField.KEY.value), serializer("Envelope", MessageField.VALUE.value)
+
+    def change(op, number, lsn):
+        price = {"value": (-1234).to_bytes(2, signed=True), "scale": 2}
+        row = {"id": number, "price": price, "at": 1767225600000123, "address": {"city": "Lyon"}}
+        source = {"connector": "postgresql", "lsn": lsn}
+        return Record(value({"op": op, "source": source} | ({} if op == "d" else {"after": row})), key({"id": number}))
+
+    lake.configure(schema_registry={"url": registry[1], **LOGIN})
+    lake.create_topic("t")
+    lake.produce("t", [change("c", 1, 1), change("d", 2, 3), change("c", 2, 2)])
+    lake.run("add", topic)
+    lake.sync("t")
+    at = datetime.datetime(2026, 1, 1, 0, 0, 0, 123)
+    assert lake.rows("t", "id", "price", "at", "address") == [(1, Decimal("-12.34"), at, {"city": "Lyon"})]
+    assert lake.project.table("t").columns["price"].type == "decimal(10,2)"
+    lake.run("check", "--live")
+    lake.assert_sound("t")
+
+
+def test_json_schema_gives_the_types(lake, registry):
+    at = {"type": "integer", "title": "io.debezium.time.MicroTimestamp", "connect.index": 1}
+    properties = {"id": {"type": "integer", "connect.type": "int32"}, "at": {"oneOf": [{"type": "null"}, at]}}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "properties": properties}
+    number = registry[0].register_schema(f"{lake.topic('t')}-value", Schema(json.dumps(schema), "JSON"))
+    lake.configure(schema_registry={"url": registry[1], **LOGIN})
+    lake.create_topic("t")
+    lake.produce("t", [b"\0" + number.to_bytes(4) + b'{"id": 1, "at": 1767225600000123}'])
+    lake.run("add", lake.topic("t"))
+    lake.sync("t")
+    assert lake.rows("t", "id", "at") == [(1, datetime.datetime(2026, 1, 1, 0, 0, 0, 123))]

@@ -1,0 +1,138 @@
+"""`format: debezium-mongodb`: Debezium's envelopes for MongoDB, whose documents are texts in extended JSON."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.columns import UNPOSITIONED, UPSERT
+from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, numbers
+from lakehouse_orchestration.core.convert.time_patterns import EPOCH, MICROSECOND
+from lakehouse_orchestration.core.formats.debezium import OPERATIONS
+from lakehouse_orchestration.core.formats.envelope import (
+    NEEDS_KEY,
+    NO_POSITION,
+    Documents,
+    Envelope,
+    KafkaKey,
+    instants,
+    labelled,
+    log_positions,
+    note,
+    operations_of,
+)
+from lakehouse_orchestration.core.json_values import (
+    ABSENT,
+    Fraction,
+    field_of,
+    integers_of,
+    json_text,
+    parse,
+    texts_of,
+)
+from lakehouse_orchestration.core.objects import Objects
+
+KEY = "_id"
+_NOT_WHOLE = "the update changes part of a field; set the connector's capture.mode to change_streams_update_full"
+
+
+def is_own(bodies: Objects) -> Mask:
+    return bodies.has("op") & is_among(texts_of(Objects(bodies["source"])["connector"]), ["mongodb"])
+
+
+def _number(text: Any) -> Any:
+    """NaN and the infinities stay texts."""
+    return number if type(number := parse(str(text))) in (int, Fraction) else text
+
+
+def _date(given: Any) -> Any:
+    with contextlib.suppress(OverflowError):
+        if type(millis := _plain(given)) is int:
+            return f"{(EPOCH + millis * 1000 * MICROSECOND).isoformat(timespec='milliseconds')}Z"
+    return given if type(given) is str else {"$date": given}
+
+
+_WRAPPED: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("$oid", "$symbol", "$code", "$uuid"), lambda text: text),
+    **dict.fromkeys(("$numberInt", "$numberLong", "$numberDouble", "$numberDecimal"), _number),
+    "$date": _date,
+    "$binary": lambda content: content.get("base64", content) if type(content) is dict else content,
+    "$undefined": lambda _: None,
+}
+
+
+def _plain(value: Any) -> Any:
+    """Extended JSON as the values that it stands for. A type that JSON has nothing like stays an object."""
+    if type(value) is list:
+        return list(map(_plain, value))
+    if type(value) is not dict:
+        return value
+    first = next(iter(value), None)
+    if first in _WRAPPED and (len(value) == 1 or value.keys() == {"$binary", "$type"}):
+        return _WRAPPED[first](value[first])
+    return {name: _plain(inner) if type(inner) in (dict, list) else inner for name, inner in value.items()}
+
+
+def document(text: Any) -> Any:
+    return _plain(parse(text)) if type(text) is str else None
+
+
+def key(found: KafkaKey) -> KafkaKey:
+    """The Kafka key's `id` is the document's `_id`, as a text."""
+    wrapped = field_of(found.value, "payload", "id")
+    own = document(field_of(found.value, "id") if wrapped is ABSENT else wrapped)
+    return KafkaKey(None, ABSENT) if own is None or own is ABSENT else KafkaKey(json_text({KEY: own}), {KEY: own})
+
+
+def _changed_fields(description: Any) -> dict[str, Any] | None:
+    """None unless the update gives whole values for the fields that it changes."""
+    updated, removed = (
+        document(field_of(description, "updatedFields")) or {},
+        field_of(description, "removedFields") or [],
+    )
+    if type(updated) is not dict or type(removed) is not list or field_of(description, "truncatedArrays"):
+        return None
+    fields = dict.fromkeys(map(str, removed)) | updated
+    return None if any("." in name for name in fields) else fields
+
+
+def envelope(table: Table, documents: Documents) -> Envelope:
+    body, problems = Objects(documents.bodies), dict[int, str]()
+    source, codes, images = Objects(body["source"]), texts_of(body["op"]), list(map(document, body["after"]))
+    operations, descriptions = operations_of(codes, OPERATIONS, documents, problems), body["updateDescription"]
+    is_partial = (
+        is_among(codes, ["u"]) & np.array([image is None for image in images], bool) & Objects(descriptions).is_object
+    )
+    for index in np.flatnonzero(is_partial).tolist():
+        images[index] = _changed_fields(descriptions[index])
+        if images[index] is None:
+            problems[index] = _NOT_WHOLE
+    before = body["before"]
+    for index in np.flatnonzero(is_among(codes, ["d"])).tolist():
+        images[index] = document(before[index])
+    rows, is_copied = Objects(images), is_among(codes, ["r"])
+    millis, ordinal = integers_of(source["ts_ms"]), integers_of(source["ord"])
+    has_position = is_set(millis) & is_set(ordinal) & ~is_copied
+    note(problems, ~is_set(operations), "not a Debezium envelope: it has no 'op'; check source.format")
+    note(problems, is_among(operations, [UPSERT]) & ~rows.is_object, "the change has no 'after' document")
+    if not table.key:
+        note(problems, is_among(codes, ["u", "d"]), NEEDS_KEY)
+    elif table.source.order == "source":
+        note(problems, is_among(codes, ["c", "u", "d"]) & ~has_position, NO_POSITION)
+    emitted = instants(millis=body["ts_ms"], micros=body["ts_us"])
+    return Envelope(
+        operations,
+        rows,
+        None,
+        problems,
+        source_positions=log_positions(table, has_position, numbers(millis), numbers(ordinal)),
+        times=pc.coalesce(instants(millis=source["ts_ms"]), emitted),
+        emitted=emitted,
+        snapshots=labelled(len(body), (is_copied, UNPOSITIONED)),
+        is_partial=is_partial,
+    )

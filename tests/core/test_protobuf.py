@@ -1,0 +1,63 @@
+"""Protobuf messages that Google's own library wrote."""
+
+import datetime
+import random
+from decimal import Decimal
+
+from lakehouse_orchestration.sources.proto_files import compiled
+from lakehouse_orchestration.sources.writer_schema import WriterSchema
+
+from in_memory import apply
+from proto_messages import COMMON, ORDERS, message_class
+
+TAG = b"\0\0\0\0\1"
+# The second message of the file, and the first inside that.
+LINE = TAG + bytes([4, 2, 0])
+SCHEMAS = {TAG: WriterSchema("PROTOBUF", ORDERS, compiled(ORDERS, {"common.proto": COMMON}))}
+
+
+def load(records, columns):
+    return apply(records, columns, source={"encoding": "protobuf"}, schemas=SCHEMAS)
+
+
+def test_every_kind_of_field():
+    order = message_class("Order")(
+        id=1,
+        placed={"seconds": 1767225600, "nanos": 123000},
+        total={"value": (-1234).to_bytes(2, signed=True), "precision": 9, "scale": 2},
+        state="PAID",
+        address={"city": "Lyon"},
+        counts={"a": 1},
+        huge=2**64 - 1,
+        note={"value": ""},
+        ratios=[0.1],
+    )
+    expected = {
+        "id": ("int", 1),
+        "placed": ("timestamp", datetime.datetime(2026, 1, 1, 0, 0, 0, 123, datetime.UTC)),
+        "total": ("decimal(9,2)", Decimal("-12.34")),
+        "state": ("string", "PAID"),
+        "address": ("struct<city:string>", {"city": "Lyon"}),
+        "counts": ("map<string,int>", [("a", 1)]),
+        "huge": ("decimal(20,0)", 2**64 - 1),
+        "note": ("string", ""),
+        "ratios": ("array<double>", [0.1]),
+        "unsent": ("int", 0),
+        "absent": ("int", None),
+    }
+    outcome = load([TAG + b"\0" + order.SerializeToString()], {name: kind for name, (kind, _) in expected.items()})
+    assert outcome.rows("t", *expected) == [tuple(value for _, value in expected.values())]
+
+
+def test_damaged_messages_are_held_or_read_exactly():
+    rng, line, records = random.Random(1), message_class("Basket.Line"), []
+    for number in range(3000):
+        content = LINE + line(id=number + 1, sku="é", qty=number).SerializeToString()
+        at = rng.randrange(len(content))
+        records.append(content[:at] + rng.randbytes(rng.randrange(3)) + content[at + rng.randrange(3) :])
+    changes = load(records, {"id": "int", "sku": "string", "qty": "bigint"}).changes.to_pylist()
+    applied = [(each, record) for each, record in zip(changes, records, strict=True) if each["_op"] != "held"]
+    assert 300 < len(applied) < 2700
+    for change, record in (each for each in applied if each[1].startswith(LINE)):
+        sent = line.FromString(record.removeprefix(LINE))
+        assert (change["id"], change["sku"], change["qty"]) == (sent.id, sent.sku, sent.qty)
