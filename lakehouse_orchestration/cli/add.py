@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 import logging
 from typing import Annotated
 
@@ -23,9 +24,13 @@ def add(
     """
     from lakehouse_orchestration.config.json_schemas import TABLE_LINE, write_schemas
     from lakehouse_orchestration.config.table import TABLE_NAME
+    from lakehouse_orchestration.ingest.context import TableContext
     from lakehouse_orchestration.operations import infer_table
+    from lakehouse_orchestration.operations.preflight import drift
     from lakehouse_orchestration.operations.survey import survey
     from lakehouse_orchestration.sources.kafka import Kafka
+    from lakehouse_orchestration.spark.session import Engine
+    from lakehouse_orchestration.tables.store import TableStore
 
     project = project_of(context)
     write_schemas(project.root)
@@ -35,6 +40,10 @@ def add(
         raise UsageError("--name is for one topic, and has only a-z, digits and _, a letter first.")
     readers = {each: table.name for table in project.tables.values() for each in table.source.topic}
     for each, table in ({topics[0]: name} if name else infer_table.table_names(topics)).items():
+        if each in readers and not name:
+            in_force = TableContext(TableStore(Engine(project), readers[each]), project.tables[readers[each]]).table
+            for difference in itertools.chain(*drift(project, in_force)):
+                log.warning("%s", harmless(difference))
         try:
             if table in project.tables or (each in readers and not name):
                 raise UsageError(

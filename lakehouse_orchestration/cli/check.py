@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def check(
     context: typer.Context,
     live: Annotated[
-        bool, typer.Option("--live", help="Also compare with the stored tables and the schema registry.")
+        bool, typer.Option("--live", help="Also compare with the stored tables and the newest schemas.")
     ] = False,
 ) -> None:
     """Validate lakehouse.yaml and the table files. Needs no Java.

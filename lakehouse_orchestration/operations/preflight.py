@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +21,10 @@ from lakehouse_orchestration.ingest.open_table import refusal
 from lakehouse_orchestration.ingest.samples import row_fields
 from lakehouse_orchestration.ingest.transform import Transformer
 from lakehouse_orchestration.operations.infer_table import MARK
+from lakehouse_orchestration.operations.survey import survey
 from lakehouse_orchestration.quality import gx
+from lakehouse_orchestration.sources.broker import broker_server
+from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.sources.registry import Registry
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
@@ -93,24 +97,35 @@ def _distinct_values(store: TableStore, column: str) -> int:
 
 
 def against_stored(project: Project, table: Table) -> tuple[list[str], list[str]]:
-    """What is incompatible with the stored table or the registry, and what the next run will do."""
+    """What is incompatible with the stored table or the source's newest schema, and what the next run will do."""
     context = TableContext(TableStore(Engine(project), table.name), table)
-    problems, notes = [*filter(None, [refusal(context)])], []
-    if not problems and context.progress.declaration not in (None, context.declaration):
-        notes.append(f"{table.name}: the declaration has changed, and the next run applies it.")
-    if table.source.uses_registry:
-        for topic in table.source.topic:
-            found = Registry(project).latest(f"{topic}-value")
-            if found is None:
-                notes.append(f"{table.name}: the registry has no subject {topic}-value to compare with.")
-                continue
+    problems, notes = drift(project, context.table)
+    if refused := refusal(context):
+        problems.insert(0, refused)
+    elif context.progress.declaration not in (None, context.declaration):
+        notes.insert(0, f"{table.name}: the declaration has changed, and the next run applies it.")
+    return problems, notes
+
+
+def drift(project: Project, table: Table) -> tuple[list[str], list[str]]:
+    """How the columns differ from each topic's newest schema: what would hold records back, and the rest."""
+    problems, notes = list[str](), list[str]()
+    has_broker = project.settings.kafka or broker_server(project).running()
+    for topic in table.source.topic:
+        if not table.source.uses_registry:
+            # A topic that has no records, or none with a schema, has nothing to compare with.
+            with contextlib.suppress(UsageError):
+                found = survey(Kafka(project), topic, per_end=5) if has_broker and table.is_debezium else []
+                if found and found[0].described:
+                    _compare(table, topic, found[0].described, problems, notes)
+        elif (schema := Registry(project).latest(f"{topic}-value")) is None:
+            notes.append(f"{table.name}: the registry has no subject {topic}-value to compare with.")
+        else:
             try:
-                fields = row_fields(found, table.source)
+                _compare(table, f"{topic}-value", row_fields(schema, table.source), problems, notes)
             except ValueError as error:
                 problems.append(f"tables/{table.name}.yaml: {topic}-value cannot be read: {error}")
-                continue
-            _compare(context.table, f"{topic}-value", fields, problems, notes)
-    return problems, notes
+    return ([], problems + notes) if table.schema_changes == "evolve" else (problems, notes)
 
 
 def _compare(table: Table, subject: str, fields: list[dict[str, Any]], problems: list[str], notes: list[str]) -> None:

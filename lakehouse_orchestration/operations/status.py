@@ -110,6 +110,8 @@ def _fill(status: Status, context: ReadContext, backlog: Backlog, *, is_lag_know
         status.state = "new"
     elif backlog.unread or backlog.waiting:
         status.state = "behind"
+    elif status.rows.get("quarantine"):
+        status.state = "held"
 
 
 def _order(context: ReadContext) -> str | None:

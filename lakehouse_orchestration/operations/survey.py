@@ -52,7 +52,8 @@ class _Record:
 
 def _messages(kafka: Kafka, topic: str, per_end: int) -> list[Message]:
     """The oldest records and the newest, since a table's columns change."""
-    state = kafka.describe([topic])[topic]
+    if (state := kafka.describe([topic]).get(topic)) is None:
+        return []
     middles = {number: max(state.starts[number], end - per_end) for number, end in state.ends.items()}
     oldest = {(topic, number): (state.starts[number], middle) for number, middle in middles.items()}
     newest = {(topic, number): (middle, state.ends[number]) for number, middle in middles.items()}
