@@ -206,7 +206,7 @@ class Lake:
         out, err = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             code = run(["--project", str(self.root), *map(str, arguments)])
-        assert code == expect, err.getvalue()
+        assert code == expect, err.getvalue()[-3000:] + out.getvalue()[-3000:]
         assert "Traceback" not in err.getvalue()
         return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 

@@ -34,9 +34,10 @@ def check(
     project = project_of(context)
     from lakehouse_orchestration.governance import grants
     from lakehouse_orchestration.operations import preflight
+    from lakehouse_orchestration.operations.mirrors.status import unmatched_files
 
     problems = grants.mistakes(project, reads_storage=live)
-    for doubt in preflight.unsettled(project):
+    for doubt in (*preflight.unsettled(project), *unmatched_files(project)):
         log.warning("%s", harmless(doubt))
     for table in project.tables.values():
         problems += preflight.mistakes(project, table)

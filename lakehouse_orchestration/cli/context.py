@@ -24,11 +24,15 @@ log = logging.getLogger(__name__)
 
 
 def table_names(incomplete: str) -> list[str]:
-    """For shell completion, so by the files' names alone."""
+    """For shell completion, so by the names of files, and those that mirrors have noted on this machine."""
     from lakehouse_orchestration.storage.project import find_root
 
     with contextlib.suppress(UsageError):
-        return sorted(path.stem for path in find_root().glob("tables/*.y*ml") if path.stem.startswith(incomplete))
+        root = find_root()
+        stamps = root.glob(".lakehouse/*/mirrors/[a-z]*")
+        names = {path.stem for path in root.glob("tables/*.y*ml")}
+        names |= {name for stamp in stamps for name in stamp.read_text().split()[1:]}
+        return sorted(name for name in names if name.startswith(incomplete))
     return []
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 
 from lakehouse_orchestration.cli.context import OneTable, Yes, confirm, engine_of, project_of
 from lakehouse_orchestration.config.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 
 def accept(context: typer.Context, table: OneTable) -> None:
@@ -103,6 +106,8 @@ def drop(
         confirm(question, yes=yes, otherwise="Nothing was deleted.")
         decisions.drop(engine, table)
     registering.follow(project)
+    if project.settings.mirrors and not has_file:
+        log.info("If a mirror follows its topic, the next sync reads that again, unless it is under 'except'.")
     print(
         f"{table} is dropped." + (" While its file is there, the next sync reads its source again." if has_file else "")
     )

@@ -21,4 +21,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> Non
         raise UsageError(f"{folder} is a file. Name a folder.")
     scaffold(folder)
     print(f"Started a project in {folder.resolve()}. Next, in that folder:")
-    print("  name your broker in lakehouse.yaml\n  lakehouse add TOPIC\n  lakehouse sync\n  lakehouse up")
+    print("  for a database: lakehouse mirror postgresql://USER@HOST/DATABASE")
+    print("  for a topic: name your broker in lakehouse.yaml; lakehouse add TOPIC; lakehouse sync")

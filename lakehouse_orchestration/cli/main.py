@@ -19,6 +19,7 @@ from lakehouse_orchestration.cli import (
     backfill,
     catalog,
     check,
+    compare,
     convert,
     data_docs,
     dbt,
@@ -28,6 +29,7 @@ from lakehouse_orchestration.cli import (
     erase,
     init,
     maintain,
+    mirror,
     monitor,
     quarantine,
     repair,
@@ -53,8 +55,8 @@ app = typer.Typer(
 )
 _INTERRUPTED = 130
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, init.init, add.add, check.check, servers.up, servers.down),
-    *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, backfill.backfill),
+    *(demo.demo, init.init, mirror.mirror, add.add, check.check, servers.up, servers.down),
+    *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, compare.compare, backfill.backfill),
     *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
     *(maintain.maintain, rewind.versions, rewind.rewind, repair.repair, erase.erase, convert.convert),
     *(catalog.catalog, monitor.monitor, engine.engine, engine.jars),

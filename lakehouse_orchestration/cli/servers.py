@@ -80,6 +80,7 @@ def down(
         "ui": "Dagster",
         "monitor": "the monitor",
         "spark": "Spark",
+        **{f"connect/{each.name}": f"the connector of {each.name}" for each in sorted(runtime.glob("connect/*"))},
         "kafka": "Kafka",
     }
     stopped = [

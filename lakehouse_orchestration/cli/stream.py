@@ -24,7 +24,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     """
     project = project_of(context)
     names = [table.name for table in project.select(tables)]
-    if not names:
+    if not names and not project.settings.mirrors:
         raise UsageError(f"{project.root / 'tables'} has no table file. Draft one with `lakehouse add TOPIC`.")
     stopping = threading.Event()
 
@@ -38,6 +38,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     from lakehouse_orchestration.gold.following import follow_windows
     from lakehouse_orchestration.governance import audit
     from lakehouse_orchestration.ingest.stream import stream as follow
+    from lakehouse_orchestration.operations.mirrors.tending import keep_tending
     from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
     from lakehouse_orchestration.tables.store import TableStore
     from lakehouse_orchestration.upkeep.maintenance import compact
@@ -55,7 +56,9 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     )
     reporter.start()
     windows.start()
-    log.info("Following %s", ", ".join(names))
+    # A daemon, so that a database which does not answer cannot keep the stream from ending.
+    threading.Thread(target=keep_tending, args=(project, stopping), daemon=True).start()
+    log.info("Following %s", ", ".join(names) or "the mirrors, which have no table yet")
     try:
         follow(project, names if tables else None, stopping, reporter.add, tidy)
     finally:

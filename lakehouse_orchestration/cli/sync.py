@@ -8,6 +8,7 @@ import typer
 from lakehouse_orchestration.cli import workers
 from lakehouse_orchestration.cli.building import build_gold, tell
 from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
+from lakehouse_orchestration.cli.mirror import tend_mirrors
 from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.orchestration.outcome import counts
 
@@ -27,22 +28,27 @@ def sync(
     Example: lakehouse sync orders
     """
     project = project_of(context)
-    errors = sync_tables(project, tables)
+    errors = []
+    if project.settings.mirrors:
+        errors, project = tend_mirrors(project, tables), project_of(context)
+    errors += sync_tables(project, tables)
     exit_for(errors + (build_gold(project, tables or None) if gold else []))
 
 
-def sync_tables(project: Project, names: list[str] | None) -> list[LakehouseError]:
+def sync_tables(project: Project, names: list[str] | None, *, prints: bool = True) -> list[LakehouseError]:
     tables, errors = project.select(names), list[LakehouseError]()
-    if not tables:
+    if not tables and project.settings.mirrors:
+        log.warning("No mirror has found a table yet. `lakehouse status` says which topics are waiting.")
+    elif not tables:
         log.warning("%s has no table file. Draft one with `lakehouse add TOPIC`.", project.root / "tables")
     for table, ran in zip(tables, workers.synced(project, tables), strict=True):
-        if silver := ran.built.get(f"silver.{table.name}"):
+        if (silver := ran.built.get(f"silver.{table.name}")) and prints:
             held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
             print(
                 f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {silver['dagster/row_count']:,} rows",
                 flush=True,
             )
-        elif not ran.error:
+        elif not (silver or ran.error):
             log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
         with going_on(errors):
             tell(ran)

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from lakehouse_orchestration.config.access import AccessSettings
+from lakehouse_orchestration.config.mirror import ConnectSettings, Mirror
 from lakehouse_orchestration.config.production import (
     CatalogSettings,
     DagsterSettings,
@@ -116,6 +117,7 @@ class ScheduleSettings(Declared):
     timezone: str = Field("UTC", description="Of the cron lines below.")
     table_checks: str = Field("*/10 * * * *", description="The checks that read whole tables.")
     verify: str = Field("30 3 * * *", description="The proof that silver follows from the source.")
+    compare: str = Field("30 4 * * *", description="The proof that a mirror's tables equal their database.")
     optimize: str = Field("15 * * * *", description="Compaction and ordering.")
     vacuum: str = Field("45 2 * * *", description="The removal of old files.")
     backup_logs: str = Field("5-55/10 * * * *", description="The copy of each Delta log.")
@@ -127,7 +129,7 @@ class ScheduleSettings(Declared):
             raise ValueError("expected a zone such as UTC or Europe/Paris")
         return name
 
-    @field_validator("table_checks", "verify", "optimize", "vacuum", "backup_logs")
+    @field_validator("table_checks", "verify", "compare", "optimize", "vacuum", "backup_logs")
     @classmethod
     def _cron(cls, text: str) -> str:
         named = r"@(hourly|daily|midnight|weekly|monthly|yearly|annually)"
@@ -174,6 +176,8 @@ class Settings(Declared):
     spark: SparkSettings = Field(SparkSettings(), description="The engine.")
     ingest: IngestSettings = Field(IngestSettings(), description="Where and how often batches run.")
     schema_registry: RegistrySettings | None = Field(None, description="For Avro, Protobuf and JSON Schema.")
+    mirrors: dict[str, Mirror] = Field({}, description="Each makes a table of every topic that matches.")
+    connect: ConnectSettings = Field(ConnectSettings(), description="The Kafka Connect for mirrors' connectors.")
     sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
     schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
     gold: GoldSettings = Field(GoldSettings(), description="When dbt runs.")
@@ -194,6 +198,11 @@ class Settings(Declared):
     def _parts_suit_the_storage(self) -> Self:
         if self.emr_serverless and not self.is_on_s3:
             raise Misdeclared("needs storage on S3", "emr_serverless")
+        for name, mirror in self.mirrors.items():
+            if not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", name):
+                raise Misdeclared("use up to 30 of a-z, digits and _, a letter first", "mirrors", name)
+            if mirror.connector and self.connect.url and not self.kafka:
+                raise Misdeclared("needs 'kafka': the cluster that this Connect writes to", "connect", "url")
         return self
 
     @property
@@ -202,9 +211,11 @@ class Settings(Declared):
 
     def secrets(self) -> list[str]:
         """Every value that must not be shown, longest first."""
-        found: list[str] = []
+        found = [mirror.database_password for mirror in self.mirrors.values()]
+        connectors = (mirror.connector for mirror in self.mirrors.values())
         oauth = self.kafka and self.kafka.oauth
-        for section in (self.kafka, oauth, self.spark, self.schema_registry, self.monitoring, self.dagster):
+        services = (self.spark, self.schema_registry, self.monitoring, self.dagster, self.connect)
+        for section in (self.kafka, oauth, *services, *connectors):
             for name, value in section or ():
                 if name == "remote" and value:
                     found += re.findall(r"token=([^;]+)", value.get_secret_value())

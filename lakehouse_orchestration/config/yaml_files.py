@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,6 +48,12 @@ def nearest(word: str, choices: Sequence[str]) -> str:
     return f"choose from: {', '.join(choices)}" if choices else "there are none"
 
 
+def overlay(base: Any, overrides: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
+        return overrides
+    return dict(base) | {key: overlay(base.get(key), value) for key, value in overrides.items()}
+
+
 class Declared(BaseModel):
     """A part of a YAML file. It refuses unknown keys, and takes an empty value for one left out."""
 
@@ -74,7 +80,8 @@ class YamlFile:
         self._values = 0
         self._overrides: KeyPath = ()
         try:
-            documents = [found for found in YAML().load_all(self._text()) if found is not None]
+            self.text = self._text()
+            documents = [found for found in YAML().load_all(self.text) if found is not None]
         except DuplicateKeyError as error:
             raise self._syntax_error(error, "this key is there twice; remove one") from None
         except MarkedYAMLError as error:
@@ -143,11 +150,21 @@ class YamlFile:
 
         return _VARIABLE.sub(value_of, str(node))
 
-    def validate(self, model: type[Model], data: Any = None, under: KeyPath = (), **extra: Any) -> Model:
-        """Validate the document, or `data` that was drawn from it. Keys below `under` have overridden the others."""
+    def validate(
+        self,
+        model: type[Model],
+        data: Any = None,
+        under: KeyPath = (),
+        complete: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+        **extra: Any,
+    ) -> Model:
+        """Validate the document, or `data` that was drawn from it. Keys below `under` have overridden the others.
+
+        `complete` adds what comes from elsewhere, in which no variable is filled in.
+        """
         self._overrides = under
         try:
-            return model.model_validate(self._expand(self.document if data is None else data, ()) | extra)
+            return model.model_validate(complete(self._expand(self.document if data is None else data, ())) | extra)
         except ValidationError as error:
             lines = []
             for problem in error.errors(include_input=False):

@@ -148,7 +148,9 @@ class _Decoder:
             operations = where(~self._meets_delete_when(), operations, labelled(self.count, otherwise=DELETE))
         is_upsert, undeclared = is_among(operations, [UPSERT]), self._undeclared()
         has_key, is_placed = self.is_change.copy(), ~self.documents.is_tombstone
-        has_key[[index for index in np.flatnonzero(self.is_tombstone) if self.keys[index].text is not None]] = True
+        has_key[
+            [index for index in np.flatnonzero(self.is_tombstone).tolist() if self.keys[index].text is not None]
+        ] = True
         for name in table.identity:
             has_key[list(read[name].misfits)] = False
             has_key &= table.is_nullable(name) | is_set(read[name].values)

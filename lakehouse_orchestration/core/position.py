@@ -75,7 +75,7 @@ def placed(decoded: pa.Table, records: pa.Table, table: Table, declaration: str)
     if table.source.format == "canal":
         parts = [records["order_time"], records["partition"], records["offset"], decoded["_part"]]
         matrix = np.stack(list(map(numbers, parts)), axis=1)
-        source = pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, len(parts), np.int32), matrix.ravel())
+        source = pa.ListArray.from_arrays(np.arange(0, matrix.size + 1, len(parts), dtype=np.int32), matrix.ravel())
     if table.order_by:
         source = columns.numbered([decoded[name] for name in table.order_by])
         if table.columns[table.order_by[0]].type in TEMPORAL:

@@ -109,7 +109,8 @@ def _start_new_topics(store: TableStore, table: Table, kafka: Kafka, states: Map
     for topic in table.source.topic:
         saved, state = topics.get(topic), states.get(topic)
         if state is None and (saved is None or saved.id is None):
-            log.warning("%s: the topic %s does not exist yet; check source.topic if it should", table.name, topic)
+            if table.name not in store.engine.project.mirrored:
+                log.warning("%s: the topic %s does not exist yet; check source.topic if it should", table.name, topic)
             changed |= saved is None
             topics[topic] = TopicProgress()
         elif state is not None and (saved is None or saved.id is None):

@@ -121,10 +121,10 @@ class _Step:
         lost = [each for each in diff.lost if each in columns]
         lost = [each for each in lost if self.types.keys().isdisjoint(_fields_of(table, columns[each]))]
         for gone in lost if table.is_debezium else ():
-            name, kind = columns[gone], json.dumps(table.columns[columns[gone]].type)
+            name, written = columns[gone], json.dumps(table.columns[columns[gone]].type)
             if diff.added:
                 new = next((each for each, own in diff.added.items() if own == table.columns[name].data_type), None)
-                renamed = f"`{new or 'NEW_NAME'}: {{type: {kind}, renamed_from: {name}}}`"
+                renamed = f"`{new or 'NEW_NAME'}: {{type: {written}, renamed_from: {name}}}`"
                 doubts.append(f"If {gone} was renamed, put {renamed} in its place under 'columns' in {file}.")
             elif name in table.identity:
                 doubts.append(f"{name} is part of the key, so later changes cannot find their rows.")

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from lakehouse_orchestration.config import urls
 from lakehouse_orchestration.monitoring import alerts
+from lakehouse_orchestration.operations.mirrors.status import MirrorStatus, mirror_statuses
 from lakehouse_orchestration.operations.status import Status
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
@@ -30,6 +31,9 @@ METRICS = {
     "failed_checks": "Checks whose latest result is a failure.",
     "stopped": "1 while the table is blocked, stopped at a gap, unreadable, or cut off from Kafka.",
     "paused": "1 while the table is paused.",
+    "connector_up": "1 while a mirror's connector is running.",
+    "slot_bytes": "The log that a mirror's replication slot keeps in the database.",
+    "waiting_topics": "The topics of a mirror that are no table yet.",
     "failed_jobs": "Jobs whose last run failed.",
     "files": "Data files of a stored table.",
     "small_files": "Files that compaction would merge.",
@@ -73,6 +77,12 @@ def _of_table(status: Status) -> Iterator[Sample]:
         yield from _samples({"rows": rows}, table=table, layer=layer)
 
 
+def _of_mirror(status: MirrorStatus) -> Iterator[Sample]:
+    is_up = None if status.connector is None else status.connector == "running"
+    values = {"connector_up": is_up, "slot_bytes": status.slot_bytes, "waiting_topics": len(status.waiting)}
+    return _samples({**values}, mirror=status.mirror)
+
+
 def _of_files(name: str, health: Health) -> Iterator[Sample]:
     values = {"files": health.files, "small_files": health.small_files, "deleted_share": health.deleted_share}
     known = {} if health.problem else values | {"log_bytes": health.log_bytes}
@@ -104,6 +114,7 @@ class Meter:
 
     def measure(self, project: Project, statuses: list[Status]) -> list[Sample]:
         samples = [sample for status in statuses for sample in _of_table(status)]
+        samples += [sample for status in mirror_statuses(project) for sample in _of_mirror(status)]
         if ui := Engine(project).ui:
             samples += _of_spark(ui)
         # With the storage down, the rest is still worth telling.

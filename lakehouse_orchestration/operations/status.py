@@ -56,6 +56,12 @@ class Status(BaseModel):
     def is_stopped(self) -> bool:
         return self.state in ("stopped", "blocked", "failed")
 
+    @property
+    def urgency(self) -> int:
+        """Above 0, the table needs a person."""
+        has_failed = any(not check.passed for check in self.checks)
+        return 2 if self.is_stopped else int(has_failed or self.state in ("held", "paused"))
+
 
 def statuses_of(engine: Engine, tables: list[Table]) -> list[Status]:
     """Starts no broker. Without one, the lag of a topic is not known."""
@@ -99,7 +105,7 @@ def _fill(status: Status, context: ReadContext, backlog: Backlog, *, is_lag_know
     if is_lag_known:
         status.unread, status.lag_seconds = backlog.unread, backlog.lag_seconds
         results["freshness"] = freshness(table, backlog)
-    status.checks = [results[name] for name in catalogue.all_checks(table) if name in results]
+    status.checks = [results[name] for name in catalogue.all_checks(table) | catalogue.COMPARE if name in results]
     if problem := backlog.stopped_by or refusal(context):
         status.state, status.problem = "stopped", problem
     elif progress.blocked:

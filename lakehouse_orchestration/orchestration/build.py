@@ -14,6 +14,7 @@ from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
+from lakehouse_orchestration.orchestration.mirrors import mirror_definitions
 from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
@@ -39,7 +40,7 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     sensors = [table_sensor(watcher, kafka, table, job) for table, job in jobs]
     days = [operations.days_asset(project, table) for table in project.tables.values()]
     own = dg.Definitions(assets=days, sensors=sensors, jobs=operations.jobs(project))
-    scheduled = scheduled_checks(project), upkeep_definitions(project)
+    scheduled = scheduled_checks(project), mirror_definitions(watcher), upkeep_definitions(project)
     gold = window_definitions(project, watcher), _of_gold(project, watcher)
     return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold, monitoring_definitions(watcher))
 

@@ -8,6 +8,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.quality import constraints, rules, status_checks, table_checks
 
 VERIFY = {"verify": "Bronze equals the source, every record is accounted for, and silver equals a rebuild."}
+COMPARE = {"compare": "Silver equals the table in the live database."}
 
 
 def of_a_sync(table: Table) -> dict[str, str]:

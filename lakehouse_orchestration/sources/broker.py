@@ -26,6 +26,8 @@ def ensure_broker(project: Project) -> str:
     with server.lock():
         if not server.running():
             start_broker(server, free_port(server.last_record().get("port", _USUAL_PORT)))
+            # Another project's broker may have taken the port meanwhile, and would answer in its place.
+            server.wait_until(server.has_its_port)
         port = server.last_record()["port"]
         server.wait_until(lambda: listens(port))
     return f"{LOOPBACK}:{port}"

@@ -16,10 +16,12 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Message,
+    Producer,
     TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
 
 from lakehouse_orchestration.config.errors import Unavailable, UsageError
 from lakehouse_orchestration.sources.kafka_settings import client_config
@@ -80,6 +82,24 @@ class Kafka:
         """The project's own settings come last, except those on which exact reads rest."""
         fixed = {key: value for key, value in settings.items() if not key.startswith(("fetch.", "queued.", "group."))}
         return Consumer({**settings, **self._config, **fixed})
+
+    def create_topic(self, name: str) -> None:
+        """With one partition, unless it exists."""
+        if name not in self.topic_names():
+            with self.explaining():
+                error = self._admin.create_topics([NewTopic(name, 1)], request_timeout=self.timeout)[name].exception()
+                if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise error
+
+    def send(self, topic: str, key: str, value: str) -> None:
+        """To partition 0. It returns once Kafka has the record."""
+        errors: list[KafkaError | None] = []
+        with self.explaining():
+            producer = Producer(self._config | {"message.timeout.ms": self.timeout * 1000})
+            producer.produce(topic, value, key, 0, lambda error, _: errors.append(error))
+            producer.flush()
+            if errors[0]:
+                raise KafkaException(errors[0])
 
     def topic_names(self) -> list[str]:
         with self.explaining():

@@ -33,7 +33,7 @@ def client_config(project: Project) -> dict[str, object]:
         config |= {"sasl.username": kafka.sasl_username, "sasl.password": kafka.sasl_password.get_secret_value()}
     config |= _token_settings(kafka)
     for key in ("ssl_ca_location", "ssl_certificate_location", "ssl_key_location"):
-        if pem := _pem(project, kafka, key):
+        if pem := pem_of(project, kafka, key):
             config[key.replace("location", "pem").replace("_", ".")] = pem
     if kafka.ssl_key_password:
         config["ssl.key.password"] = kafka.ssl_key_password.get_secret_value()
@@ -54,7 +54,7 @@ def _token_settings(kafka: KafkaSettings) -> dict[str, object]:
         "scope": kafka.oauth.scope,
         "extensions": ",".join(map("=".join, kafka.oauth.extensions.items())),
     }
-    return {"sasl.mechanism": "OAUTHBEARER"} | {f"sasl.oauthbearer.{key}": own for key, own in given.items() if own}
+    return {"sasl.mechanism": "OAUTHBEARER", **{f"sasl.oauthbearer.{key}": own for key, own in given.items() if own}}
 
 
 def msk_region(kafka: KafkaSettings) -> str:
@@ -73,7 +73,7 @@ def _iam_token(region: str, _: object) -> tuple[str, float]:
     return token, expires_ms / 1000
 
 
-def _pem(project: Project, kafka: KafkaSettings, key: str) -> str | None:
+def pem_of(project: Project, kafka: KafkaSettings, key: str) -> str | None:
     declared = getattr(kafka, key)
     try:
         return project.path(declared).read_text() if declared else None

@@ -18,7 +18,7 @@ from lakehouse_orchestration.spark.java import cache_folder, find_java, spark_ho
 
 
 def jars_for(server: str) -> Path:
-    """The folder with the jars of `broker`, `engine` or `s3`."""
+    """The folder with the jars of one of the lists in `jar_lists`."""
     lines = (Path(__file__).parent / "jar_lists" / f"{server}.txt").read_text().splitlines()
     return fetch(server, [line for line in lines if not line.startswith("#")])
 

@@ -65,6 +65,12 @@ class Server:
     def running(self) -> dict[str, Any] | None:
         return self.last_record() if self.process() else None
 
+    def has_its_port(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            sockets = process.net_connections("tcp") if (process := self.process()) else []
+            return any(each.laddr and each.laddr.port == self.last_record()["port"] for each in sockets)
+        return False
+
     def start(self, command: Sequence[str], environment: Mapping[str, str], **facts: Any) -> None:
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".previous.log"))

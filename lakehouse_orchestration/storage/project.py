@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.production import checked_place
 from lakehouse_orchestration.config.settings import Settings
 from lakehouse_orchestration.config.suites import flatten
 from lakehouse_orchestration.config.table import TABLE_NAME, Table
-from lakehouse_orchestration.config.yaml_files import Misdeclared, YamlFile, nearest
+from lakehouse_orchestration.config.yaml_files import Misdeclared, YamlFile, nearest, overlay
+from lakehouse_orchestration.storage.mirrored import MirroredTable, MirrorState
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 
 SETTINGS_FILE = "lakehouse.yaml"
@@ -26,6 +27,8 @@ class Project:
     environment: str | None
     settings: Settings
     tables: Mapping[str, Table]
+    # Those of the tables that a mirror has found.
+    mirrored: Mapping[str, MirroredTable] = field(default_factory=dict)
 
     @property
     def storage(self) -> Location:
@@ -115,14 +118,16 @@ def load_project(
     """Load and validate a project. The error lists the mistakes of all its table files."""
     root = find_root(folder)
     environment = environment or os.environ.get("LAKEHOUSE_ENV") or None
-    settings = _load_settings(YamlFile(root / SETTINGS_FILE), environment)
-    tables = _load_tables(root, settings) if with_tables else {}
-    if "://" in settings.storage and not settings.kafka and any(table.source.topic for table in tables.values()):
+    settings = _load_settings(file := YamlFile(root / SETTINGS_FILE), environment)
+    mirrored = _load_mirrored(Project(root, environment, settings, {})) if with_tables else {}
+    tables = _load_tables(file, settings, mirrored) if with_tables else {}
+    has_topics = settings.mirrors or any(table.source.topic for table in tables.values())
+    if "://" in settings.storage and not settings.kafka and has_topics:
         raise UsageError(
             f"{root / SETTINGS_FILE}: storage in an object store needs 'kafka'. The embedded broker is on one machine, "
             "and its offsets would mean nothing on another."
         )
-    return Project(root, environment, settings, tables)
+    return Project(root, environment, settings, tables, mirrored)
 
 
 def _load_settings(file: YamlFile, environment: str | None) -> Settings:
@@ -138,47 +143,69 @@ def _load_settings(file: YamlFile, environment: str | None) -> Settings:
     if environment not in environments:
         choices = nearest(environment, [str(name) for name in environments])
         raise file.error(["environments"], f"no environment '{environment}'; {choices}")
-    return file.validate(Settings, _overlay(base, environments[environment] or {}), under=("environments", environment))
+    return file.validate(Settings, overlay(base, environments[environment] or {}), under=("environments", environment))
 
 
-def _overlay(base: Any, overrides: Any) -> Any:
-    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
-        return overrides
-    return dict(base) | {key: _overlay(base.get(key), value) for key, value in overrides.items()}
+def _load_mirrored(project: Project) -> dict[str, MirroredTable]:
+    return {
+        name: table
+        for mirror_name, mirror in project.settings.mirrors.items()
+        for name, table in MirrorState.load(project.state, mirror_name).tables.items()
+        if any(map(mirror.follows, table.topics))
+    }
 
 
-def _load_tables(root: Path, settings: Settings) -> dict[str, Table]:
-    tables: dict[str, Table] = {}
-    files: dict[str, YamlFile] = {}
+def table_files(root: Path) -> list[Path]:
+    return [path for path in sorted((root / "tables").glob("[!.~]*")) if path.suffix.lower() in (".yaml", ".yml")]
+
+
+def _names_no_source(file: YamlFile) -> bool:
+    source = file.document.get("source") or {}
+    return isinstance(source, Mapping) and source.keys().isdisjoint(("topic", "files"))
+
+
+def _load_tables(
+    settings_file: YamlFile, settings: Settings, mirrored: Mapping[str, MirroredTable]
+) -> dict[str, Table]:
+    root, tables, files = settings_file.path.parent, dict[str, Table](), dict[str, YamlFile]()
     problems: list[str] = []
-    for path in sorted((root / "tables").glob("[!.~]*")):
-        if path.suffix.lower() not in (".yaml", ".yml"):
-            continue
+    for path in table_files(root):
         try:
             if path.stem in files:
                 raise UsageError(f"{path}: {files[path.stem].path.name} declares this table too; keep one")
-            files[path.stem] = YamlFile(path)
-            tables[path.stem] = _load_table(files[path.stem], root, settings)
+            file = files[path.stem] = YamlFile(path)
+            if not TABLE_NAME.fullmatch(path.stem):
+                raise UsageError(f"{path}: the file's name is the table's: use a-z, digits and _, a letter first")
+            if file.document.get("name", path.stem) != path.stem:
+                raise file.error(["name"], "the file's name is the table's name; remove this key")
+            # Such a file waits for a mirror to find its table.
+            if path.stem in mirrored or not (settings.mirrors and _names_no_source(file)):
+                tables[path.stem] = _load_table(path.stem, file, settings, mirrored.get(path.stem), root)
         except UsageError as error:
             problems.append(str(error))
+    for name in (name for name in mirrored if name not in files):
+        try:
+            tables[name] = _load_table(name, settings_file, settings, mirrored[name], root)
+        except UsageError as error:
+            problems.append(f"{error} (in the table {name} of the mirror {mirrored[name].mirror})")
     if not problems:
         problems = [
-            str(files[name].error(problem.location, str(problem)))
+            str(files.get(name, settings_file).error(problem.location, str(problem)))
             for name, table in tables.items()
             for problem in _problems_between(table, tables)
         ]
     if problems:
         raise UsageError("\n".join(problems))
-    return tables
+    return dict(sorted(tables.items())) if mirrored else tables
 
 
-def _load_table(file: YamlFile, root: Path, settings: Settings) -> Table:
-    name = file.path.stem
-    if not TABLE_NAME.fullmatch(name):
-        raise UsageError(f"{file.path}: the file's name is the table's: use a-z, digits and _, a letter first")
-    if file.document.get("name", name) != name:
-        raise file.error(["name"], "the file's name is the table's name; remove this key")
-    table = file.validate(Table, name=name)
+def _load_table(name: str, file: YamlFile, settings: Settings, found: MirroredTable | None, root: Path) -> Table:
+    if found is None:
+        table = file.validate(Table, name=name)
+    else:
+        has_file, complete = file.path != root / SETTINGS_FILE, partial(found.declared, settings.mirrors[found.mirror])
+        under = () if has_file else ("mirrors", found.mirror, "tables")
+        table = file.validate(Table, file.document if has_file else {}, under, complete, name=name)
     if table.source.uses_registry and settings.schema_registry is None:
         raise file.error(["source", "encoding"], f"{table.source.encoding} needs 'schema_registry' in {SETTINGS_FILE}")
     try:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from pathlib import Path
 
 from lakehouse_orchestration.storage.project import SETTINGS_FILE, Project, load_project
 
 
+def mirror_stamp(project: Project, mirror: str) -> Path:
+    """It changes with the mirror's tables, which are in the storage, where looking is slow."""
+    return project.runtime / "mirrors" / mirror
+
+
 def files_stamp(project: Project, *more_patterns: str) -> list[tuple[str, int, int]]:
-    stamp = []
-    for path in sorted(
-        path for pattern in (SETTINGS_FILE, "tables/*", *more_patterns) for path in project.root.glob(pattern)
-    ):
+    stamp, mirrors = [], str(mirror_stamp(project, "[a-z]*").relative_to(project.root))
+    patterns = (SETTINGS_FILE, "tables/*", mirrors, *more_patterns)
+    for path in sorted(path for pattern in patterns for path in project.root.glob(pattern)):
         with contextlib.suppress(FileNotFoundError):
             stamp.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))
     return stamp

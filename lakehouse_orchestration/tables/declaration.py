@@ -28,8 +28,8 @@ def in_force(declared: Table, progress: SilverProgress, scales: dict[str, int]) 
         elif known.isdisjoint((name, name.lower())) and (added.source_field or name) not in fields:
             columns[name] = added
     for name, column in columns.items():
-        wider = progress.widened.get(name) or progress.widened.get(column.renamed_from or "")
-        if wider and (kind := widest(column.data_type, parse_type(wider))):
+        widened = progress.widened.get(name) or progress.widened.get(column.renamed_from or "")
+        if widened and (kind := widest(column.data_type, parse_type(widened))):
             columns[name] = column = column.model_copy(update={"type": str(kind)})
         if name in progress.loosened:
             columns[name] = column = column.model_copy(update={"nullable": None})

@@ -75,13 +75,13 @@ def _value(value: Any, names: dict[str, int], depth: int) -> bytes:
 def _number(value: Any) -> bytes:
     for kind, size in _INTEGERS.items() if type(value) is int else ():
         if -(1 << 8 * size - 1) <= value < 1 << 8 * size - 1:
-            return bytes([kind << 2]) + value.to_bytes(size, "little", signed=True)
+            return bytes([kind << 2]) + int(value).to_bytes(size, "little", signed=True)
     number = Decimal(written(value))
     sign, digits, exponent = number.as_tuple()
     scale, zeros = max(0, -int(exponent)), max(0, int(exponent))
     for kind, (precision, size) in _DECIMALS.items():
         if max(len(digits) + zeros, scale) <= precision:
-            unscaled = (-1) ** sign * int("".join(map(str, digits))) * 10**zeros
+            unscaled: int = (-1) ** sign * int("".join(map(str, digits))) * 10**zeros
             return bytes([kind << 2, scale]) + unscaled.to_bytes(size, "little", signed=True)
     if math.isinf(double := float(number)) or Decimal(repr(double)) != number:
         raise ValueError("not exact")

@@ -1,0 +1,112 @@
+"""The model of a mirror in lakehouse.yaml, and of the Kafka Connect that runs its connector."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any, Self
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from lakehouse_orchestration.config.table import TABLE_NAME, Table
+from lakehouse_orchestration.config.units import Names, Properties, Secret
+from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared, nearest
+
+_SCHEMES = ("postgresql", "postgres", "mysql", "mariadb")
+# Debezium's own topics, which hold no table.
+_NO_TABLE = re.compile(
+    r"(?i)_.*|[^.]+\.(transaction|message|signals?|notifications?)|.*\.debezium_(signal|heartbeat)s?"
+    r"|(db|schema[-_.]?)history\..*|schema-?changes\..*|[^.]+\.schema[-_]?history"
+)
+
+
+def database_address(url: str) -> SplitResult:
+    """Raises ValueError, which does not repeat the URL, since that may hold a password."""
+    expected = "expected postgresql://USER@HOST:PORT/DATABASE or mysql://…; in a password, write @ as %40 and / as %2F"
+    try:
+        address = urlsplit(url.strip())
+        _ = address.port
+    except ValueError:
+        raise ValueError(expected) from None
+    if address.scheme not in _SCHEMES or not (address.hostname and address.username and address.path.strip("/")):
+        raise ValueError(expected)
+    if "password=" in address.query.lower():
+        raise ValueError("give the password as USER:PASSWORD@HOST")
+    return address
+
+
+class ConnectSettings(Declared):
+    url: str | None = Field(None, pattern=r"^https?://", description="Its REST API. Else an embedded worker starts.")
+    send_secrets: bool = Field(
+        False,
+        description="Put passwords in a connector's configuration, which Connect stores. "
+        "Else its workers read them from their own environment.",
+    )
+
+
+class Connector(Declared):
+    name: str = Field(pattern=r"^[a-z0-9_]{1,48}$", description="Of the connector, and of its replication slot.")
+    settings: Properties = Field({}, repr=False, description="Any setting of Debezium, over the built-in ones.")
+
+
+class Mirror(Declared):
+    topics: Names = Field(min_length=1, description="The topics to follow, now and later. Each may have `*` and `?`.")
+    excepted: Names = Field([], alias="except", description="Those of them to leave out.")
+    name: str = Field(
+        "{table}", description="A table's name, from the topic's last parts `{schema}` and `{table}`, and `{mirror}`."
+    )
+    merge: dict[str, Names] = Field({}, description="For shards: by a table's name, the topics that all go into it.")
+    tables: dict[str, Any] = Field({}, description="Any keys of a table file, as defaults.")
+    database: Secret | None = Field(None, description="`postgresql://…` or `mysql://…`, for its catalog and `compare`.")
+    password: Secret | None = Field(None, description="The database's password, if its URL has none.")
+    connector: Connector | None = Field(
+        None, description="The Debezium connector that the project runs. Leave it out if you run your own."
+    )
+    signal_topic: str | None = Field(None, description="The `signal.kafka.topic` of a connector that you run yourself.")
+
+    @field_validator("database")
+    @classmethod
+    def _is_a_database(cls, url: SecretStr) -> SecretStr:
+        database_address(url.get_secret_value())
+        return url
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "{table}" not in self.name or not TABLE_NAME.fullmatch(re.sub(r"\{(table|schema|mirror)\}", "t", self.name)):
+            raise Misdeclared("needs {table}, and may have {schema}, {mirror}, a-z, digits and _", "name")
+        for name in self.merge:
+            if not TABLE_NAME.fullmatch(name):
+                raise Misdeclared("this names a table: use a-z, digits and _, a letter first", "merge", name)
+        for key in self.tables:
+            if key not in (valid := [each for each in Table.model_fields if each != "name"]):
+                raise Misdeclared(f"unknown key '{key}'; {nearest(key, valid)}", "tables", key)
+        if self.connector and not self.database:
+            raise Misdeclared("needs 'database'", "connector")
+        if self.database and not re.fullmatch(r"[\w.-]+", self.prefix, re.ASCII):
+            raise Misdeclared("with 'database', begin with the connector's topic.prefix, as in shop.*", "topics")
+        return self
+
+    @property
+    def prefix(self) -> str:
+        """The connector's `topic.prefix`."""
+        return self.topics[0].rsplit(".", 2)[0]
+
+    @property
+    def signals(self) -> str | None:
+        return self.signal_topic or (f"{self.prefix}.signals" if self.connector else None)
+
+    @property
+    def database_password(self) -> str:
+        in_url = self.database and database_address(self.database.get_secret_value()).password
+        return unquote(in_url) if in_url else self.password.get_secret_value() if self.password else ""
+
+    def follows(self, topic: str) -> bool:
+        def matches(patterns: list[str]) -> bool:
+            return any(fnmatchcase(topic, pattern) for pattern in patterns)
+
+        is_debeziums = _NO_TABLE.fullmatch(topic) and topic not in self.topics
+        return matches(self.topics) and not (matches(self.excepted) or is_debeziums or topic == self.signals)
+
+    def merged_into(self, topic: str) -> str | None:
+        return next((name for name, own in self.merge.items() if any(fnmatchcase(topic, each) for each in own)), None)

@@ -1,0 +1,1 @@
+"""The proof that a mirrored table equals the table in its live database."""

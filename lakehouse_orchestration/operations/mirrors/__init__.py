@@ -1,0 +1,1 @@
+"""Mirrors: finding their tables, and keeping their connectors running."""

@@ -1,0 +1,173 @@
+"""What a mirror needs of its database, whichever kind that is."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+from urllib.parse import parse_qsl, unquote
+
+from lakehouse_orchestration.config.errors import Unavailable
+from lakehouse_orchestration.config.mirror import Mirror, database_address
+
+CONNECT_SECONDS = 10
+
+# How a value is written as text, alike in the database's SQL and by `core/row_texts.py`.
+Form = Literal["number", "float", "double", "boolean", "text", "json", "binary", "bits", "date", "timestamp"]
+
+
+@dataclass(frozen=True)
+class SourceColumn:
+    """`declared` is the column of a table file, or None if only the records' schema can tell.
+
+    `as_text` is SQL that writes the value `{0}` in its `form`. With no form, the column cannot be compared.
+    """
+
+    name: str
+    native_type: str
+    declared: dict[str, Any] | None = None
+    form: Form | None = None
+    as_text: str = ""
+    is_array: bool = False
+
+
+@dataclass
+class SourceTable:
+    schema: str
+    name: str
+    estimated_rows: int
+    # Whether an update or a delete is logged with the whole old row.
+    logs_old_rows: bool
+    columns: dict[str, SourceColumn] = field(default_factory=dict)
+    key: list[str] = field(default_factory=list)
+    partitions: list[tuple[str, str]] = field(default_factory=list)
+    # The columns that are not in the database's log.
+    unlogged: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+    def topic(self, prefix: str) -> str:
+        return topic_of(prefix, self.schema, self.name)
+
+
+def topic_of(prefix: str, schema: str, table: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{schema}.{table}")
+
+
+@dataclass
+class Readiness:
+    """Each line says what is wrong, and has the SQL or the setting that mends it."""
+
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # What the set-up would do to the database's own users.
+    side_effects: list[str] = field(default_factory=list)
+
+
+def decimal_type(precision: int, scale: int) -> str:
+    return f"decimal({precision},{scale})" if 0 <= scale <= precision <= 38 else "string"
+
+
+def time_unit(digits: int) -> str:
+    """As Debezium counts by default. It matters only for records that have no schema."""
+    return "millis" if 0 <= digits <= 3 else "micros"
+
+
+class Database(ABC):
+    """One connection, which only reads unless a method says otherwise."""
+
+    def __init__(self, name: str, mirror: Mirror, usual_port: int, driver_error: type[Exception]) -> None:
+        assert mirror.database
+        address = database_address(mirror.database.get_secret_value())
+        self.mirror_name, self.mirror, self._driver_error = name, mirror, driver_error
+        self.host, self.port, self.user = (
+            str(address.hostname),
+            address.port or usual_port,
+            unquote(address.username or ""),
+        )
+        self.name, self.options = unquote(address.path[1:]), dict(parse_qsl(address.query))
+        try:
+            self._connection = self._connect()
+        except (driver_error, OSError) as error:
+            where = f"mirrors.{name}.password" if mirror.password is not None else f"mirrors.{name}.database"
+            advice = f"Check the user, and the password that {where} names." if "password" in str(error) else ""
+            raise self._failure("cannot be reached", error, advice or "Check that it runs, and its URL.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def _failure(self, what: str, error: Exception, advice: str = "") -> Unavailable:
+        cause = str(error.args[-1] if error.args else error).strip().partition("\n")[0]
+        cause = " ".join(re.sub(r".*port \d+ failed:", "", cause).split()).rstrip(".")
+        return Unavailable(
+            f"{self.mirror_name}: the database {self.name} at {self.host}:{self.port} {what}: {cause}. {advice}".strip()
+        )
+
+    def query(self, sql: str) -> list[Any]:
+        try:
+            with self._connection.cursor() as cursor:
+                cursor.execute(sql)
+                return list(cursor.fetchall()) if cursor.description else []
+        except self._driver_error as error:
+            raise self._failure("failed a query", error) from None
+
+    def has_rows(self, table: SourceTable, condition: str = "1 = 1") -> bool:
+        return bool(self.query(f"SELECT 1 FROM {self.rows_of(table)} WHERE {condition} LIMIT 1"))
+
+    def rows_of(self, table: SourceTable) -> str:
+        """What follows FROM."""
+        return f"{self.quoted(table.schema)}.{self.quoted(table.name)}"
+
+    def retained_bytes(self, connector: str) -> int | None:
+        """How much log the database keeps for the connector alone. None if it has no slot."""
+        return None
+
+    def prepare(self) -> None:  # noqa: B027
+        """Creates in the database what the connector needs."""
+
+    def cleanup(self, connector: str) -> list[str]:
+        """The statements that remove what the connector has left in the database."""
+        return []
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @abstractmethod
+    def quoted(self, name: str) -> str: ...
+
+    @abstractmethod
+    def catalog(self) -> list[SourceTable]: ...
+
+    @abstractmethod
+    def readiness(self, tables: Sequence[SourceTable]) -> Readiness: ...
+
+    @abstractmethod
+    def connector_settings(self, connector: str) -> dict[str, str]:
+        """Those that are particular to this kind of database."""
+
+    @abstractmethod
+    def log_position(self) -> tuple[int, ...]:
+        """The end of the log, which is past every commit so far."""
+
+    @abstractmethod
+    def position_in(self, offset: Mapping[str, Any]) -> tuple[int, ...]:
+        """How far a connector with this source offset has sent the log."""
+
+    @abstractmethod
+    def begin_snapshot(self) -> None:
+        """Until ROLLBACK, all queries see the rows of now."""
+
+    @abstractmethod
+    def text_of(self, column: SourceColumn) -> str:
+        """SQL for the column's value in its form."""
+
+    @abstractmethod
+    def hash_of(self, texts: Sequence[str]) -> str:
+        """SQL for what `core.row_texts.hashes` gives."""

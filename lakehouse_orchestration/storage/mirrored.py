@@ -1,0 +1,75 @@
+"""The tables that a mirror has found. They are kept in the storage, so that every machine has the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.mirror import Mirror
+from lakehouse_orchestration.config.yaml_files import overlay
+from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.object_path import Location
+
+_NEED_A_KEY = ("history", "untracked", "bronze_retention")
+
+
+class MirroredTable(BaseModel):
+    """`draft` is the table file that nobody had to write."""
+
+    mirror: str
+    draft: dict[str, Any]
+    # The database's tables that fill it, as `schema.table`, each with its columns' types when it was last looked at.
+    sources: dict[str, dict[str, str]] = {}
+
+    @property
+    def topics(self) -> list[str]:
+        return list(self.draft["source"]["topic"])
+
+    def declared(self, mirror: Mirror, file: Mapping[str, Any]) -> dict[str, Any]:
+        """The draft, under the mirror's defaults, under the table's own file."""
+        has_key = file.get("key", self.draft.get("key"))
+        defaults = {key: value for key, value in mirror.tables.items() if has_key or key not in _NEED_A_KEY}
+        draft = overlay(self.draft, {"source": {"topic": list(filter(mirror.follows, self.topics))}})
+        return _overridden(_overridden(draft, defaults), file)
+
+
+def _overridden(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    given = overrides.get("columns") or {}
+    if not isinstance(given, Mapping):
+        return base | {"columns": given}
+    columns, key = dict(base["columns"]), base.get("key", [])
+    for name, column in given.items():
+        column = {"type": column} if isinstance(column, str) else column
+        if isinstance(column, Mapping) and (old := column.get("renamed_from")):
+            columns.pop(str(old), None)
+            key = [name if each == old else each for each in key]
+        own = columns.get(name) or {}
+        if isinstance(column, Mapping) and column.get("type", own.get("type")) != own.get("type"):
+            # A unit that suits the drafted type may not suit this one.
+            own = {each: value for each, value in own.items() if each not in ("unit", "bits")}
+        columns[name] = overlay(own, column)
+    return dict(overlay(base | {"key": key}, overrides)) | {"columns": columns}
+
+
+class MirrorState(BaseModel):
+    tables: dict[str, MirroredTable] = {}
+    # By topic: why it is no table yet, and what to do.
+    waiting: dict[str, str] = {}
+    # When its connector was last asked for a snapshot.
+    signalled_at: float = 0
+
+    @staticmethod
+    def load(state_folder: Location, mirror: str) -> MirrorState:
+        path = state_folder / "mirrors" / f"{mirror}.json"
+        try:
+            return MirrorState.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return MirrorState()
+        except ValueError:
+            raise NeedsDecision(f"{path} is damaged. Put it back from a backup, or delete it to start anew.") from None
+
+    def save(self, state_folder: Location, mirror: str) -> None:
+        write_atomically(state_folder / "mirrors" / f"{mirror}.json", self.model_dump_json(indent=1))
