@@ -4,11 +4,11 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, flat_cost, gold, many_tables, peers, shapes, zorder
+from benchmarks import always_on, batches, flat_cost, formats, gold, many_tables, peers, shapes, zorder
 from benchmarks.workload import Bench
 
 SCENARIOS = [
-    *(peers.peers, shapes.shapes, batches.hot_keys, batches.rules, batches.scale),
+    *(peers.peers, shapes.shapes, formats.formats, batches.hot_keys, batches.rules, batches.scale),
     *(
         many_tables.first_sync,
         many_tables.many_tables,

@@ -68,14 +68,16 @@ def _in_avro():
 
 
 @contextlib.contextmanager
-def _registry():
+def registry(schema, kind):
     """It answers every question with the one schema."""
 
     class Answer(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"subject": "s", "id": 1, "version": 1, "schema": json.dumps(_AVRO)}).encode())
+            self.wfile.write(
+                json.dumps({"subject": "s", "id": 1, "version": 1, "schema": schema, "schemaType": kind}).encode()
+            )
 
         def log_message(self, *_):
             pass
@@ -99,7 +101,7 @@ def shapes(bench):
     }
     lines = (f"{key},{key % 9973},{10 + key % 1000 / 100:.2f},placed,{key * 8}\n" for key in range(COUNT))
     (bench.root / "orders.csv").write_text(",".join(COLUMNS) + "\n" + "".join(lines))
-    with _registry() as url, bench.settings(schema_registry={"url": url}):
+    with registry(json.dumps(_AVRO), "AVRO") as url, bench.settings(schema_registry={"url": url}):
         seconds = {}
         for name, (keys, encode) in cases.items():
             bench.declare(name, **keys)

@@ -181,13 +181,16 @@ class Lake:
     def delta(self, name, layer="silver"):
         return DeltaTable(**for_delta_rs(self.project.storage / layer / name))
 
+    def select(self, name, query, layer="silver"):
+        """The query calls the table `t`."""
+        return pyarrow.table(
+            QueryBuilder().register("t", self.delta(name, layer)).execute(query).read_all()
+        ).to_pylist()
+
     def rows(self, name, *columns, layer="silver"):
         """Sorted tuples of `columns`; of one column, its values."""
         listed = ", ".join(f'"{column}"' for column in columns)
-        found = pyarrow.table(
-            QueryBuilder().register("t", self.delta(name, layer)).execute(f"SELECT {listed} FROM t").read_all()
-        )
-        rows = [tuple(row.values()) for row in found.to_pylist()]
+        rows = [tuple(row.values()) for row in self.select(name, f"SELECT {listed} FROM t", layer)]
         rows.sort(
             key=lambda row: [(value is not None, value if isinstance(value, int) else str(value)) for value in row]
         )

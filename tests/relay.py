@@ -1,4 +1,4 @@
-"""A loopback relay in front of S3, at which a test can step into one request."""
+"""A loopback relay at which a test can step into one request, or count what a server sends."""
 
 import contextlib
 import socket
@@ -14,6 +14,7 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.port, self.once, self.url = port, {}, f"http://127.0.0.1:{self.server_address[1]}"
+        self.answered_bytes = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -33,6 +34,7 @@ class _Connection(socketserver.BaseRequestHandler):
     def answer(self, store):
         with contextlib.suppress(OSError):
             while (sent := store.recv(1 << 16)) and not (self.loses_answer and b"HTTP/1.1 200" in sent):
+                self.server.answered_bytes += len(sent)
                 self.request.sendall(sent)
         with contextlib.suppress(OSError):
             self.request.shutdown(socket.SHUT_RDWR)

@@ -57,8 +57,8 @@ VALUES = {
     },
     "mysql": _IN_BOTH
     | {
-        "single": ("float", "0.5", 0.5),
-        "yes": ("boolean", "true", 1),
+        "single": ("float", "1.2345678", 1.2345677614212036),
+        "yes": ("boolean DEFAULT NULL", "2", 2),
         "huge": ("bigint unsigned", "18446744073709551615", Decimal(2**64 - 1)),
         "counted": ("int unsigned zerofill", "42", 42),
         "mood": ("enum('sad','glad')", "'glad'", "glad"),

@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 import outside_servers
+from databases import Postgres
 from lake import wait_for
 
 pytestmark = pytest.mark.services
@@ -60,7 +61,8 @@ def test_silver_equals_the_database_after_connect_is_killed(lake, tmp_path):
         history=True,
         source={"topic": lake.topic("public.accounts"), "format": "debezium"},
     )
-    with outside_servers.postgres() as port, contextlib.ExitStack() as stack:
+    with Postgres() as server, contextlib.ExitStack() as stack:
+        port = server.port
         address, stopping = f"host=127.0.0.1 port={port} user=postgres", threading.Event()
         database = stack.enter_context(psycopg.connect(address, autocommit=True))
         database.execute(TABLE)
@@ -79,14 +81,14 @@ def test_silver_equals_the_database_after_connect_is_killed(lake, tmp_path):
         stack.callback(stopping.set)
         for worker in workers:
             worker.start()
-        with outside_servers.connect(tmp_path, **environment):
+        with outside_servers.connect(tmp_path, "postgres", **environment):
             # A kill before the first flush would start the snapshot again, and not redeliver.
             wait_for((tmp_path / "connect.offsets").exists)
             lake.sync("accounts")
             flushed = (tmp_path / "connect.offsets").stat().st_mtime
             wait_for(lambda: (tmp_path / "connect.offsets").stat().st_mtime > flushed)
             time.sleep(3)
-        with outside_servers.connect(tmp_path, **environment):
+        with outside_servers.connect(tmp_path, "postgres", **environment):
             lake.sync("accounts")
             stopping.set()
             for worker in workers:

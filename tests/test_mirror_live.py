@@ -11,6 +11,7 @@ from decimal import Decimal
 
 import pytest
 
+from lakehouse_orchestration.monitoring.metrics import Meter
 from lakehouse_orchestration.orchestration.build import build_definitions
 from lakehouse_orchestration.sources.broker import broker_server, start_broker
 from lakehouse_orchestration.sources.connect_worker import worker_server
@@ -98,8 +99,12 @@ def test_one_command_gives_equal_tables(shop):
     assert shop.rows("visits", "page", "seen") == [("a", None), ("a", 2)]
     status = json.loads(shop.run("status", "--json").stdout)["mirrors"]["shop"]
     assert status["connector"] == "running" and (status["slot_bytes"] is None) == (shop.server.scheme == "mysql")
+    measured = {each.name: each.value for each in Meter().measure(shop.project, []) if "mirror" in each.labels}
+    assert (measured["connector_up"], measured["waiting_topics"]) == (1, 0)
     if shop.server.scheme == "postgresql":
-        assert shop.rows("logins", "who") == ["ann", "ann"] and "append-only log" in printed
+        assert (
+            measured["slot_bytes"] > 0 and shop.rows("logins", "who") == ["ann", "ann"] and "append-only log" in printed
+        )
     files = (path for path in shop.root.rglob("*") if path.is_file() and path.stat().st_size < 5e6)
     assert [path for path in files if b"w0rd" in path.read_bytes()] == [] and "w0rd" not in printed
 
@@ -178,4 +183,4 @@ def test_removal_drops_the_slot_and_keeps_the_tables(shop):
     assert shop.project.tables == {} and shop.rows("refunds", "id") == [1]
     assert not worker_server(shop.project, "shop").running()
     if shop.server.scheme == "postgresql":
-        assert shop.server.run("SELECT 1 FROM pg_replication_slots UNION SELECT 1 FROM pg_publication") == []
+        assert shop.server.run("SELECT 1 FROM pg_replication_slots") == []

@@ -88,7 +88,12 @@ def test_each_trouble_is_told_once_all_is_measured_and_each_action_is_on_record(
         family.name.removeprefix("lakehouse_"): family.samples[0].value
         for family in text_string_to_metric_families(text)
     }
-    assert found.keys() == METRICS.keys() == {line.partition(":")[0].removeprefix("lakehouse.") for line in sent}
+    of_mirrors = {"connector_up", "slot_bytes", "waiting_topics"}
+    assert (
+        found.keys()
+        == METRICS.keys() - of_mirrors
+        == {line.partition(":")[0].removeprefix("lakehouse.") for line in sent}
+    )
     exact = {"stopped": 1, "quarantined_share": 0.5, "waiting": 2, "batch_records": 2, "failed_jobs": 1}
     assert {name: found[name] for name in exact} == exact
     assert all(found[name] > 0 for name in ("failed_checks", "batch_seconds", "log_bytes", "spark_shuffle_write_bytes"))

@@ -19,8 +19,8 @@ from lakehouse_orchestration.demo.shop import TOPICS
 from lakehouse_orchestration.orchestration.samples import forget_samples
 from lakehouse_orchestration.spark.servers import free_port
 
-import outside_servers
 import production_servers
+from databases import Postgres
 from lake import Lake, page
 from production_servers import QUICK_JAVA
 
@@ -44,7 +44,7 @@ def site(servers, tmp_path_factory):
         s3 = stack.enter_context(production_servers.Seaweed(tmp_path_factory.mktemp("s3")))
         stack.enter_context(mock.patch.dict(os.environ, AWS_ENDPOINT_URL=s3.url))
         bucket, port, ui = production_servers.new_bucket(), free_port(), free_port()
-        database = f"postgresql://postgres@127.0.0.1:{stack.enter_context(outside_servers.postgres())}/postgres"
+        database = f"postgresql://postgres@127.0.0.1:{stack.enter_context(Postgres()).port}/postgres"
         metastore = stack.enter_context(production_servers.metastore(folder, S3Settings()))
         conf = {f"spark.{each}.extraJavaOptions": QUICK_JAVA for each in ("driver", "executor")}
         conf |= {"spark.sql.shuffle.partitions": 2, "spark.databricks.delta.snapshotPartitions": 1}

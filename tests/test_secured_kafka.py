@@ -15,6 +15,7 @@ from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 
 from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.sources.broker import start_broker
+from lakehouse_orchestration.sources.connect_worker import ensure_worker
 from lakehouse_orchestration.sources.kafka_settings import client_config
 from lakehouse_orchestration.spark.servers import Server, free_port, listens
 
@@ -24,9 +25,7 @@ SECRET = "correct-horse"
 PASSWORD = f'{SECRET}"; \\ battery'
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the broker's certificate")
-def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, tmp_path, monkeypatch):
-    broker, port, controller = Server("broker", tmp_path / "broker"), free_port(), f"127.0.0.1:{free_port()}"
+def start_secured(broker, port, controller, more=()):
     broker.folder.mkdir()
     make_certificate = (
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out "
@@ -47,8 +46,16 @@ def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, 
         ),
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": "both.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": "ca.pem",
     }
-    start_broker(broker, port, secured)
+    start_broker(broker, port, secured | dict(more))
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the broker's certificate")
+def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, tmp_path, monkeypatch):
+    broker, port, controller = Server("broker", tmp_path / "broker"), free_port(), f"127.0.0.1:{free_port()}"
+    start_secured(broker, port, controller)
     try:
         wait_for(lambda: listens(port))
         login = {"security_protocol": "SASL_SSL", "sasl_username": "reader", "sasl_password": "${KAFKA_PASSWORD}"}
@@ -171,3 +178,37 @@ def test_an_iam_token_is_a_request_signed_for_the_brokers_region(lake):
     query = parse_qs(request.query)
     assert (request.hostname, query["Action"]) == ("kafka.eu-west-3.amazonaws.com", ["kafka-cluster:Connect"])
     assert query["X-Amz-Credential"][0].startswith("test/") and 0 < expires - time.time() <= 900
+
+
+@pytest.mark.services
+@pytest.mark.xdist_group("tokens")
+def test_the_embedded_connect_logs_in_with_a_token(lake, token_broker):
+    with identity_provider(issued := []) as url:
+        oauth = {"token_url": url, "client_id": "reader", "client_secret": SECRET}
+        address = f"127.0.0.1:{token_broker[0]}"
+        lake.configure(kafka={"bootstrap_servers": address, "security_protocol": "SASL_PLAINTEXT", "oauth": oauth})
+        try:
+            cluster = json.loads(page(ensure_worker(lake.project, "m", {})))["kafka_cluster_id"]
+        finally:
+            lake.run("down")
+        assert issued and cluster == lake.admin.list_topics(timeout=20).cluster_id
+    assert [path for path in lake.project.runtime.rglob("*") if path.is_file() and SECRET in path.read_text()] == []
+
+
+@pytest.mark.services
+def test_both_clients_connect_with_a_pkcs1_key_and_a_password(lake, tmp_path):
+    broker, port, controller = Server("broker", tmp_path / "broker"), free_port(), f"127.0.0.1:{free_port()}"
+    start_secured(broker, port, controller, {"listener.name.sasl_ssl.ssl.client.auth": "required"})
+    try:
+        as_pkcs1 = "openssl rsa -in key.pem -traditional -out old.pem"
+        subprocess.run(as_pkcs1.split(), cwd=broker.folder, check=True)
+        assert "BEGIN RSA PRIVATE KEY" in (broker.folder / "old.pem").read_text()
+        files = {"ssl_ca_location": "ca.pem", "ssl_certificate_location": "ca.pem", "ssl_key_location": "old.pem"}
+        login = {"security_protocol": "SASL_SSL", "sasl_username": "reader", "sasl_password": PASSWORD}
+        login |= {key: str(broker.folder / name) for key, name in files.items()}
+        lake.configure(kafka={"bootstrap_servers": f"127.0.0.1:{port}", **login})
+        cluster = json.loads(page(ensure_worker(lake.project, "m", {})))["kafka_cluster_id"]
+        assert cluster == lake.admin.list_topics(timeout=20).cluster_id
+    finally:
+        lake.run("down")
+        broker.stop()

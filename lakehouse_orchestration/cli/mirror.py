@@ -86,7 +86,8 @@ def _check(project: Project, name: str, given: Mirror, *, yes: bool) -> None:
     from lakehouse_orchestration.storage.mirrored import MirrorState
 
     with open_database(name, given) as database:
-        found = database.readiness([each for each in database.catalog() if given.follows(each.topic(name))])
+        tables = [each for each in database.catalog() if given.follows(each.topic(name))]
+        found = database.readiness(tables, is_embedded=not project.settings.connect.url)
     for line in (*found.warnings, *found.side_effects):
         log.warning("%s", harmless(line))
     if found.problems:

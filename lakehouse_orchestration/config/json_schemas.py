@@ -37,7 +37,8 @@ def _as_written(model: type[BaseModel]) -> dict[str, Any]:
 def table_schema() -> dict[str, Any]:
     schema = _as_written(Table)
     del schema["properties"]["name"]
-    schema["required"].remove("name")
+    # A file that overrides a mirrored table gives only what differs.
+    del schema["required"]
     types = ["string", "bigint", "int", "boolean", "decimal(12,2)", "double", "date", "timestamp", "timestamp_ntz"]
     schema["$defs"]["Column"] = {"anyOf": [{"type": "string", "examples": types}, schema["$defs"]["Column"]]}
     return schema

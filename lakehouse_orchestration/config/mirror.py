@@ -16,8 +16,7 @@ from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared, nea
 _SCHEMES = ("postgresql", "postgres", "mysql", "mariadb")
 # Debezium's own topics, which hold no table.
 _NO_TABLE = re.compile(
-    r"(?i)_.*|[^.]+\.(transaction|message|signals?|notifications?)|.*\.debezium_(signal|heartbeat)s?"
-    r"|(db|schema[-_.]?)history\..*|schema-?changes\..*|[^.]+\.schema[-_]?history"
+    r"(?i)_.*|.*\.debezium_(signal|heartbeat)s?|(db|schema[-_.]?)history\..*|schema-?changes\..*|.*\.schema-history"
 )
 
 

@@ -7,11 +7,13 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 import psutil
 
 from lakehouse_orchestration.config import urls
 from lakehouse_orchestration.sources.java_clients import java_config
+from lakehouse_orchestration.spark.janino import compiled_jar
 from lakehouse_orchestration.spark.jars import jars_for
 from lakehouse_orchestration.spark.java import find_java
 from lakehouse_orchestration.spark.servers import LOOPBACK, Server, free_port
@@ -19,6 +21,8 @@ from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 
+# The settings of a binlog connector for the converter that only this worker has.
+OWN_CONVERTER = {"converters": "exact", "exact.type": "lakehouse.MariaDbValues"}
 _MAX_RECORD_BYTES = 32 << 20
 
 
@@ -81,7 +85,8 @@ def _start(project: Project, server: Server, kafka_keys: list[str], environment:
     (server.folder / "worker.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     folders = [jars_for("connect"), *([jars_for("msk")] if kafka and kafka.uses_iam else [])]
     java = [find_java(), "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError", "-Duser.timezone=UTC"]
-    java += ["-cp", os.pathsep.join(f"{folder}/*" for folder in folders)]
+    converter = compiled_jar("converter", [Path(__file__).with_name("MariaDbValues.java")], folders[0].iterdir())
+    java += ["-cp", os.pathsep.join([*(f"{folder}/*" for folder in folders), str(converter)])]
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
     java += (
         [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={kafka.oauth.token_url}"] if kafka and kafka.oauth else []

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from lakehouse_orchestration.config.mirror import Mirror
 from lakehouse_orchestration.config.settings import SECRET_KEY
-from lakehouse_orchestration.sources.connect_worker import kafka_variable
+from lakehouse_orchestration.sources.connect_worker import OWN_CONVERTER, kafka_variable
 from lakehouse_orchestration.sources.databases.base import Database, SourceTable
 from lakehouse_orchestration.sources.java_clients import java_config
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -69,7 +69,8 @@ def configuration(project: Project, database: Database, catalog: Sequence[Source
     }
     own |= {"signal.kafka.topic": str(mirror.signals), "signal.kafka.groupId": name}
     clients = {"signal.kafka": ["signal.consumer"]}
-    if "schema.history.internal.kafka.topic" in own:
+    if database.has_binlog:
+        own |= {} if connect.url else OWN_CONVERTER
         clients["schema.history.internal.kafka"] = [
             f"schema.history.internal.{each}" for each in ("producer", "consumer")
         ]

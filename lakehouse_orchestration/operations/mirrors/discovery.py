@@ -30,6 +30,8 @@ from lakehouse_orchestration.tables.declaration import fingerprint
 log = logging.getLogger(__name__)
 
 _SAMPLES = 20
+# The topics that Debezium writes beside `PREFIX.SCHEMA.TABLE`. Elsewhere, these are names like any other.
+_BESIDE_TABLES = ("", ".transaction", ".message", ".signal", ".signals", ".notifications")
 _NO_SCHEMA = (
     "its records carry no schema, and types are never guessed. Give the mirror a 'database', set "
     "value.converter.schemas.enable=true on the connector, or draft a table file with `lakehouse add {topic}`."
@@ -103,6 +105,8 @@ class _Discovery:
                 # The project's own connector publishes a partition's changes under its root.
                 self._from_catalog(table, topics[:1] if self.mirror.connector else topics)
             self._settled |= set(topics)
+        prefixes = {topic.rsplit(".", 2)[0] for topic in self._existing | self._settled if topic.count(".") > 1}
+        self._settled |= {f"{prefix}{own}" for prefix in prefixes for own in _BESIDE_TABLES} - set(self.mirror.topics)
         for topic in sorted(filter(self.mirror.follows, self._existing - self._settled)):
             self._from_records(topic)
         return self

@@ -80,6 +80,8 @@ def time_unit(digits: int) -> str:
 class Database(ABC):
     """One connection, which only reads unless a method says otherwise."""
 
+    has_binlog = False
+
     def __init__(self, name: str, mirror: Mirror, usual_port: int, driver_error: type[Exception]) -> None:
         assert mirror.database
         address = database_address(mirror.database.get_secret_value())
@@ -146,7 +148,7 @@ class Database(ABC):
     def catalog(self) -> list[SourceTable]: ...
 
     @abstractmethod
-    def readiness(self, tables: Sequence[SourceTable]) -> Readiness: ...
+    def readiness(self, tables: Sequence[SourceTable], *, is_embedded: bool) -> Readiness: ...
 
     @abstractmethod
     def connector_settings(self, connector: str) -> dict[str, str]:

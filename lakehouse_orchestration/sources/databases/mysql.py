@@ -52,6 +52,8 @@ _RIGHTS = {"RELOAD": "RELOAD", "REPLICATION SLAVE": "REPLICATION REPLICA", "REPL
 
 
 class MySql(Database):
+    has_binlog = True
+
     def __init__(self, name: str, mirror: Mirror) -> None:
         super().__init__(name, mirror, 3306, pymysql.MySQLError)
         self._is_mariadb = "MariaDB" in self._connection.get_server_info()
@@ -88,7 +90,7 @@ class MySql(Database):
                 tables[schema, table].key.append(name)
         return list(tables.values())
 
-    def readiness(self, tables: Sequence[SourceTable]) -> Readiness:
+    def readiness(self, tables: Sequence[SourceTable], *, is_embedded: bool) -> Readiness:
         found, variables = Readiness(), dict(self.query("SHOW GLOBAL VARIABLES"))
         for name, wanted in _VARIABLES.items():
             if variables.get(name, wanted).upper() != wanted:
@@ -116,6 +118,13 @@ class MySql(Database):
             "`lakehouse compare --repair` mends them."
             for table in tables
             if table.label in cascading
+        ]
+        found.warnings += [
+            f"{table.label}.{name}: Debezium 3.6 sends a wrong value for a UUID that ends in 00. The embedded Connect "
+            "avoids that; with another, `lakehouse compare --repair` mends the rows."
+            for table in tables
+            for name, column in table.columns.items()
+            if column.native_type == "uuid" and not is_embedded
         ]
         return found
 

@@ -117,7 +117,7 @@ class Postgres(Database):
     def _create_publication(self) -> str:
         return f"CREATE PUBLICATION {self.quoted(self._publication)} FOR ALL TABLES WITH (publish_via_partition_root);"
 
-    def readiness(self, tables: Sequence[SourceTable]) -> Readiness:
+    def readiness(self, tables: Sequence[SourceTable], *, is_embedded: bool) -> Readiness:
         found, user = Readiness(), self.quoted(self.user)
         settings = dict(self.query("SELECT name, setting FROM pg_settings"))
         if int(settings["server_version_num"]) < 130000:
@@ -236,7 +236,8 @@ class Postgres(Database):
             "SELECT 1 FROM pg_replication_slots WHERE database = current_database() "
             f"AND slot_name ~ {pattern} AND slot_name <> {sql.quote(connector)}"
         )
-        is_own = self._publication == f"lakehouse_{self.mirror_name}" and self._publishes() and not others
+        owned = self.query("SELECT pubname FROM pg_publication WHERE pg_has_role(pubowner, 'member')")
+        is_own = self._publication == f"lakehouse_{self.mirror_name}" and (self._publication,) in owned and not others
         return [
             *([f"SELECT pg_drop_replication_slot({sql.quote(connector)});"] if has_slot else []),
             *([f"DROP PUBLICATION {self.quoted(self._publication)};"] if is_own else []),
