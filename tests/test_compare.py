@@ -85,7 +85,7 @@ def test_what_is_known_to_differ_is_set_aside_and_a_repair_survives_a_rebuild(la
         )
         lake.configure(mirrors={"none": {"topics": "none"}})
         with mirroring(lake, server.url(), monkeypatch):
-            lake.run("erase", "gone", "--yes")
+            lake.run("erase", "--subject", "gone", "--yes")
             hidden = [
                 "UPDATE t SET n = 2 WHERE id = 'a'",
                 "DELETE FROM t WHERE id = 'b'",

@@ -33,7 +33,8 @@ def mongodb(folder):
     ):
         client.admin.command("replSetInitiate", {"_id": "rs", "members": [{"_id": 0, "host": f"127.0.0.1:{port}"}]})
         wait_for(lambda: client.admin.command("hello")["isWritablePrimary"])
-        yield client.shop.items, f"mongodb://127.0.0.1:{port}/?replicaSet=rs"
+        items = client.shop.create_collection("items", changeStreamPreAndPostImages={"enabled": True})
+        yield items, f"mongodb://127.0.0.1:{port}/?replicaSet=rs"
 
 
 def write(items, rng, count):

@@ -84,14 +84,17 @@ def test_one_command_gives_equal_tables(shop):
     assert shop.rows("order_lines", "Order", "select", "Unit_Price") == [(1, 1, 5), (1, 2, None)]
     assert shop.rows("returns", "id") == [] and shop.rows("payments", "cents") == [100, 200, 300, 400]
 
-    # The snapshot and the log spell values differently.
+    # The first snapshot, the log and an incremental snapshot each read values in their own way.
     insert_values(shop.server, 2)
+    insert_values(shop.server, 3)
+    shop.server.run("ALTER TABLE everything ADD later int", "UPDATE everything SET later = 1 WHERE id = 3")
     shop.server.run("UPDATE visits SET seen = 2 WHERE seen = 1", "DELETE FROM visits WHERE page IS NULL")
     shop.run("sync", "everything")
     values = VALUES[shop.server.scheme]
     assert shop.reasons("everything") == {}
+    assert any(b'"snapshot":"incremental"' in each for each in shop.rows("everything", "value", layer="bronze"))
     empty, *rows = shop.rows("everything", "id", *values)
-    assert set(empty[1:]) == {None} and len(rows) == 2
+    assert set(empty[1:]) == {None} and len(rows) == 3
     for row in rows:
         assert dict(zip(values, row[1:], strict=True)) == {name: each[2] for name, each in values.items()}
     found = shop.compare()

@@ -12,6 +12,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.sources.broker import start_broker
@@ -88,11 +90,18 @@ def test_sync_and_verify_over_sasl_ssl_show_the_password_nowhere(lake, servers, 
 TOKEN_SECONDS = 4
 
 
-def unsigned_token(issued):
-    """The broker's built-in validator takes these until they expire."""
+SIGNING_KEY = rsa.generate_private_key(65537, 2048)
+
+
+def encoded(content):
+    return base64.urlsafe_b64encode(content).decode().rstrip("=")
+
+
+def new_token(issued):
     issued.append(now := time.time())
-    parts = ({"alg": "none"}, {"sub": "reader", "iat": int(now), "exp": int(now) + TOKEN_SECONDS})
-    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+    claims = {"sub": "reader", "aud": "kafka", "iss": "test", "iat": int(now), "exp": int(now) + TOKEN_SECONDS}
+    signed = ".".join(encoded(json.dumps(part).encode()) for part in ({"alg": "RS256", "kid": "a"}, claims))
+    return f"{signed}.{encoded(SIGNING_KEY.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
 
 
 @contextlib.contextmanager
@@ -104,8 +113,9 @@ def identity_provider(issued):
                 self.headers["Authorization"] == "Basic " + base64.b64encode(f"reader:{SECRET}".encode()).decode()
             )
             self.send_response(200 if is_known else 401)
+            self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps({"access_token": unsigned_token(issued)} if is_known else {}).encode())
+            self.wfile.write(json.dumps({"access_token": new_token(issued)} if is_known else {}).encode())
 
         def log_message(self, *_):
             pass
@@ -121,19 +131,29 @@ def token_broker(tmp_path_factory):
     """The port that needs a token, and one that needs none."""
     broker = Server("broker", tmp_path_factory.mktemp("broker"))
     port, plain, controller = free_port(), free_port(), f"127.0.0.1:{free_port()}"
-    module = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
-    login = f'{module} required unsecuredLoginStringClaim_sub="broker";'
+    package, keys = "org.apache.kafka.common.security.oauthbearer", broker.folder / "keys.json"
+    modulus = encoded(SIGNING_KEY.public_key().public_numbers().n.to_bytes(256))
+    keys.write_text(json.dumps({"keys": [{"kty": "RSA", "kid": "a", "e": "AQAB", "n": modulus}]}))
     secured = {
         "listeners": f"SASL_PLAINTEXT://127.0.0.1:{port},PLAINTEXT://127.0.0.1:{plain},CONTROLLER://{controller}",
         "listener.security.protocol.map": "SASL_PLAINTEXT:SASL_PLAINTEXT,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
         "controller.quorum.voters": f"1@{controller}",
         "sasl.enabled.mechanisms": "OAUTHBEARER",
-        "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": login,
+        "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": f"{package}.OAuthBearerLoginModule required;",
+        "listener.name.sasl_plaintext.oauthbearer.sasl.server.callback.handler.class": (
+            f"{package}.OAuthBearerValidatorCallbackHandler"
+        ),
+        "sasl.oauthbearer.jwks.endpoint.url": keys.as_uri(),
+        "sasl.oauthbearer.expected.audience": "kafka",
+        "sasl.oauthbearer.expected.issuer": "test",
+        "sasl.oauthbearer.clock.skew.seconds": 0,
         # With this, a connection is closed once its token has expired.
         "connections.max.reauth.ms": 60_000,
     }
-    start_broker(broker, port, secured)
-    wait_for(lambda: listens(port))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys.as_uri()}")
+        start_broker(broker, port, secured)
+    broker.wait_until(lambda: listens(port))
     yield port, plain
     broker.stop()
 
@@ -147,7 +167,7 @@ def test_a_stream_outlives_its_tokens(lake, token_broker, monkeypatch, kind):
     lake.declare("t", {"id": "int"})
     producer = lake.producer()
     # Only AWS can check a real signature.
-    signed = lambda _: (unsigned_token(issued), (int(time.time()) + TOKEN_SECONDS) * 1000)  # noqa: E731
+    signed = lambda _: (new_token(issued), (int(time.time()) + TOKEN_SECONDS) * 1000)  # noqa: E731
     monkeypatch.setattr(MSKAuthTokenProvider, "generate_auth_token", signed)
     with identity_provider(issued) as url:
         oauth = {"oauth": {"token_url": url, "client_id": "reader", "client_secret": SECRET}}
@@ -160,7 +180,7 @@ def test_a_stream_outlives_its_tokens(lake, token_broker, monkeypatch, kind):
         try:
             for number in range(1, 4):
                 lake.produce("t", [{"id": number}], producer)
-                wait_for(lambda: lake.store("t").progress.records == number, 40)  # noqa: B023
+                wait_for(lambda: failures or lake.store("t").progress.records == number, 40)  # noqa: B023
                 time.sleep(TOKEN_SECONDS + 1 if number < 3 else 0)
         finally:
             stopping.set()

@@ -57,7 +57,8 @@ def configuration(project: Project, database: Database, catalog: Sequence[Source
     def secret(variable: str, value: str) -> str:
         return value if not value or (connect.url and connect.send_secrets) else f"${{env:{variable}}}"
 
-    own = _SETTINGS | database.connector_settings(name)
+    catalog = [table for table in catalog if mirror.follows(table.topic(mirror.prefix))]
+    own = _SETTINGS | database.connector_settings(name, catalog)
     own |= {"name": name, "topic.prefix": mirror.prefix, "table.include.list": _included(mirror, catalog)}
     own |= {"database.hostname": database.host, "database.port": str(database.port), "database.user": database.user}
     own["database.password"] = secret(password_variable(database.mirror_name), password)

@@ -38,7 +38,10 @@ from lakehouse_orchestration.core.json_values import (
 from lakehouse_orchestration.core.objects import Objects
 
 KEY = "_id"
-_NOT_WHOLE = "the update changes part of a field; set the connector's capture.mode to change_streams_update_full"
+_NOT_WHOLE = (
+    "the update changes part of a field, and has no whole document; set the connector's capture.mode to "
+    "change_streams_update_full, and capture.mode.full.update.type to post_image"
+)
 
 
 def is_own(bodies: Objects) -> Mask:

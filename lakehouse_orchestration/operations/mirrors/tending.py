@@ -63,11 +63,12 @@ def _run_connector(kafka: Kafka, database: Database, catalog: Sequence[SourceTab
             try:
                 connect.configure(wanted)
             except Unavailable as error:
-                if not (project.settings.connect.url and secrets and "password" in str(error)):
+                is_named = project.settings.connect.url and wanted["database.password"].startswith("${env:")
+                if not (is_named and "refused the connector" in str(error)):
                     raise
                 raise Unavailable(
-                    f"{error} Its workers need {password_variable(name)} in their environment, and the config provider "
-                    "'env'. Or set connect.send_secrets to true, and Connect stores the password."
+                    f"{error}. Its workers need {password_variable(name)} in their environment, and the config "
+                    "provider 'env'. Or set connect.send_secrets to true, and Connect stores the password."
                 ) from None
     if (state := connect.state()).name == "failed":
         restarted = worker_server(project, name).folder / "restarted"

@@ -151,7 +151,7 @@ class Database(ABC):
     def readiness(self, tables: Sequence[SourceTable], *, is_embedded: bool) -> Readiness: ...
 
     @abstractmethod
-    def connector_settings(self, connector: str) -> dict[str, str]:
+    def connector_settings(self, connector: str, tables: Sequence[SourceTable]) -> dict[str, str]:
         """Those that are particular to this kind of database."""
 
     @abstractmethod

@@ -128,7 +128,7 @@ class MySql(Database):
         ]
         return found
 
-    def connector_settings(self, connector: str) -> dict[str, str]:
+    def connector_settings(self, connector: str, tables: Sequence[SourceTable]) -> dict[str, str]:
         kind = "mariadb.MariaDbConnector" if self._is_mariadb else "mysql.MySqlConnector"
         return {
             "connector.class": f"io.debezium.connector.{kind}",
@@ -142,7 +142,19 @@ class MySql(Database):
             # An idle server then says every few seconds how far its binlog goes.
             "connect.keep.alive.interval.ms": "5000",
             "schema.history.internal.kafka.topic": f"{self.mirror.prefix}.schema-history",
+            **self._exact_floats(tables),
         }
+
+    def _exact_floats(self, tables: Sequence[SourceTable]) -> dict[str, str]:
+        """As text, the server sends only six digits of a FLOAT. A prepared statement, or a DOUBLE, has them all."""
+        overrides, selects = "snapshot.select.statement.overrides", {}
+        for table in tables:
+            names = {self.quoted(name): column.native_type == "float" for name, column in table.columns.items()}
+            if any(names.values()) and "," not in table.label:
+                listed = ", ".join(f"{name} + 0e0 AS {name}" if is_float else name for name, is_float in names.items())
+                selects[table.label] = f"SELECT {listed} FROM {self.rows_of(table)}"
+        own = {f"{overrides}.{label}": select for label, select in selects.items()}
+        return own | {"database.useServerPrepStmts": "true", overrides: ",".join(selects)} if selects else {}
 
     def log_position(self) -> tuple[int, ...]:
         name, size = self.query("SHOW BINARY LOGS")[-1][:2]

@@ -201,7 +201,7 @@ class Postgres(Database):
         if self._publishes() is None:
             self.query(self._create_publication)
 
-    def connector_settings(self, connector: str) -> dict[str, str]:
+    def connector_settings(self, connector: str, tables: Sequence[SourceTable]) -> dict[str, str]:
         return {
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.dbname": self.name,
