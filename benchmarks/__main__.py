@@ -4,7 +4,7 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, flat_cost, formats, gold, many_tables, peers, shapes, zorder
+from benchmarks import always_on, batches, flat_cost, formats, gold, many_tables, peers, serving, shapes, zorder
 from benchmarks.workload import Bench
 
 SCENARIOS = [
@@ -16,7 +16,7 @@ SCENARIOS = [
         always_on.fifty_thousand,
         flat_cost.many_files,
     ),
-    *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, gold.gold, zorder.zorder),
+    *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, serving.serving, gold.gold, zorder.zorder),
 ]
 
 

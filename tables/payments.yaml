@@ -16,6 +16,22 @@ columns:
 rules:
   # One payment from the far future would close every window.
   - {name: not_from_the_future, sql: paid_at < now() + interval 1 day}
+features:
+  card_activity:
+    description: What the fraud model knows of a card, in training and when it scores.
+    key: [card]
+    time: paid_at
+    latest: [amount, country, device]
+    aggregates:
+      payments_10m: {function: count, window: 10m}
+      payments_1h: {function: count, window: 1h}
+      payments_24h: {function: count, window: 24h}
+      amount_10m: {function: sum, column: amount, window: 10m}
+      amount_1h: {function: sum, column: amount, window: 1h}
+      amount_24h: {function: sum, column: amount, window: 24h}
+      usual_amount: {function: mean, column: amount, window: 7d}
+      countries_7d: {function: distinct_count, column: country, window: 7d}
+      devices_7d: {function: distinct_count, column: device, window: 7d}
 windows:
   payment_velocity:
     description: Each card's payments in the last ten minutes, every five minutes.

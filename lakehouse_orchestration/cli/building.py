@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,25 @@ def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError
                 rows = f"{metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else "built"
                 print(f"{name}: {rows}")
             tell(ran)
+    return errors + update_outputs(project, names)
+
+
+def update_outputs(project: Project, names: list[str] | None, *, with_gold: bool = True) -> list[LakehouseError]:
+    """The online features and publications that are behind."""
+    tables, errors = project.select(names), list[LakehouseError]()
+    if not (any(table.features or table.publish for table in tables) or (with_gold and project.has_models)):
+        return []
+    from lakehouse_orchestration.gold import outputs
+    from lakehouse_orchestration.orchestration import launching
+
+    with engine_of(project) as engine:
+        found = outputs.all_outputs(engine) if with_gold else outputs.of_tables(engine, tables)
+        for output in (each for each in found if each.table is None or each.table in tables):
+            with going_on(errors), contextlib.closing(output):
+                if output.is_due():
+                    tell(ran := launching.update_output(project, output))
+                    version = ran.built[output.label].get("delta_version")
+                    print(f"{output.label}: " + (f"up to version {version} of {output.source}" if version else "empty"))
     return errors
 
 
@@ -44,9 +64,10 @@ def _build_models(project: Project, names: list[str] | None) -> Ran | None:
     if not project.has_models:
         return None
     from lakehouse_orchestration.gold.models import Gold
+    from lakehouse_orchestration.gold.outputs import published_models
     from lakehouse_orchestration.orchestration import launching
 
-    gold = Gold(project)
+    published_models(gold := Gold(project))
     if not (due := gold.due(names)):
         return None
     log.info("gold: building %s", ", ".join(model.name for model in due))

@@ -34,6 +34,7 @@ from lakehouse_orchestration.cli import (
     quarantine,
     repair,
     rewind,
+    serve,
     servers,
     sql,
     status,
@@ -59,7 +60,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, compare.compare, backfill.backfill),
     *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
     *(maintain.maintain, rewind.versions, rewind.rewind, repair.repair, erase.erase, convert.convert),
-    *(catalog.catalog, monitor.monitor, engine.engine, engine.jars),
+    *(serve.serve, serve.flink_ddl, catalog.catalog, monitor.monitor, engine.engine, engine.jars),
 ]
 for command in _COMMANDS:
     app.command()(command)
@@ -81,7 +82,7 @@ def _options(
     """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
     context.obj = Options(project, env)
     # These go on until they are stopped, or print as they go.
-    if context.invoked_subcommand not in ("stream", "monitor", "up", "engine", "dbt"):
+    if context.invoked_subcommand not in ("stream", "serve", "monitor", "up", "engine", "dbt"):
         context.with_resource(signs_of_life())
 
 

@@ -89,7 +89,7 @@ def print_statuses(project: Project, tables: list[str] | None) -> None:
             for check in each.checks
             if not check.passed and check.message != each.problem
         ]
-        on_spark = each.engine == "spark" and f"uses Spark, since {each.engine_reason}."
+        on_spark = f"uses Spark, since {each.engine_reason}." if each.engine == "spark" else None
         keyless = [text for text in (AS_LOG, AS_ROWS) if text == project.tables[each.table].description]
         for line in filter(None, [each.problem, on_spark, each.advice, *failed, *keyless]):
             print(f"{each.table}: {harmless(line)}")

@@ -12,13 +12,14 @@ from lakehouse_orchestration.config.errors import UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.config.table import Table
+    from lakehouse_orchestration.ingest.sync import Synced
     from lakehouse_orchestration.spark.session import Engine
 
 log = logging.getLogger(__name__)
 
 
 def stream(context: typer.Context, tables: Tables = None) -> None:
-    """Keep bronze, silver and windows up to date, until SIGTERM or Ctrl-C.
+    """Keep bronze, silver, windows, online features and published topics up to date, until SIGTERM or Ctrl-C.
 
     Example: lakehouse stream orders payments
     """
@@ -36,6 +37,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     from lakehouse_orchestration.gold.following import follow_windows
+    from lakehouse_orchestration.gold.outputs import OutputFollower
     from lakehouse_orchestration.governance import audit
     from lakehouse_orchestration.ingest.stream import stream as follow
     from lakehouse_orchestration.operations.mirrors.tending import keep_tending
@@ -54,14 +56,23 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     windows = threading.Thread(
         target=follow_windows, args=(project, tables, stopping, reporter.add_windows, reporter.windows_failed)
     )
-    reporter.start()
-    windows.start()
+    outputs = [OutputFollower(project, tables, kind, reporter.add_output) for kind in ("features", "published")]
+
+    def report(engine: Engine, name: str, synced: Synced) -> None:
+        reporter.add(engine, name, synced)
+        for each in outputs if engine.project.tables[name].features or engine.project.tables[name].publish else ():
+            each.silver_changed()
+
+    for thread in (reporter, windows, *outputs):
+        thread.start()
     # A daemon, so that a database which does not answer cannot keep the stream from ending.
     threading.Thread(target=keep_tending, args=(project, stopping), daemon=True).start()
     log.info("Following %s", ", ".join(names) or "the mirrors, which have no table yet")
     try:
-        follow(project, names if tables else None, stopping, reporter.add, tidy)
+        follow(project, names if tables else None, stopping, report, tidy)
     finally:
         stopping.set()
         windows.join()
+        for each in outputs:
+            each.close()
         reporter.close()

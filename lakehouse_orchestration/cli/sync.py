@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli import workers
-from lakehouse_orchestration.cli.building import build_gold, tell
+from lakehouse_orchestration.cli.building import build_gold, tell, update_outputs
 from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.mirror import tend_mirrors
 from lakehouse_orchestration.config.errors import LakehouseError
@@ -32,7 +32,10 @@ def sync(
     if project.settings.mirrors:
         errors, project = tend_mirrors(project, tables), project_of(context)
     errors += sync_tables(project, tables)
-    exit_for(errors + (build_gold(project, tables or None) if gold else []))
+    exit_for(
+        errors
+        + (build_gold(project, tables or None) if gold else update_outputs(project, tables or None, with_gold=False))
+    )
 
 
 def sync_tables(project: Project, names: list[str] | None, *, prints: bool = True) -> list[LakehouseError]:

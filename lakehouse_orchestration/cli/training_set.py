@@ -34,10 +34,16 @@ def build(
     context: typer.Context,
     name: Name,
     labels: Annotated[str, typer.Option(help="A CSV, JSON or Parquet file, or a table such as silver.chargebacks.")],
-    features: Annotated[str, typer.Option(help="A table, such as gold.payment_features.")],
-    key: Annotated[list[str], typer.Option(help="A column that both have. May be repeated.")],
+    features: Annotated[
+        str, typer.Option(help="Online features by their name, or a table such as gold.payment_features.")
+    ],
     label_time: Annotated[str, typer.Option(help="The labels' column for the moment of the prediction.")],
-    feature_time: Annotated[str, typer.Option(help="The features' column for when a row became known.")],
+    key: Annotated[
+        list[str] | None, typer.Option(help="For a table: a column that both have. May be repeated.")
+    ] = None,
+    feature_time: Annotated[
+        str | None, typer.Option(help="For a table: its column for when a row became known.")
+    ] = None,
     max_age: Annotated[str | None, typer.Option(help="Take no feature row older than this, such as 24h.")] = None,
 ) -> None:
     """Build a training set with no leak from the future, and pin the version that it read.
@@ -52,9 +58,17 @@ def build(
         age = seconds(max_age) if max_age else None
     except ValueError as error:
         raise UsageError(f"--max-age: {error}") from None
-    times = {"label_time": label_time, "feature_time": feature_time}
     with engine_of(project_of(context)) as engine:
-        recipe = training_sets.build(engine, name, labels=labels, features=features, keys=key, max_age=age, **times)
+        recipe = training_sets.build(
+            engine,
+            name,
+            labels=labels,
+            features=features,
+            keys=key or [],
+            label_time=label_time,
+            feature_time=feature_time,
+            max_age=age,
+        )
         _show(engine.project, recipe)
 
 

@@ -20,6 +20,7 @@ from lakehouse_orchestration.config.production import (
     S3Settings,
     Storage,
 )
+from lakehouse_orchestration.config.serving import ServingSettings
 from lakehouse_orchestration.config.units import Bytes, Names, Properties, Seconds, Secret
 from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared
 
@@ -181,6 +182,7 @@ class Settings(Declared):
     sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
     schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
     gold: GoldSettings = Field(GoldSettings(), description="When dbt runs.")
+    serving: ServingSettings = Field(ServingSettings(), description="The online store of features.")
     upkeep: UpkeepSettings = Field(UpkeepSettings(), description="What is kept, and for how long.")
     catalog: CatalogSettings | None = Field(None, description="Where other readers find the tables.")
     access: AccessSettings = Field(AccessSettings(), description="Who may read what, through Trino and Lake Formation.")
@@ -214,7 +216,7 @@ class Settings(Declared):
         found = [mirror.database_password for mirror in self.mirrors.values()]
         connectors = (mirror.connector for mirror in self.mirrors.values())
         oauth = self.kafka and self.kafka.oauth
-        services = (self.spark, self.schema_registry, self.monitoring, self.dagster, self.connect)
+        services = (self.spark, self.schema_registry, self.monitoring, self.dagster, self.connect, self.serving)
         for section in (self.kafka, oauth, *services, *connectors):
             for name, value in section or ():
                 if name == "remote" and value:

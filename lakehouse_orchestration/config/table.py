@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from lakehouse_orchestration.config.column import Column
 from lakehouse_orchestration.config.layout import Layout
 from lakehouse_orchestration.config.quality import Bounds, Expectation, Rule
+from lakehouse_orchestration.config.serving import FeatureSet, Publish
 from lakehouse_orchestration.config.source import Source
 from lakehouse_orchestration.config.sql_names import mentioned
 from lakehouse_orchestration.config.types import INTEGER_DIGITS
@@ -85,6 +86,8 @@ class Table(Declared):
         None, description="Delta's change data feed. Else on once a model or window needs it."
     )
     windows: dict[str, Window] = Field({}, description="Aggregates by event time, each the table `gold.NAME`.")
+    features: dict[str, FeatureSet] = Field({}, description="Online features, which also make training sets.")
+    publish: Publish | None = Field(None, description="Send silver's changes to a Kafka topic.")
     bronze_retention: Seconds | None = Field(None, description="Remove superseded records after so long. Else never.")
     subject: Annotated[dict[str, str], BeforeValidator(_by_kind, json_schema_input_type=str | dict[str, str])] = Field(
         {}, description="For `erase`: the column that says whose a row is, or such columns by kind."
@@ -154,6 +157,20 @@ class Table(Declared):
             for column in window.aggregates:
                 if not COLUMN_NAME.fullmatch(column):
                     raise Misdeclared("use letters, digits and _ in a name", "windows", name, "aggregates", column)
+        return self
+
+    @model_validator(mode="after")
+    def _outputs_suit_the_table(self) -> Self:
+        for name, features in self.features.items():
+            if not TABLE_NAME.fullmatch(name):
+                raise Misdeclared("use a-z, digits and _ in this name, a letter first", "features", name)
+            features.check_against(self.columns, name)
+        if (self.features or self.publish) and self.change_feed is False:
+            raise Misdeclared("must be on for 'features' and 'publish'", "change_feed")
+        if self.publish and self.publish.key:
+            raise Misdeclared("is for gold models; a table is published by its own key", "publish", "key")
+        if self.publish and self.publish.topic in self.source.topic:
+            raise Misdeclared("is the table's own source; give another", "publish", "topic")
         return self
 
     @model_validator(mode="after")

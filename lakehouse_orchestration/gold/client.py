@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import TABLE_NAME
 from lakehouse_orchestration.gold import training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
+from lakehouse_orchestration.gold.training_sets import declared_features
+from lakehouse_orchestration.serving.lookup import Answer, Lookup
+from lakehouse_orchestration.serving.stores import open_store
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.frames import read_table
 from lakehouse_orchestration.spark.session import Engine
@@ -25,7 +28,17 @@ if TYPE_CHECKING:
 
 class Lakehouse:
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine, self._lookups = engine, dict[str, Lookup]()
+
+    def features(self, name: str, keys: Any) -> list[Answer]:
+        """The online features of each key in the list, as of now. It starts no Spark.
+
+        A key is a value, or for several columns a tuple or a mapping. One that has no row gives `found == False`.
+        """
+        if (lookup := self._lookups.get(name)) is None:
+            declared_features(self._engine.project, name)
+            lookup = self._lookups[name] = Lookup(name, open_store(self._engine.project, name))
+        return lookup(keys if type(keys) is list else [keys] if isinstance(keys, str | int | Mapping) else list(keys))
 
     @property
     def spark(self) -> SparkSession:
@@ -56,14 +69,15 @@ class Lakehouse:
         *,
         labels: str | Path | DataFrame,
         features: str,
-        keys: Sequence[str],
+        keys: Sequence[str] = (),
         label_time: str,
-        feature_time: str,
+        feature_time: str | None = None,
         max_age: int | None = None,
     ) -> DataFrame:
         """Store as `training.NAME` each label with its key's last feature row at or before `label_time`.
 
         `labels` is a file, a table's SQL name or a DataFrame. A row more than `max_age` seconds old is not taken.
+        `features` is a table's SQL name, or the name of online features, which say their own keys and time.
         """
         training_sets.build(
             self._engine,

@@ -10,12 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from lakehouse_orchestration.gold import increments
 from lakehouse_orchestration.gold.increments import Day, Plan
 from lakehouse_orchestration.gold.models import Gold, Model
+from lakehouse_orchestration.gold.outputs import published_models
 from lakehouse_orchestration.gold.staging import QUIET
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.delta_log import is_table
-from lakehouse_orchestration.writers.store import stamp
+from lakehouse_orchestration.storage.delta_protocol import CHANGE_FEED
+from lakehouse_orchestration.writers.store import stamp, writer_of
 
 LOCK = "_gold"
 # dbt's `create or replace` resets a table's properties. Upkeep trims the log, since it knows who still reads it.
@@ -54,6 +56,9 @@ def dbt_session(
         with engine.explaining("gold"):
             for path in filter(is_table, map(gold.path_of, models)):
                 stamp(engine, path)
+            for model in (model for model in models if model.increment and is_table(gold.path_of(model))):
+                if model.table_name in published_models(gold):
+                    writer_of(engine, gold.path_of(model)).set_properties({CHANGE_FEED: "true"})
 
 
 @contextlib.contextmanager

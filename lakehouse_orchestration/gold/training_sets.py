@@ -7,17 +7,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
-from lakehouse_orchestration.config.table import COLUMN_NAME, TABLE_NAME
+from lakehouse_orchestration.config.serving import FeatureSet
+from lakehouse_orchestration.config.table import COLUMN_NAME, TABLE_NAME, Table
 from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.config.yaml_files import nearest
+from lakehouse_orchestration.core.arrow_types import columns_of, shaped, stacked
+from lakehouse_orchestration.core.comparison import numbers
+from lakehouse_orchestration.core.features import Features
+from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.spark import catalog, sql
-from lakehouse_orchestration.spark.frames import read_table
+from lakehouse_orchestration.spark.frames import as_frame, read_table
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.arrow_schema import arrow_type
+from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table, remove_table
 from lakehouse_orchestration.storage.files import (
     remove_tree,
@@ -50,6 +58,15 @@ class TrainingSet(BaseModel):
     label_time: str
     feature_time: str
     max_age: int | None = None
+    # The online features that it is made by, as they were declared then.
+    declared: FeatureSet | None = None
+
+
+def declared_features(project: Project, name: str) -> tuple[Table, FeatureSet]:
+    found = {own: (table, each) for table in project.tables.values() for own, each in table.features.items()}
+    if name not in found:
+        raise UsageError(f"No table file has features '{name}'; {nearest(name, list(found))}")
+    return found[name]
 
 
 def _folder(project: Project) -> Location:
@@ -94,17 +111,24 @@ def build(
     features: str,
     keys: Sequence[str],
     label_time: str,
-    feature_time: str,
+    feature_time: str | None,
     max_age: int | None = None,
 ) -> TrainingSet:
-    project = engine.project
+    project, declared = engine.project, None
+    if "." not in features:
+        table, declared = declared_features(project, features)
+        if max_age or list(keys or declared.key) != declared.key or feature_time not in (None, declared.time):
+            raise UsageError(f"{features} says its own key, time and windows. Leave those out.")
+        features, keys, feature_time = f"silver.{table.name}{'_history' * table.history}", declared.key, declared.time
+    if feature_time is None:
+        raise UsageError(f"Name the column of {features} that says from when a row was known, with --feature-time.")
     if not TABLE_NAME.fullmatch(name) or not keys:
         raise UsageError("A training set needs a key, and a name of a-z, digits and _, a letter first.")
     with audited(engine, "build", f"training.{name}"), engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
         if name in training_sets(project):
             raise UsageError(f"training.{name} exists. Give another name, or `lakehouse training-set drop {name}`.")
         stored = DeltaLog(catalog.path_of(project, features))
-        for column in (*keys, feature_time):
+        for column in (*keys, feature_time, *(declared.columns if declared else ())):
             if column not in stored.columns:
                 raise UsageError(f"{features} has no column '{column}'; {nearest(column, list(stored.columns))}")
         if stored.columns[feature_time].name != "timestamp":
@@ -119,6 +143,7 @@ def build(
             label_time=label_time,
             feature_time=feature_time,
             max_age=max_age,
+            declared=declared,
         )
         rows = _checked(_labelled(engine, labels, recipe), recipe, stored)
         _replace(engine, rows, labels_path(project, name))
@@ -174,8 +199,28 @@ def write(engine: Engine, recipe: TrainingSet) -> None:
             f"training.{recipe.name} keeps its rows; build a new set for today's features."
         )
     labels = read_table(engine.spark, labels_path(project, recipe.name))
-    rows = _as_of(labels, read_table(engine.spark, stored.path, stored.version), recipe, stored)
+    if recipe.declared:
+        rows = as_frame(
+            engine.spark, _with_features(labels.toArrow(), recipe, Features(recipe.declared, stored.columns), stored)
+        )
+    else:
+        rows = _as_of(labels, read_table(engine.spark, stored.path, stored.version), recipe, stored)
     _replace(engine, rows, project.storage / "training" / recipe.name)
+
+
+def _with_features(labels: pa.Table, recipe: TrainingSet, features: Features, stored: DeltaLog) -> pa.Table:
+    """By the code that answers lookups. It has the labels, and all rows of their keys, in memory."""
+    validity = [name for name in ("_valid_from", "_valid_to") if name in stored.columns]
+    names = list(dict.fromkeys([*recipe.keys, *features.declared.columns, "_position", *validity]))
+    keys = shaped({name: stored.columns[name] for name in recipe.keys}, columns_of(labels, recipe.keys), len(labels))
+    parts = map(Keys(keys).pick, live_rows(stored, stored.files, names))
+    rows = stacked(parts, {name: stored.columns[name] for name in names})
+    found = features.as_of(rows, keys, numbers(labels[recipe.label_time]).tolist())
+    taken = {name.lower() for name in labels.column_names}
+    for name, kind in features.types.items():
+        values = pa.array([each and each[name] for each in found], arrow_type(kind))
+        labels = labels.append_column(f"feature_{name}" if name.lower() in taken else name, values)
+    return labels
 
 
 def _replace(engine: Engine, rows: DataFrame, path: Location) -> None:

@@ -11,11 +11,13 @@ import dagster as dg
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.gold.outputs import published_models
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.orchestration import operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
 from lakehouse_orchestration.orchestration.mirrors import mirror_definitions
 from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
+from lakehouse_orchestration.orchestration.outputs import output_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
 from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
@@ -41,7 +43,7 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     days = [operations.days_asset(project, table) for table in project.tables.values()]
     own = dg.Definitions(assets=days, sensors=sensors, jobs=operations.jobs(project))
     scheduled = scheduled_checks(project), mirror_definitions(watcher), upkeep_definitions(project)
-    gold = window_definitions(project, watcher), _of_gold(project, watcher)
+    gold = window_definitions(project, watcher), _of_gold(project, watcher), output_definitions(project, watcher)
     return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold, monitoring_definitions(watcher))
 
 
@@ -70,6 +72,7 @@ def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:
         loaded = Gold(project) if project.has_models else None
         if loaded is None or not loaded.models:
             return dg.Definitions()
+        published_models(loaded)
     except UsageError as error:
         return _broken_gold(str(error))
     # Importing dagster-dbt takes two seconds.

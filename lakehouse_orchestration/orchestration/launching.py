@@ -17,10 +17,11 @@ from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
-from lakehouse_orchestration.orchestration import build, days, events, operations, upkeep, windows
+from lakehouse_orchestration.orchestration import build, days, events, operations, outputs, upkeep, windows
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.dagster_home import dagster_home
 from lakehouse_orchestration.storage.project import Project
@@ -130,6 +131,13 @@ def build_windows(project: Project, names: list[str]) -> Ran:
     with instance_of(project) as instance:
         return run_job(
             project, instance, definitions, windows.JOB, asset_selection=list(map(windows.window_key, names))
+        )
+
+
+def update_output(project: Project, output: Output) -> Ran:
+    with instance_of(project) as instance:
+        return run_job(
+            project, instance, outputs.output_definitions(project, ProjectWatcher(project)), outputs.job_name(output)
         )
 
 

@@ -12,7 +12,9 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.launching import instance_of, report_sync
+from lakehouse_orchestration.orchestration.outputs import job_name, output_key
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
+from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.spark.session import Engine
 
 _SECONDS = 10
@@ -23,6 +25,8 @@ class StreamReporter(threading.Thread):
         super().__init__(daemon=True)
         self._unsent: dict[str, tuple[Engine, Synced]] = {}
         self._windows: dict[str, Windowed] = {}
+        # None for an output whose last update has failed.
+        self._outputs: dict[str, tuple[Output, dict[str, int] | None]] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
 
@@ -37,6 +41,10 @@ class StreamReporter(threading.Thread):
 
     def windows_failed(self, windowed: Windowed) -> None:
         alerts.run_ended(windowed.engine.project, f"windows_{windowed.name}", has_failed=True)
+
+    def add_output(self, output: Output, numbers: dict[str, int] | None) -> None:
+        with self._lock:
+            self._outputs[output.label] = output, numbers
 
     def run(self) -> None:
         pause = float(_SECONDS)
@@ -55,6 +63,12 @@ class StreamReporter(threading.Thread):
         """Whatever is wrong with Dagster, ingest goes on. Its storage is opened each time, in case it was wiped."""
         with self._lock:
             unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
+            outputs, self._outputs = self._outputs, {}
+        for output, numbers in outputs.values():
+            alerts.run_ended(output.engine.project, job_name(output), has_failed=numbers is None)
+            if numbers:
+                with alerts.tolerated(f"Reporting {output.label}"), instance_of(output.engine.project) as instance:
+                    instance.report_runless_asset_event(dg.AssetMaterialization(output_key(output), metadata=numbers))
         for name, (engine, synced) in unsent.items():
             project = engine.project
             alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))

@@ -83,11 +83,17 @@ class Kafka:
         fixed = {key: value for key, value in settings.items() if not key.startswith(("fetch.", "queued.", "group."))}
         return Consumer({**settings, **self._config, **fixed})
 
-    def create_topic(self, name: str) -> None:
-        """With one partition, unless it exists."""
+    def producer(self, settings: Mapping[str, Any]) -> Producer:
+        # Java's own way from a key to its partition.
+        usual = {"partitioner": "murmur2_random", "compression.type": "lz4", "message.max.bytes": 32 << 20}
+        return Producer({**usual, **self._config, **settings})
+
+    def create_topic(self, name: str, partitions: int = 1, config: Mapping[str, str] | None = None) -> None:
+        """Unless it exists."""
         if name not in self.topic_names():
             with self.explaining():
-                error = self._admin.create_topics([NewTopic(name, 1)], request_timeout=self.timeout)[name].exception()
+                topic = NewTopic(name, partitions, config=dict(config or {}))
+                error = self._admin.create_topics([topic], request_timeout=self.timeout)[name].exception()
                 if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise error
 
@@ -95,7 +101,7 @@ class Kafka:
         """To partition 0. It returns once Kafka has the record."""
         errors: list[KafkaError | None] = []
         with self.explaining():
-            producer = Producer(self._config | {"message.timeout.ms": self.timeout * 1000})
+            producer = self.producer({"message.timeout.ms": self.timeout * 1000})
             producer.produce(topic, value, key, 0, lambda error, _: errors.append(error))
             producer.flush()
             if errors[0]:

@@ -218,9 +218,12 @@ def _problems_between(table: Table, tables: Mapping[str, Table]) -> list[Misdecl
     problems = []
     if table.history and f"{table.name}_history" in tables:
         problems.append(Misdeclared(f"silver.{table.name}_history is another table's name", "history"))
-    for other in tables.values():
-        for name in table.windows.keys() & other.windows.keys() if other.name < table.name else ():
-            problems.append(Misdeclared(f"tables/{other.name}.yaml has windows of this name too", "windows", name))
+    for other in (other for other in tables.values() if other.name < table.name):
+        for key in ("windows", "features"):
+            for name in getattr(table, key).keys() & getattr(other, key).keys():
+                problems.append(Misdeclared(f"tables/{other.name}.yaml has {key} of this name too", key, name))
+        if table.publish and other.publish and table.publish.topic == other.publish.topic:
+            problems.append(Misdeclared(f"tables/{other.name}.yaml publishes to this topic too", "publish", "topic"))
     for column, (parent, parent_column) in table.references.items():
         if parent not in tables:
             problem = f"no table '{parent}'; {nearest(parent, list(tables))}"

@@ -34,7 +34,7 @@ def _own_properties(table: Table, layer: str) -> dict[str, str | None]:
         leaves = sum(len(leaf_types(table.columns[name].data_type)) for name in wanted)
         return {INDEXED_COLUMNS: str(leaves)}
     # It slows each MERGE. Left out, it stays as it is, and gold turns it on when a model needs it.
-    has_feed = bool(table.windows) or table.change_feed
+    has_feed = bool(table.windows or table.features or table.publish) or table.change_feed
     found: dict[str, str | None] = {} if has_feed is None else {CHANGE_FEED: "true" if has_feed else None}
     if layer == "history":
         return found

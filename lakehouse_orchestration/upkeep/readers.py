@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder, micro_batches
+from lakehouse_orchestration.gold.outputs import all_outputs
 from lakehouse_orchestration.gold.readings import Readings
 from lakehouse_orchestration.gold.training_sets import pinned, training_sets
 from lakehouse_orchestration.gold.windows import window_names
+from lakehouse_orchestration.serving.publisher import Publisher
+from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import (
     entries,
@@ -44,6 +47,9 @@ def readers_of(project: Project, log: DeltaLog) -> list[Reader]:
     ]
     for model, reading in Readings(project).all().items() if project.has_models else ():
         found += [Reader(f"gold.{model}", seen.version, True) for seen in reading.tables.values() if seen.id == log.id]
+    for each in all_outputs(Engine(project)) if entries(project.state / "published") else ():
+        if isinstance(each, Publisher) and (reached := each.copied()) and reached.table_id == log.id:
+            found.append(Reader(f"the publisher to {each.publish.topic}", reached.version, True))
     for checkpoint in _checkpoints(project):
         for batch in micro_batches(checkpoint)[-1:]:
             if log.id in batch.offsets:

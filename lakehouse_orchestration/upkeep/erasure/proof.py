@@ -58,6 +58,16 @@ class Scan:
                 # Someone else's row has it too.
                 self._shared |= found
 
+    def rows(self, place: Location, rows: Iterable[dict[str, Any]], subject: dict[str, str]) -> None:
+        """For what is no file."""
+        columns = {column: self._erased.of_kind(kind) for kind, column in subject.items()}
+        for row in rows:
+            if any(column in row and self._erased.hash_of(row[column]) in own for column, own in columns.items()):
+                self._proof.rows[place] = self._proof.rows.get(place, 0) + 1
+            for value in (value for value in row.values() if isinstance(value, str)):
+                for text in self._pattern.findall(value.encode()):
+                    self._found.setdefault(self._spellings[text], set()).add(place)
+
     def folder(self, folder: Location) -> None:
         for path in files_under(folder):
             self._file(path, {})

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.gold import running, training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
+from lakehouse_orchestration.gold.outputs import all_outputs
 from lakehouse_orchestration.gold.windows import window_names, windows_of
 from lakehouse_orchestration.ingest.erased_subjects import Erased
+from lakehouse_orchestration.serving.online import OnlineFeatures
+from lakehouse_orchestration.serving.output import Output
+from lakehouse_orchestration.serving.publisher import Publisher
+from lakehouse_orchestration.serving.stores import open_store, stored_names
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.connect_server import engine_server
 from lakehouse_orchestration.spark.idle_watch import live_clients
@@ -77,10 +85,14 @@ def erase(
         declared = sorted(names & project.tables.keys())
         _rebuild_gold(engine, names, build_gold)
         affected, removed = request.affected(project, names), 0
+        outputs = _renew_outputs(engine, affected)
         for target in affected:
             log.info("%s: removing its old versions", target.name)
             removed += past.forget(engine, target)
         _carry_readers_on(engine, affected)
+        for output in outputs:
+            with contextlib.closing(output), contextlib.suppress(NeedsDecision):
+                output.update()
         for target in affected:
             list(maintenance.maintain(engine, target, maintenance.BACKUP))
         for name in declared:
@@ -89,10 +101,11 @@ def erase(
         out_of_reach = [
             *_unread(engine, sorted(columns.keys() & project.tables.keys())),
             *_out_of_reach(project, columns),
+            *_beyond_outputs(project, outputs),
             *_clear_engine(engine),
         ]
         log.info("Scanning the files")
-        proof = _scan(project, erased, texts, columns, affected)
+        proof = _scan(project, erased, texts, columns, affected, outputs)
         entry.target = ", ".join(pending.records) or None
         entry.detail += f": {sum(pending.records.values()):,} records"
         entry.outcome = "failed" if proof.rows else "succeeded"
@@ -125,6 +138,29 @@ def _rebuild_gold(engine: Engine, names: set[str], build_gold: Callable[[set[str
     for target in request.affected(project, names):
         if target.schema == "training":
             rows.from_training_set(engine, target.path.name, Erased(project))
+
+
+def _renew_outputs(engine: Engine, affected: list[Target]) -> list[Output]:
+    """Online features are built anew, and the person's published keys get tombstones."""
+    project, names = engine.project, {target.name for target in affected}
+    outputs = [each for each in all_outputs(engine) if each.source in names]
+    for output in outputs:
+        with contextlib.closing(output):
+            output.update(anew=True)
+    declared = {name for table in project.tables.values() for name in table.features}
+    for name in stored_names(project) - declared if affected else ():
+        # Nothing says any more which table these came from.
+        with contextlib.closing(open_store(project, name)) as store, store.explaining():
+            store.replace([])
+    return outputs
+
+
+def _beyond_outputs(project: Project, outputs: list[Output]) -> list[str]:
+    topics = ", ".join(each.publish.topic for each in outputs if isinstance(each, Publisher))
+    found = [f"earlier records in {topics} until Kafka compacts them, and what their readers keep"] if topics else []
+    if project.settings.serving.url and any(isinstance(each, OnlineFeatures) for each in outputs):
+        found.append("the snapshots and the append-only file of the online store's server, until they are rewritten")
+    return found
 
 
 def _carry_readers_on(engine: Engine, affected: list[Target]) -> None:
@@ -190,14 +226,28 @@ def _clear_engine(engine: Engine) -> list[str]:
 
 
 def _scan(
-    project: Project, erased: Erased, texts: set[str], columns: dict[str, dict[str, str]], affected: list[Target]
+    project: Project,
+    erased: Erased,
+    texts: set[str],
+    columns: dict[str, dict[str, str]],
+    affected: list[Target],
+    outputs: list[Output],
 ) -> Proof:
     """Every table, since one that names no subject may hold the person's texts too."""
     scan = Scan(erased, texts)
     for target in targets.all_targets(project) if affected else ():
         own = columns.get(target.table.name if target.table else target.name, {})
         scan.table(target, own if target.layer not in ("bronze", "quarantine") else {})
-    folders = [project.state, project.log_backup, dagster_home(project), project.runtime / "dbt"]
+    for output in (each for each in outputs if isinstance(each, OnlineFeatures) and each.table):
+        with contextlib.closing(output):
+            scan.rows(Path(output.label), output.stored_rows(), columns[output.source.removeprefix("silver.")])
+    folders = [
+        project.runtime / "features",
+        project.state,
+        project.log_backup,
+        dagster_home(project),
+        project.runtime / "dbt",
+    ]
     for folder in folders if affected else ():
         scan.folder(folder)
     return scan.result()

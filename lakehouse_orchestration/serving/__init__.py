@@ -1,0 +1,1 @@
+"""What leaves the lake: online features, and changes that are published to Kafka."""
