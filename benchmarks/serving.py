@@ -54,6 +54,7 @@ def _trade(broker, sent):
         producer.produce("served", value, key)
         if number % (RATE // 100) == 0:
             sent.put((CARDS + number, f"card-{card}", now))
+            producer.poll(0)
             time.sleep(max(0, start + number / RATE - time.time()))
     producer.flush()
     sent.put(None)
