@@ -44,9 +44,12 @@ def test_one_declaration_gives_assets_checks_a_sensor_and_a_job_with_no_server(t
     assert not project.project.runtime.exists()
 
 
-def test_a_failed_check_shows_each_sample_as_text():
+def test_a_failed_check_shows_each_sample_as_text(tmp_path):
     result = CheckResult(name="r", passed=False, message="", samples=[{"id": 1}, {"id": "[a](b)|"}])
-    assert check_fields("t", result)["metadata"]["rows"].value.splitlines()[2:] == ["| 1 |", r"| \[a\]\(b\)\| |"]
+    assert check_fields(Lake(tmp_path, {}).project, "t", result)["metadata"]["rows"].value.splitlines()[2:] == [
+        "| 1 |",
+        r"| \[a\]\(b\)\| |",
+    ]
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def compare(
                 found += _compared(engine, mirror, own, errors, repairs=repair) if own else []
     with launching.instance_of(project) as instance:
         for each in found:
-            launching.report_checks(instance, each.table.name, [each.as_check()])
+            launching.report_checks(project, instance, each.table.name, [each.as_check()])
     if as_json:
         described = {each.table.name: each.as_check().model_dump(mode="json", include=_SHOWN) for each in found}
         passed = not errors and all(each.passed for each in found)

@@ -35,13 +35,22 @@ def erase(
         raise UsageError("Say whom to erase with --subject VALUE. No erasure is unfinished.")
     losses = request.losses(project, {kind for kind, _ in subjects})
     log.info("Wherever the person is found, time travel and rewind lose these:\n  %s", "\n  ".join(losses) or "nothing")
+    for table in (table for table in project.tables.values() if table.references):
+        for column in (column for column in table.subject.values() if column in table.references):
+            log.info(
+                "%s loses the rows whose %s refers to the person's in %s",
+                table.name,
+                column,
+                table.references[column][0],
+            )
     if unreached := [table.name for table in project.tables.values() if not table.subject]:
         log.warning(
-            "These tables name no 'subject', so their rows stay, even if linked to the person: %s", ", ".join(unreached)
+            "These tables have no 'subject' and no 'references' to a table with one, so their rows stay: %s",
+            ", ".join(unreached),
         )
     confirm("This cannot be undone. Erase?", yes=yes, otherwise="Nothing was erased.")
 
-    from lakehouse_orchestration.orchestration.samples import forget_samples
+    from lakehouse_orchestration.orchestration.launching import forget_samples
 
     def rebuild(names: set[str]) -> None:
         # Any model may rest on a converted table.

@@ -46,13 +46,13 @@ def verified(
             with going_on(errors):
                 log.info("%s: verifying", table.name)
                 reports.append(run.verify(engine, table))
-                checks = check_table(engine, table) if with_checks else []
+                checks = check_table(engine, table, may_write=False) if with_checks else []
                 for check in checks:
                     if not check.passed:
                         log.warning(
                             "%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or "")
                         )
-                launching.report_checks(instance, table.name, [run.as_check(reports[-1]), *checks])
+                launching.report_checks(project, instance, table.name, [run.as_check(reports[-1]), *checks])
     return reports, errors
 
 

@@ -13,6 +13,7 @@ from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared, nea
 SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", "audit", "converted")
 # The others hold raw values, or what people did, so only a grant that names them opens them.
 EVERYTHING = ("silver", "gold")
+HASH = "hash"
 
 
 class Grant(Declared):
@@ -20,6 +21,8 @@ class Grant(Declared):
         None, min_length=1, description="A SQL condition. The role sees only the rows that meet it."
     )
     masks: dict[str, str | None] = Field({}, description="By column: `null`, `hash`, or an expression in Trino's SQL.")
+
+    inherit: bool = Field(True, description="Whether it also has the masks and filters of the tables that it rests on.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -32,6 +35,10 @@ class Grant(Declared):
     @property
     def is_restricted(self) -> bool:
         return bool(self.rows or self.masks)
+
+
+# For a table that one of the role's patterns would open.
+CLOSED = Grant(rows="false")
 
 
 def _by_table(given: Any) -> Any:

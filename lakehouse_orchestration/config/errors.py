@@ -21,5 +21,9 @@ class Unavailable(LakehouseError):
     """A server did not answer, or another writer won. A retry may help."""
 
 
+class Busy(Unavailable):
+    """Another run has held a lock for longer than this one may wait."""
+
+
 class SqlFailure(LakehouseError):
     """An expression of a table file failed on a row."""

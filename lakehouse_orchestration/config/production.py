@@ -78,6 +78,16 @@ class DagsterSettings(Declared):
         None, pattern=r"^s3://[^/]+", description="Keep the output of the daemon's runs at `s3://BUCKET/PREFIX`."
     )
 
+    key_prefix: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z][A-Za-z0-9_]*$",
+        description="Put before each asset key, and each job's and group's name.",
+    )
+    groups: dict[str, Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]] = Field(
+        {},
+        description="New names for the groups sources, bronze, silver, quarantine, gold, days and serving.",
+    )
+
     @model_validator(mode="after")
     def _is_postgres(self) -> Self:
         if self.postgres_url and not re.match(r"postgres(ql)?://", self.postgres_url.get_secret_value()):

@@ -19,6 +19,7 @@ load_from:
       location_name: lakehouse
       working_directory: .
 """
+_OF_DAGSTER = {"workspace.yaml": WORKSPACE, "dagster.yaml": INSTANCE_SETTINGS}
 _FILES = {
     "lakehouse.yaml": SETTINGS_LINE
     + """\
@@ -54,14 +55,13 @@ select to_date(placed_at) as day, sum(amount) as revenue
 from {{ source('silver', 'orders') }}
 group by 1
 """,
-    "workspace.yaml": WORKSPACE,
     ".gitignore": "/lake/\n/lake-logs/\n/.lakehouse/\n/.tmp_dagster*/\n",
 }
 
 
-def scaffold(folder: Path) -> None:
+def scaffold(folder: Path, *, with_dagster: bool = True) -> None:
     """A file that is there already stays as it is."""
-    for name, content in (_FILES | {"dagster.yaml": INSTANCE_SETTINGS}).items():
+    for name, content in (_FILES | (_OF_DAGSTER if with_dagster else {})).items():
         if not (folder / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(content)

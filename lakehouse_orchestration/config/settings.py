@@ -189,9 +189,7 @@ class Settings(Declared):
     monitoring: MonitoringSettings = Field(MonitoringSettings(), description="Metrics and alerts.")
     dagster: DagsterSettings = Field(DagsterSettings(), description="Where Dagster keeps its history.")
     emr_serverless: EmrSettings | None = Field(None, description="Where big backfills run.")
-    first_day: datetime.date | None = Field(
-        None, description="Where daily partitions start. Else 1 January of last year."
-    )
+    first_day: datetime.date | None = Field(None, description="Where daily partitions start. Else 2025-01-01.")
     environments: dict[str, Any] = Field(
         {}, repr=False, description="Overrides of all the above, chosen with `--env` or `LAKEHOUSE_ENV`."
     )

@@ -90,7 +90,8 @@ class Table(Declared):
     publish: Publish | None = Field(None, description="Send silver's changes to a Kafka topic.")
     bronze_retention: Seconds | None = Field(None, description="Remove superseded records after so long. Else never.")
     subject: Annotated[dict[str, str], BeforeValidator(_by_kind, json_schema_input_type=str | dict[str, str])] = Field(
-        {}, description="For `erase`: the column that says whose a row is, or such columns by kind."
+        {},
+        description="For `erase`: the column that says whose a row is, or such columns by kind. Else `references` say.",
     )
 
     @model_validator(mode="after")

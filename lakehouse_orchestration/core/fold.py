@@ -28,6 +28,8 @@ from lakehouse_orchestration.core.position import highest_so_far, in_order, late
 
 # The `_op` of a version that breaks a constraint only once its missing values are filled in. It is never stored.
 HELD_AFTER_FILL = "held after fill"
+# The same for a rule that drops it.
+DROPPED_AFTER_FILL = "dropped after fill"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class RowLogic:
 
     transform: Callable[[pa.Table], pa.Table]
     breaks_constraints: Callable[[pa.Table], Mask]
+    is_dropped: Callable[[pa.Table], Mask]
 
 
 def lends_values(changes: pa.Table) -> Mask:
@@ -71,14 +74,15 @@ def fold_changes(changes: pa.Table, table: Table, logic: RowLogic, stored: pa.Ta
         is_new = ~is_set(versions["_opened_by"])
         versions = pa.concat_tables([logic.transform(versions.filter(is_new)), versions.filter(~is_new)])
     if is_incomplete:
-        is_broken = mask(versions["_is_filled"])
-        is_broken[is_broken] = logic.breaks_constraints(versions.filter(is_broken))
-        versions = with_columns(versions, {"_op": pc.if_else(is_broken, HELD_AFTER_FILL, versions["_op"])})
+        for outcome, test in ((DROPPED_AFTER_FILL, logic.is_dropped), (HELD_AFTER_FILL, logic.breaks_constraints)):
+            has_failed = mask(versions["_is_filled"]).copy()
+            has_failed[has_failed] = test(versions.filter(has_failed))
+            versions = with_columns(versions, {"_op": pc.if_else(has_failed, outcome, versions["_op"])})
     return versions.drop_columns("_is_filled")
 
 
 def published(versions: pa.Table) -> pa.Table:
-    is_held = has_op(versions, HELD_AFTER_FILL)
+    is_held = has_op(versions, HELD_AFTER_FILL, DROPPED_AFTER_FILL)
     return versions.filter(~is_held) if is_held.any() else versions
 
 

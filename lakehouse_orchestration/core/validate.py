@@ -51,9 +51,9 @@ def validate(
     rows = changes if is_sound.all() else changes.filter(is_sound)
     rows = transform(rows) if table.has_transform and (required or table.rules or table.layout.partition_by) else rows
 
-    def failing(inputs: list[str], test: Callable[[pa.Table], Mask], *, is_constraint: bool) -> Mask:
-        # A function may read any column. Only a constraint gets a second look, once the row is filled in.
-        can_tell = ~lacks(rows, *(table.columns if table.transform.function and is_constraint else inputs))
+    def failing(inputs: list[str], test: Callable[[pa.Table], Mask]) -> Mask:
+        # A function may read any column.
+        can_tell = ~lacks(rows, *(table.columns if table.transform.function else inputs))
         found = np.zeros(len(changes), bool)
         found[np.flatnonzero(is_sound)[can_tell]] = test(rows if can_tell.all() else rows.filter(can_tell))
         return found
@@ -61,15 +61,15 @@ def validate(
     reasons, failures = [], {}
     for name in required:
         inputs = mentioned(table.transform.sql[name], table.columns) if name in table.transform.sql else [name]
-        is_null = failing(inputs, lambda own: ~is_set(own[name]), is_constraint=True)  # noqa: B023
+        is_null = failing(inputs, lambda own: ~is_set(own[name]))  # noqa: B023
         reasons.append((is_null, f"{name} is missing or null"))
     for name in (name for name in table.layout.partition_by if table.columns[name].type == "string"):
-        is_empty = failing(table.inputs_of(f"`{name}`"), lambda own: is_among(own[name], [""]), is_constraint=True)  # noqa: B023
+        is_empty = failing(table.inputs_of(f"`{name}`"), lambda own: is_among(own[name], [""]))  # noqa: B023
         reasons.append((is_empty, f"{name} is the empty string, which Delta stores as NULL in a partition column"))
     is_dropped = np.zeros(len(changes), bool)
     for rule in table.rules:
         holds_record = rule.on_fail == "quarantine"
-        failed = failing(table.inputs_of(rule.sql), lambda own: fails(rule.sql, own), is_constraint=holds_record)  # noqa: B023
+        failed = failing(table.inputs_of(rule.sql), lambda own: fails(rule.sql, own))  # noqa: B023
         failures[rule.name] = failed
         reasons += [(failed, f"rule {rule.name}\n{rule.sql}")] if holds_record else []
         is_dropped |= failed & (rule.on_fail == "drop")

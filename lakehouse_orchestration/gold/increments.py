@@ -52,7 +52,7 @@ def plans(engine: Engine, gold: Gold, models: Iterable[Model], forced_days: Sequ
     _turn_feeds_on(engine, {name for model in incremental if model.increment for name in model.increment.changes})
     for model in incremental:
         for name, path in gold.sources_of(model).items():
-            logs[name] = logs.get(name) or DeltaLog(path)
+            logs[name] = logs.get(name) or DeltaLog(path, gold.pins([model]).get(name))
         seen = {name: Seen.of(logs[name]) for name in gold.sources_of(model)}
         plan = found[model] = Plan(Reading(logic=gold.logic_of(model), tables=seen))
         try:
@@ -131,7 +131,7 @@ def _changed(engine: Engine, model: Model, name: str, stored: DeltaLog, last: Se
         raise _Unknown(f"{name} has changed, and the model does not say how that bears on it")
     if last is None or (last.id, last.columns) != (stored.id, Seen.of(stored).columns) or last.version > stored.version:
         raise _Unknown(f"{name} has other columns, or was made again")
-    if stored.properties.get(CHANGE_FEED) != "true":
+    if stored.newest().properties.get(CHANGE_FEED) != "true":
         raise _Unknown(f"{name} has no change feed")
     if LogFiles(stored.path).oldest > last.version + 1:
         raise _Unknown(f"an erasure or a repair has removed the versions of {name} that it had yet to read")

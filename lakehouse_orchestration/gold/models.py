@@ -108,7 +108,7 @@ class Gold:
     def _check(self, model: Model) -> None:
         if any(model.table_name in table.windows for table in self.project.tables.values()):
             raise UsageError(f"gold.{model.table_name} is both a dbt model and a table's windows. Rename one.")
-        read = [name.removeprefix("silver.") for name in self._source_names(model.unique_id)]
+        read = [name.removeprefix("silver.") for name in self.source_names(model.unique_id)]
         for name in model.increment.changes if model.increment else ():
             if name not in read:
                 raise UsageError(f"gold.{model.name} reads no silver table '{name}'; {nearest(name, read)}")
@@ -119,7 +119,7 @@ class Gold:
             self._lineages[key] = {key}.union(*map(self._lineage, self.manifest["parent_map"].get(key, ())))
         return self._lineages[key]
 
-    def _source_names(self, key: str) -> list[str]:
+    def source_names(self, key: str) -> list[str]:
         sources = (self.manifest["sources"].get(each) for each in self._lineage(key))
         return sorted(f"{source['schema']}.{source['identifier']}" for source in sources if source)
 
@@ -128,12 +128,12 @@ class Gold:
         for name, table in self.project.tables.items():
             owners |= {f"{layer}.{name}": name for layer in ("bronze", "silver", "quarantine")}
             owners |= {f"gold.{window}": name for window in table.windows}
-        return {owners[name] for name in self._source_names(key) if name in owners}
+        return {owners[name] for name in self.source_names(key) if name in owners}
 
     def sources_of(self, model: Model) -> dict[str, Location]:
         """The stored tables under a model that are no models, by SQL name."""
         stored = catalog.all_tables(self.project)
-        return {name: stored[name] for name in self._source_names(model.unique_id) if name in stored}
+        return {name: stored[name] for name in self.source_names(model.unique_id) if name in stored}
 
     def path_of(self, model: Model) -> Location:
         return self.project.storage / "gold" / model.table_name
@@ -155,6 +155,39 @@ class Gold:
         """As it stood when it was first asked for, so that what is recorded is never newer than what dbt read."""
         return self._stores.setdefault(name, TableStore(Engine(self.project), name))
 
+    def checked(self, store: TableStore) -> None:
+        self._stores[store.name] = store
+
+    def pins(self, models: Iterable[Model]) -> dict[str, int]:
+        """By SQL name, the version of each silver, history and quarantine table that the models are to read."""
+        models, found = list(models), {}
+        read = {name for model in models for name in self.source_names(model.unique_id)}
+        for store in map(self.store, {name for model in models for name in model.rests_on}):
+            for layer in ("silver", *store.progress.side_layers):
+                if (name := f"{store.paths[layer].parent.name}.{store.paths[layer].name}") in read:
+                    found[name] = store.published_version(layer)
+        return found
+
+    def _kept_sql(self) -> dict[str, list[str]]:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return dict(json.loads((self.project.state / "gold_sql.json").read_bytes()))
+        return {}
+
+    def keep_sql(self, compiled: Mapping[str, str]) -> None:
+        """What each model was last built by, for the masks that follow into it. Call it with the gold lock held."""
+        own = {
+            each.name: [self.logic_of(each), compiled[each.unique_id]]
+            for each in self.models
+            if each.unique_id in compiled
+        }
+        if (kept := self._kept_sql()) != kept | own:
+            write_atomically(self.project.state / "gold_sql.json", json.dumps(kept | own))
+
+    def sql_of(self, model: Model) -> str | None:
+        """None unless it has been built by its present code."""
+        logic, compiled = self._kept_sql().get(model.name, ("", ""))
+        return compiled if logic == self.logic_of(model) else None
+
     def holds(self, models: Iterable[Model]) -> dict[str, str]:
         """For each table under `models` that gold must not build on, the reason."""
         reasons = {
@@ -168,7 +201,7 @@ class Gold:
         stores = [self.store(name) for name in sorted(model.rests_on)]
         others = {
             name: DeltaLog(catalog.path_of(self.project, name)).version
-            for name in self._source_names(model.unique_id)
+            for name in self.source_names(model.unique_id)
             if name.startswith(("gold.", "converted.")) and name in catalog.all_tables(self.project)
         }
         return {"code": self.folder.name, **others} | {

@@ -7,12 +7,13 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.gold import increments
 from lakehouse_orchestration.gold.increments import Day, Plan
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.outputs import published_models
 from lakehouse_orchestration.gold.staging import QUIET
-from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.spark import catalog, sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.delta_log import is_table
@@ -20,6 +21,8 @@ from lakehouse_orchestration.storage.delta_protocol import CHANGE_FEED
 from lakehouse_orchestration.writers.store import stamp, writer_of
 
 LOCK = "_gold"
+# Before the name of a schema whose views are its tables at the versions that were checked.
+PINNED = "lakehouse_pinned_"
 # dbt's `create or replace` resets a table's properties. Upkeep trims the log, since it knows who still reads it.
 NEW_TABLES = {f"{DELTA}properties.defaults.enableExpiredLogCleanup": "false"}
 _SETTINGS = NEW_TABLES | {
@@ -38,6 +41,7 @@ def dbt_session(
     dbt replaces a model that the catalog does not list, so the stored ones are registered first.
     """
     with exclusive(engine, LOCK):
+        pins = gold.pins(models)
         with engine.explaining("gold"):
             children = gold.manifest["child_map"].items()
             used = " ".join(key for key, below in children if key.startswith("source.") and below)
@@ -50,7 +54,8 @@ def dbt_session(
         # In this run's session, so that whoever takes the lock after a kill can cancel what dbt left running.
         remote = f"{url}{'' if '/;' in url else '/'};session_id={engine.session_id}"
         added = QUIET | {"SPARK_REMOTE": remote, "LAKEHOUSE_GOLD_PLANS": json.dumps(steps)}
-        with _environment(added), configured(engine.spark, _SETTINGS):
+        added["LAKEHOUSE_GOLD_PINS"] = json.dumps(list(pins))
+        with _environment(added), configured(engine.spark, _SETTINGS), _pinned(engine, pins):
             yield plans
         # A seed has no properties, and a model may give its own in the place of ours.
         with engine.explaining("gold"):
@@ -59,6 +64,29 @@ def dbt_session(
             for model in (model for model in models if model.increment and is_table(gold.path_of(model))):
                 if model.table_name in published_models(gold):
                     writer_of(engine, gold.path_of(model)).set_properties({CHANGE_FEED: "true"})
+
+
+@contextlib.contextmanager
+def _pinned(engine: Engine, pins: Mapping[str, int]) -> Iterator[None]:
+    """The macro `source` names these views. Afterwards they are live, as the models that are views should be."""
+
+    def point(name: str, clause: str) -> None:
+        schema, table = name.split(".")
+        view, source = f"{PINNED}{schema}.{sql.name(table)}", f"{schema}.{sql.name(table)}"
+        engine.spark.sql(f"CREATE OR REPLACE VIEW {view} WITH SCHEMA EVOLUTION AS SELECT * FROM {source} {clause}")
+
+    with engine.explaining("gold"):
+        for schema in {name.partition(".")[0] for name in pins}:
+            place = sql.literal(engine.project.state / "pinned")
+            engine.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {PINNED}{schema} LOCATION {place}")
+        for name, version in pins.items():
+            point(name, f"VERSION AS OF {version}")
+    try:
+        yield
+    finally:
+        with contextlib.suppress(LakehouseError), engine.explaining("gold"):
+            for name in pins:
+                point(name, "")
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from lakehouse_orchestration.storage.project import Project
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_USE_COLORS": "false"}
 _NOT_SOURCE = ("target", "logs", "profiles.yml", ".*")
 _KEEP_SECONDS = 86400
-MACROS = Path(__file__).parent / "macros" / "lakehouse.sql"
+MACROS = Path(__file__).parent / "macros"
 
 
 def dbt_executable() -> str:
@@ -66,7 +66,7 @@ def staged(project: Project) -> Path:
     digest = hashlib.sha256(
         json.dumps([_sources(project), str(project.storage), bool(project.settings.catalog)]).encode()
     )
-    for path in [*_source_files(folder), Path(__file__), MACROS]:
+    for path in [*_source_files(folder), Path(__file__), *sorted(MACROS.iterdir())]:
         digest.update(f"{path}\0".encode() + path.read_bytes())
     copy = project.runtime / "dbt" / digest.hexdigest()[:12]
     if not (copy / "parsed").exists():
@@ -101,7 +101,9 @@ def _stage(project: Project, folder: Path, copy: Path) -> None:
             )
     config["model-paths"] = [*config.get("model-paths", ["models"]), "lakehouse_sources"]
     config["macro-paths"] = [*config.get("macro-paths", ["macros"]), "lakehouse_macros"]
-    shutil.copytree(MACROS.parent, copy / "lakehouse_macros")
+    # dbt refuses two macros of one name.
+    has_own = any(re.search(rb"macro\s+source\s*\(", path.read_bytes()) for path in copy.rglob("*.sql"))
+    shutil.copytree(MACROS, copy / "lakehouse_macros", ignore=lambda *_: ["source.sql"] * has_own)
     config["profile"] = "lakehouse"
     # dbt-spark turns ANSI mode off, which would let gold turn into NULL what silver refuses.
     session = {"spark.sql.ansi.enabled": "true", "spark.sql.session.timeZone": "UTC"}

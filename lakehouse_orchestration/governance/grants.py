@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import fnmatch
 
-from lakehouse_orchestration.config.access import EVERYTHING, Grant
+from lakehouse_orchestration.config.access import CLOSED, EVERYTHING, HASH, Grant
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.yaml_files import nearest
+from lakehouse_orchestration.governance.inheritance import inherited_grants
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.project import SETTINGS_FILE, Project
-
-HASH = "hash"
 
 
 def _declared_columns(project: Project) -> dict[str, dict[str, str]]:
@@ -44,7 +43,7 @@ def mistakes(project: Project, *, reads_storage: bool) -> list[str]:
 
 def _learns(project: Project, name: str) -> bool:
     tables = (project.tables.get(each) for each in (name[7:], name[7:].removesuffix("_history")))
-    return any(table and table.new_columns == "add" for table in tables)
+    return any(table and (table.new_columns == "add" or table.schema_changes) for table in tables)
 
 
 def _problems(grant: Grant, columns: dict[str, str]) -> list[str]:
@@ -63,10 +62,10 @@ def grants_of(project: Project) -> dict[str, dict[str, Grant]]:
     """By role and then by table, with patterns after the names that they must not override."""
     if problems := mistakes(project, reads_storage=True):
         raise UsageError("\n".join(problems))
-    return {name: _spelled_out(project, role.tables) for name, role in project.settings.access.roles.items()}
+    return {name: _spelled_out(project, name, role.tables) for name, role in project.settings.access.roles.items()}
 
 
-def _spelled_out(project: Project, given: dict[str, Grant]) -> dict[str, Grant]:
+def _spelled_out(project: Project, role: str, given: dict[str, Grant]) -> dict[str, Grant]:
     named = {name: grant for name, grant in given.items() if "*" not in name}
     patterns = [
         each
@@ -88,8 +87,10 @@ def _spelled_out(project: Project, given: dict[str, Grant]) -> dict[str, Grant]:
                 # A row's position holds the values that order it.
                 hidden = dict.fromkeys(["_position", *(["_opened_by"] if name == history else [])])
                 named[name] = named[name].model_copy(update={"masks": named[name].masks | hidden})
+    named |= inherited_grants(project, role, named, {pattern.partition(".")[0] for pattern in patterns})
     return named | dict.fromkeys(patterns, Grant())
 
 
 def grant_for(grants: dict[str, Grant], sql_name: str) -> Grant | None:
-    return next((grant for pattern, grant in grants.items() if fnmatch.fnmatchcase(sql_name, pattern)), None)
+    found = next((grant for pattern, grant in grants.items() if fnmatch.fnmatchcase(sql_name, pattern)), None)
+    return None if found is CLOSED else found

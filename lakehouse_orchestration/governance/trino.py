@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from lakehouse_orchestration.config.access import Grant
-from lakehouse_orchestration.governance.grants import HASH, grants_of
+from lakehouse_orchestration.config.access import CLOSED, HASH, Grant
+from lakehouse_orchestration.governance.grants import grants_of
 from lakehouse_orchestration.storage.project import Project
 
 
@@ -27,6 +27,8 @@ def _rule(project: Project, sql_name: str, grant: Grant) -> dict[str, Any]:
     schema, table = sql_name.split(".")
     # Not `.*`, which would open Trino's `TABLE$history` and the like.
     rule: dict[str, Any] = {"schema": project.catalog_prefix + schema, "table": r"\w+" if table == "*" else table}
+    if grant is CLOSED:
+        return rule | {"privileges": []}
     rule["privileges"] = ["SELECT"]
     if grant.rows:
         rule["filter"] = grant.rows

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
+
 from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
-from lakehouse_orchestration.core.columns import UPSERT, has_op, record_labels
+from lakehouse_orchestration.core.columns import DELETES, UPSERT, has_op, old_keys, record_ids, record_labels
 from lakehouse_orchestration.core.comparison import is_set
 from lakehouse_orchestration.core.formats.known import LOOKS_LIKE
+from lakehouse_orchestration.core.inherit import lacks
+from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.batch import Batch
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.quality import expectations
 from lakehouse_orchestration.quality.results import CheckResult
-from lakehouse_orchestration.quality.rules import rule_result
+from lakehouse_orchestration.quality.rules import fails, rule_result
 from lakehouse_orchestration.tables.progress import covered_by
 
 
@@ -21,9 +26,26 @@ def can_block(table: Table) -> bool:
     return any(each.on_fail == "block" for each in table.rules) or any(each.on_fail == "block" for each in on_batch)
 
 
+def _add_filled_failures(context: ReadContext, batch: Batch) -> None:
+    """Rules about a value that a change leaves as it was see it as the key's earlier changes have it."""
+    table, changes = context.table, batch.changes
+    for rule in (rule for rule in table.rules if rule.on_fail != "quarantine" and table.key and batch.is_incomplete):
+        inputs = table.columns if table.transform.function else table.inputs_of(rule.sql)
+        if not (is_open := has_op(changes, UPSERT) & lacks(changes, *inputs)).any():
+            continue
+        moved = old_keys(changes.filter(is_set(changes["_old_key"])), table)
+        keys = pa.concat_tables([changes.select(table.key).filter(is_open), moved])
+        entries = context.progress.seen.with_epochs(batch.entries)
+        versions = refold.versions_of(context, refold.with_linked(context, keys, keys), entries)
+        own = Keys(record_ids(changes.filter(is_open))).holds(record_ids(versions)) & ~has_op(versions, *DELETES)
+        failed = (filled := versions.filter(own)).filter(fails(context.store.engine, table, rule.sql, filled))
+        batch.validated.failures[rule.name] |= Keys(record_ids(failed)).holds(record_ids(changes))
+
+
 def examine(context: ReadContext, batch: Batch, first_batch: int) -> tuple[list[CheckResult], list[str]]:
     """The results, and the names of those that hold the batch back."""
     table, failures = context.table, batch.validated.failures
+    _add_filled_failures(context, batch)
     results = [rule_result(rule, table, batch.changes, failures[rule.name]) for rule in table.rules]
     for (name, failed_rows), result in zip(failures.items(), results, strict=True):
         # So that an earlier batch's failures stay in sight when this one passes.

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 from typing import Generic, TypeVar
 
+import numpy as np
+import pyarrow as pa
+
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.core.comparison import Mask
 from lakehouse_orchestration.core.fold import RowLogic
 from lakehouse_orchestration.ingest.transform import Transformer
 from lakehouse_orchestration.quality.constraints import breaks_any
+from lakehouse_orchestration.quality.rules import fails
 from lakehouse_orchestration.sources.registry import Registry
 from lakehouse_orchestration.tables.declaration import fingerprint, in_force, shape_of
 from lakehouse_orchestration.tables.progress import SilverProgress
@@ -30,7 +36,8 @@ class TableContext(Generic[Store]):
         """Take in the columns and defaults that `progress` has gained."""
         self.table = in_force(self.declared, self.progress, self.scales)
         self.transform = Transformer(self.store.engine, self.table)
-        self.shape = shape_of(self.table, self.transform.function_source)
+        self.transform_labels = self.transform.labels(self.progress)
+        self.shape = shape_of(self.table, next(iter(self.transform_labels.values()), None))
         self.declaration = fingerprint(self.shape)
 
     @property
@@ -43,7 +50,20 @@ class TableContext(Generic[Store]):
 
     @property
     def row_logic(self) -> RowLogic:
-        return RowLogic(self.transform, partial(breaks_any, self.store.engine, self.table))
+        return RowLogic(self.transform, partial(breaks_any, self.store.engine, self.table), self._is_dropped)
+
+    @property
+    def drop_rules(self) -> list[str]:
+        return [rule.sql for rule in self.table.rules if rule.on_fail == "drop"]
+
+    def _is_dropped(self, rows: pa.Table) -> Mask:
+        failures = (fails(self.store.engine, self.table, condition, rows) for condition in self.drop_rules)
+        return reduce(or_, failures, np.zeros(len(rows), bool))
+
+    @property
+    def has_new_drop_rules(self) -> bool:
+        """Nothing records that a filled-in row was dropped, so silver has to be folded again by other rules."""
+        return self.progress.seen.incomplete and self.progress.drop_rules != self.drop_rules
 
     @property
     def gate(self) -> str:

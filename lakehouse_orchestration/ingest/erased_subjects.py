@@ -16,6 +16,7 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.subjects import is_link
 from lakehouse_orchestration.core.comparison import Mask, is_among
 from lakehouse_orchestration.core.json_values import double_text, json_text
 from lakehouse_orchestration.spark import sql
@@ -63,6 +64,8 @@ class Erased:
         )
 
     def of_kind(self, kind: str) -> set[str]:
+        if is_link(kind):
+            return self.keys_of(kind)
         kinds = self._subjects.hashes.items()
         return {each for own, hashes in kinds if own == kind or ANY_KIND in (own, kind) for each in hashes}
 
@@ -92,6 +95,7 @@ class Erased:
         write_atomically(self._file, self._subjects.model_dump_json())
 
     def keys_of(self, table: str) -> set[str]:
+        """Or, for the kind of a link, the values of that column in erased people's rows."""
         with contextlib.suppress(FileNotFoundError):
             return set((self.folder / f"{table}.keys").read_text().split())
         return set()

@@ -6,10 +6,12 @@ import zlib
 from collections.abc import Iterable
 from functools import reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from lakehouse_orchestration.config.subjects import link_kind, referenced_columns
 from lakehouse_orchestration.config.table import Table, Transform
 from lakehouse_orchestration.core import position
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, stacked, with_columns
@@ -37,10 +39,13 @@ def with_stubs(store: TableStore, table: Table, records: pa.Table) -> pa.Table:
 def records_of(store: TableStore, table: Table, erased: Erased, parts: Iterable[pa.Table], count: int) -> Keys:
     """The ids of those to erase, among about `count` records. It keeps the list of erased keys up to date."""
     found, slices = [], count // _RECORDS_A_SLICE + 1
+    linked = {column: set[Any]() for column in referenced_columns(table.name, store.engine.project.tables)}
     with Spill() as spill:
         for records in (rows.filter(~bronze.is_stub(rows)) for rows in parts):
             changes = _decoded(store, table, records, table.key, table.order_by)
             is_theirs = erased.is_theirs(table.subject, changes)
+            for column, values in linked.items():
+                values.update(changes[column].filter(is_theirs).drop_null().to_pylist())
             found.append(
                 records.select(RECORD_ID).filter(is_theirs | _by_old_image(store, table, erased, records, changes))
             )
@@ -51,6 +56,7 @@ def records_of(store: TableStore, table: Table, erased: Erased, parts: Iterable[
                     owners,
                     np.array([zlib.crc32(key.encode()) % slices for key in owners["_group"].to_pylist()], int),
                 )
+        _keep_links(store, table, erased, linked)
         known = now = erased.keys_of(table.name)
         for slot in range(slices):
             for owners in filter(None, [stacked(spill.parts("", slot), {})]):
@@ -64,10 +70,20 @@ def records_of(store: TableStore, table: Table, erased: Erased, parts: Iterable[
     return Keys(stacked(found, {name: BRONZE_COLUMNS[name] for name in RECORD_ID}))
 
 
+def _keep_links(store: TableStore, table: Table, erased: Erased, linked: dict[str, set[Any]]) -> None:
+    """The values by which other tables refer to the person's rows, except for rows that are someone else's now."""
+    for column, values in ((column, values) for column, values in linked.items() if values):
+        own = shaped({column: table.columns[column].data_type}, {column: pa.array(list(values))}, len(values))
+        theirs = _of_others(store, table.model_copy(update={"key": [column]}), erased, own).leave_out(own)
+        known = erased.keys_of(kind := link_kind(table.name, column))
+        if new := set(map(erased.hash_of, theirs[column].to_pylist())) - known:
+            erased.keep_keys(kind, known | new)
+
+
 def _decoded(store: TableStore, table: Table, records: pa.Table, key: list[str], order_by: list[str]) -> pa.Table:
     """Only what says whose a record is, so that no rule or other column can hide that."""
     plain = {"default": None, "nullable": None}
-    wanted = {*key, *order_by, *table.subject.values()}
+    wanted = {*key, *order_by, *table.subject.values(), *referenced_columns(table.name, store.engine.project.tables)}
     columns = {
         name: column if name in key else column.model_copy(update=plain)
         for name, column in table.columns.items()

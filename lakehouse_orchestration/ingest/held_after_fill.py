@@ -29,8 +29,11 @@ class HeldAfterFill:
         """The versions that can be published."""
         if (is_held := has_op(versions, fold.HELD_AFTER_FILL)).any():
             self._held.append(self._quarantined.leave_out(record_ids(versions.filter(is_held))))
+        # Silver lacks a dropped change's values, which later ones may leave as they were.
+        self._seen.held_after_fill |= bool(has_op(versions, fold.DROPPED_AFTER_FILL).any())
         if self._seen.held_after_fill:
-            self._released.append(self._quarantined.pick(record_ids(versions.filter(has_op(versions, UPSERT)))))
+            sound = versions.filter(has_op(versions, UPSERT, fold.DROPPED_AFTER_FILL))
+            self._released.append(self._quarantined.pick(record_ids(sound)))
         return fold.published(versions)
 
     def commit(self) -> None:

@@ -8,18 +8,22 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import row_columns
-from lakehouse_orchestration.ingest import add_columns, compatibility, evolution, expressions, table_layout
+from lakehouse_orchestration.ingest import add_columns, compatibility, evolution, expressions, publish, table_layout
 from lakehouse_orchestration.ingest.batch import Batch, validated
 from lakehouse_orchestration.ingest.context import ReadContext, TableContext, WriteContext
 from lakehouse_orchestration.ingest.rebuild import rebuild
 from lakehouse_orchestration.ingest.schema_changes import Plan
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.project import with_table_reloaded
 from lakehouse_orchestration.tables.audit_trail import audited
+from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers import choice
-from lakehouse_orchestration.writers.store import locked
+from lakehouse_orchestration.writers.store import BEHIND, locked
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +31,12 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def open_for_write(engine: Engine, declared: Table, *, for_rebuild: bool = False) -> Iterator[WriteContext]:
     with locked(engine, declared.name) as store:
-        context = TableContext(store, declared)
+        context = TableContext(store, _as_declared_now(engine, declared))
         if not for_rebuild and (refused := refusal(context)):
             raise UsageError(refused)
         if is_changed := context.declaration != context.progress.declaration:
             expressions.analyse(engine, context.table)
+            context.transform.load()
         choice.allowed(engine.project, declared.name, next(choice.evaluation_needs(context.table), None))
         store.create_missing(context.table, rebuilding=for_rebuild)
         store.recover(rebuilding=for_rebuild)
@@ -40,11 +45,45 @@ def open_for_write(engine: Engine, declared: Table, *, for_rebuild: bool = False
             store.save_landed()
         context.progress.decoded_alike_from = context.progress.decoded_alike_from or context.progress.batch + 1
         context.progress.run, store.table = engine.run, context.table
+        context.progress.transform_labels = context.progress.transform_labels or context.transform_labels
         if is_changed and not for_rebuild:
             _adopt(context)
+        if context.has_new_drop_rules and not for_rebuild:
+            context.progress.drop_rules, context.progress.revision = context.drop_rules, context.progress.revision + 1
+            publish.refold_all(context)
+        if not context.progress.seen.incomplete:
+            context.progress.drop_rules = context.drop_rules
         if not for_rebuild:
             table_layout.arrange(context)
         yield context
+
+
+def open_for_read(engine: Engine, declared: Table) -> ReadContext:
+    """The layers as the last finished step left them. It holds the lock only to see that, and writes nothing."""
+    with engine.explaining(declared.name), exclusive(engine, declared.name):
+        context = TableContext(store := TableStore(engine, declared.name), _as_declared_now(engine, declared))
+        progress, skips = context.progress, store.landed.skips
+        if refused := refusal(context):
+            raise UsageError(refused)
+        if store.is_ahead_of_bronze():
+            raise store["bronze"].log.unreadable(BEHIND)
+        has_skips = any(skip.first_batch <= progress.batch for skip in skips[progress.skips_applied :])
+        if context.declaration != progress.declaration or context.has_new_drop_rules or has_skips or progress.restoring:
+            raise NeedsDecision(
+                f"{store.name} has yet to apply a change to its file, or a decision. "
+                f"Run `lakehouse sync {store.name}` first."
+            )
+        for layer in progress.side_layers:
+            if (version := store.published_version(layer)) != store[layer].log.version:
+                store[layer].log = DeltaLog(store.paths[layer], version)
+        store.pin()
+    return context
+
+
+def _as_declared_now(engine: Engine, declared: Table) -> Table:
+    """A long run must not take a table back to the declaration that it began with."""
+    engine.project = with_table_reloaded(engine.project, declared.name)
+    return engine.project.tables.get(declared.name, declared)
 
 
 def refusal(context: ReadContext) -> str | None:

@@ -46,6 +46,7 @@ def rebuild(context: WriteContext) -> Written:
         for batch in _batches(context):
             silver.append(fold.live_rows(context.transform(batch.changes), table))
     progress.shape, progress.declaration, progress.earlier_declarations = context.shape, context.declaration, {}
+    progress.drop_rules = context.drop_rules
     progress.skips_applied = len(store.landed.skips)
     progress.revision += 1
     progress.rewrites += 1

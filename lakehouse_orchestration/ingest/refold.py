@@ -19,9 +19,10 @@ def _folded(context: ReadContext, changes: pa.Table, truncates: pa.Table) -> pa.
     return fold.fold_changes(fold.with_whole_past(changes, context.table, truncates), context.table, context.row_logic)
 
 
-def versions_of(context: ReadContext, keys: Keys) -> pa.Table:
-    """`keys` must have those that `with_linked` adds."""
-    return _folded(context, journal.entries_of(context.store, keys), journal.truncates(context.store, context.table))
+def versions_of(context: ReadContext, keys: Keys, *unwritten: pa.Table) -> pa.Table:
+    """`keys` must have those that `with_linked` adds. `unwritten` are entries that the journal does not have yet."""
+    entries = pa.concat_tables([journal.entries_of(context.store, keys), *map(keys.pick, unwritten)])
+    return _folded(context, entries, journal.truncates(context.store, context.table))
 
 
 def with_linked(context: ReadContext, keys: pa.Table, start: pa.Table) -> Keys:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.config.errors import Busy, LakehouseError, NeedsDecision
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.ingest import table_layout
 from lakehouse_orchestration.ingest.apply import Applied, apply_pending
@@ -112,8 +112,9 @@ def catch_up(
                 del fresh
                 if should_stop():
                     break
+    is_busy = any(isinstance(error, Busy) for error in synced.errors)
     with synced.going_on():
-        if applies and is_unfinished and (not synced.errors or _has_waiting(engine, table)):
+        if applies and is_unfinished and not is_busy and (not synced.errors or _has_waiting(engine, table)):
             apply(None)
     if synced.applied.blocked:
         synced.errors.append(NeedsDecision(block_message(table, synced.applied.blocked)))
@@ -131,7 +132,7 @@ def silver_is_due(context: ReadContext) -> bool:
     progress, landed = context.progress, context.store.landed
     if context.declaration != progress.declaration or progress.skips_applied < len(landed.skips):
         return True
-    if progress.restoring or table_layout.is_due(context):
+    if progress.restoring or table_layout.is_due(context) or context.has_new_drop_rules:
         return True
     if progress.batch < landed.batch:
         return not context.is_blocked

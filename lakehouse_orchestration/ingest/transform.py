@@ -16,10 +16,13 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, with_columns
 from lakehouse_orchestration.core.columns import UPSERT, declared_columns, has_op
 from lakehouse_orchestration.core.comparison import numbers, same_rows
+from lakehouse_orchestration.ingest.transform_code import code_fingerprint, plain_source
 from lakehouse_orchestration.quality.rules import explaining_failures
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.frames import SparkEvaluator, as_frame
 from lakehouse_orchestration.spark.session import Engine, brief
+from lakehouse_orchestration.tables.declaration import fingerprint
+from lakehouse_orchestration.tables.progress import SilverProgress
 
 # The column by which a function's rows are matched with those that it was given.
 _RECORD = "_record"
@@ -52,9 +55,28 @@ class Transformer:
             raise self._error(f"does not load: {type(error).__name__}: {error}") from None
         return function
 
-    @property
-    def function_source(self) -> str | None:
-        return inspect.getsource(self._function) if self.table.transform.function else None
+    def load(self) -> None:
+        """Raises UsageError if the function's module cannot be run."""
+        if self.table.transform.function:
+            _ = self._function
+
+    def labels(self, progress: SilverProgress) -> dict[str, str]:
+        """The fingerprint of the function's code, with what stands for it in the table's shape. Empty with no function.
+
+        Format 1 had the fingerprint of the function's own text there, which stays for as long as the code does.
+        """
+        root, function = self.engine.project.root, self.table.transform.function
+        if not function:
+            return {}
+        try:
+            code = code_fingerprint(root, function)
+        except (OSError, SyntaxError, ValueError, ImportError) as error:
+            raise self._error(f"does not load: {type(error).__name__}: {error}") from None
+        stored = progress.shape.get("transform") or {}
+        if progress.transform_labels or not (label := stored.get("python") or stored.get("arrow")):
+            return {code: progress.transform_labels.get(code, code)}
+        text = plain_source(root, function) or inspect.getsource(self._function)
+        return {code: label if fingerprint(text) == label else code}
 
     def __call__(self, changes: pa.Table) -> pa.Table:
         """Transform the upserts. The changes stay in their order."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.ingest.open_table import open_for_read, open_for_write
 from lakehouse_orchestration.operations.backlog import backlog_now, freshness
 from lakehouse_orchestration.quality import constraints, expectations, table_checks
 from lakehouse_orchestration.quality.results import CheckResult, keep_results, latest_results
@@ -14,15 +14,19 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.tables.store import TableStore
 
 
-def check_table(engine: Engine, declared: Table) -> list[CheckResult]:
+def check_table(engine: Engine, declared: Table, *, may_write: bool = True) -> list[CheckResult]:
     """Empty for a table that has not been synced. A check that passed on these very rows is not run again."""
     project, kafka = engine.project, Kafka(engine.project)
     if not TableStore(engine, declared.name).has("silver"):
         return []
-    with open_for_write(engine, declared) as context:
-        store, table = context.store, context.table
-        results = [constraints.add_pending(store, table)]
-        store.pin()
+    if may_write:
+        with open_for_write(engine, declared) as writing:
+            results = [constraints.add_pending(writing.store, writing.table)]
+            writing.store.pin()
+    else:
+        results = []
+    context = writing if may_write else open_for_read(engine, declared)
+    store, table = context.store, context.table
     earlier = latest_results(store)
     with engine.explaining(table.name):
         for name in table_checks.declared_checks(table):
@@ -41,9 +45,12 @@ def check_table(engine: Engine, declared: Table) -> list[CheckResult]:
     return results
 
 
-def check_before_gold(engine: Engine, declared: Table) -> None:
-    """A run that was killed between its MERGE and its blocking check must not let gold through."""
+def check_before_gold(engine: Engine, declared: Table) -> TableStore:
+    """Returns the table as it was checked. A run may have been killed between its MERGE and its blocking checks."""
     is_guarded = any(each.scope == "table" and each.on_fail == "block" for each in declared.expectations)
-    if is_guarded and TableStore(engine, declared.name).has("silver"):
-        with open_for_write(engine, declared) as context:
-            keep_results(context.store, expectations.on_table(context.store, context.table))
+    if not (is_guarded and TableStore(engine, declared.name).has("silver")):
+        return TableStore(Engine(engine.project), declared.name)
+    with open_for_write(engine, declared) as context:
+        keep_results(context.store, expectations.on_table(context.store, context.table))
+        context.store.pin()
+    return context.store

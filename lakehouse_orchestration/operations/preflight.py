@@ -43,7 +43,7 @@ def mistakes(project: Project, table: Table) -> Iterator[str]:
     for place in written_sql(table):
         yield from unknown_names(table, place)
     try:
-        _ = Transformer(Engine(project), table).function_source
+        Transformer(Engine(project), table).load()
         for expectation in table.expectations:
             gx.built(table, expectation)
             if (column := expectation.arguments.get("column")) and str(column).split(".")[0] not in table.columns:

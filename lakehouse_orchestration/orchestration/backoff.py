@@ -15,30 +15,35 @@ from lakehouse_orchestration.storage.processes import live_process
 
 _STATUS = dg.DagsterRunStatus
 _ACTIVE = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED, _STATUS.CANCELING]
-_LONGEST_START = datetime.timedelta(minutes=3)
+_LONGEST_SILENCE = datetime.timedelta(minutes=3)
 _MAX_BACKOFF_SECONDS = 600
 _STOPPED_SECONDS = 3600
 
 
 def _is_dead(record: dg.RunRecord) -> bool:
+    """A run on this host is known by its process. One on another says every half minute that it is alive."""
     run = record.dagster_run
-    if PROCESS_TAG in run.tags:
-        process, _, host = run.tags[PROCESS_TAG].partition("@")
-        return host == socket.gethostname() and live_process(process) is None
+    process, _, host = run.tags.get(PROCESS_TAG, "").partition("@")
+    if host == socket.gethostname():
+        return live_process(process) is None
     silent_for = datetime.datetime.now(datetime.UTC) - record.update_timestamp.replace(tzinfo=datetime.UTC)
-    return run.status != _STATUS.QUEUED and silent_for > _LONGEST_START
+    return run.status != _STATUS.QUEUED and silent_for > _LONGEST_SILENCE
 
 
 def reason_to_wait(
     instance: dg.DagsterInstance, job: str, settings: SensorSettings, changed_at: float, mend: str
 ) -> str | None:
     """Failures from before `changed_at`, when the project's files last changed, are forgiven."""
-    for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=_ACTIVE)):
-        run = instance.get_run_by_id(record.dagster_run.run_id) if _is_dead(record) else None
-        if run is None:
-            return "A run is active."
-        if not run.is_finished:
+    is_active = False
+    # A dead run of any of the project's jobs would keep its slot for ever.
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE)):
+        is_own = record.dagster_run.job_name == job
+        if not ((is_own or PROCESS_TAG in record.dagster_run.tags) and _is_dead(record)):
+            is_active |= is_own
+        elif (run := instance.get_run_by_id(record.dagster_run.run_id)) and not run.is_finished:
             instance.report_run_failed(run, "Its process is gone.")
+    if is_active:
+        return "A run is active."
     recent = instance.get_run_records(dg.RunsFilter(job_name=job), limit=settings.retries + 1)
     failed = list(
         itertools.takewhile(

@@ -13,10 +13,11 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.gold.outputs import published_models
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
-from lakehouse_orchestration.orchestration import operations
+from lakehouse_orchestration.orchestration import naming, operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
 from lakehouse_orchestration.orchestration.mirrors import mirror_definitions
 from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
+from lakehouse_orchestration.orchestration.naming import group
 from lakehouse_orchestration.orchestration.outputs import output_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
@@ -24,6 +25,7 @@ from lakehouse_orchestration.orchestration.table_assets import source_specs, syn
 from lakehouse_orchestration.orchestration.upkeep import upkeep_definitions
 from lakehouse_orchestration.orchestration.windows import window_definitions
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.storage.outages import tolerating_outage
 from lakehouse_orchestration.storage.project import Project, load_project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 
@@ -35,7 +37,12 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
 
     Add your own with `dagster.Definitions.merge`. Their Spark session is the resource `lakehouse_spark`.
     """
-    project = project if isinstance(project, Project) else load_project(project, environment)
+    with tolerating_outage():
+        project = project if isinstance(project, Project) else load_project(project, environment)
+        return dg.Definitions.merge(common(project), without_resources(project))
+
+
+def without_resources(project: Project) -> dg.Definitions:
     watcher, kafka = ProjectWatcher(project), Kafka(project)
     tables = of_tables(project, project.tables.values())
     jobs = zip(project.tables.values(), tables.jobs or (), strict=True)
@@ -44,7 +51,7 @@ def build_definitions(project: Project | Path | str | None = None, environment: 
     own = dg.Definitions(assets=days, sensors=sensors, jobs=operations.jobs(project))
     scheduled = scheduled_checks(project), mirror_definitions(watcher), upkeep_definitions(project)
     gold = window_definitions(project, watcher), _of_gold(project, watcher), output_definitions(project, watcher)
-    return dg.Definitions.merge(common(project), tables, own, *scheduled, *gold, monitoring_definitions(watcher))
+    return dg.Definitions.merge(tables, own, *scheduled, *gold, monitoring_definitions(watcher))
 
 
 @dg.definitions
@@ -54,16 +61,15 @@ def lazy_definitions() -> dg.Definitions:
 
 def common(project: Project) -> dg.Definitions:
     spark = LakehouseSpark(project_dir=str(project.root), environment=project.environment)
-    # One process a run: each further one would pay for its imports again.
     return dg.Definitions(resources={"lakehouse_spark": spark}, executor=dg.in_process_executor)
 
 
 def of_tables(project: Project, tables: Iterable[Table], begun: BegunSync | None = None) -> dg.Definitions:
     tables = list(tables)
-    sources = {spec.key: spec for table in tables for spec in source_specs(table)}
+    sources = {spec.key: spec for table in tables for spec in source_specs(project, table)}
     return dg.Definitions(
         assets=[*sources.values(), *(table_assets(project, table, begun) for table in tables)],
-        jobs=list(map(sync_job, tables)),
+        jobs=[sync_job(project, table) for table in tables],
     )
 
 
@@ -74,20 +80,24 @@ def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:
             return dg.Definitions()
         published_models(loaded)
     except UsageError as error:
-        return _broken_gold(str(error))
+        return _broken_gold(project, str(error))
     # Importing dagster-dbt takes two seconds.
     from lakehouse_orchestration.orchestration import gold
 
     assets = gold.gold_assets(loaded)
-    job = gold.gold_job(assets)
+    job = gold.gold_job(project, assets)
     return dg.Definitions(assets=[assets], jobs=[job], sensors=[gold.gold_sensor(watcher, assets, job)])
 
 
-def _broken_gold(cause: str) -> dg.Definitions:
+def _broken_gold(project: Project, cause: str) -> dg.Definitions:
     """A mistake in a model must not stop ingest, so it becomes an asset that shows it."""
     log.error("%s", cause)
 
-    @dg.asset(key=["gold", "dbt_project_does_not_parse"], group_name="gold", description=f"```\n{cause}\n```")
+    @dg.asset(
+        key=naming.key(project, "gold", "dbt_project_does_not_parse"),
+        group_name=group(project, "gold"),
+        description=f"```\n{cause}\n```",
+    )
     def broken() -> None:
         raise dg.Failure(cause)
 

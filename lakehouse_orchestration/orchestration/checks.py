@@ -8,8 +8,9 @@ import dagster as dg
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.operations.check_tables import check_table
 from lakehouse_orchestration.operations.verify.run import as_check, verify
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.orchestration.events import check_fields
+from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, named, schedule
+from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting, unless_busy
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.spark.session import Engine
@@ -38,20 +39,24 @@ def _checks(
     run: Callable[[Engine, Table], list[CheckResult]],
 ) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(
-        name=f"{step}_{table.name}_step",
+        name=named(project, f"{step}_{table.name}_step"),
         specs=[
-            dg.AssetCheckSpec(name, asset=asset_key(table.name), description=text) for name, text in described.items()
+            dg.AssetCheckSpec(name, asset=asset_key(project, table.name), description=text)
+            for name, text in described.items()
         ],
         can_subset=True,
     )
     def checks(
         context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark
     ) -> Iterator[dg.AssetCheckResult]:
-        with reporting(context.log):
+        results = []
+        with reporting(context.log), unless_busy():
             results = run(lakehouse_spark.engine(project), table)
         wanted = {key.name for key in context.selected_asset_check_keys}
         yield from (
-            dg.AssetCheckResult(**check_fields(table.name, result)) for result in results if result.name in wanted
+            dg.AssetCheckResult(**check_fields(project, table.name, result))
+            for result in results
+            if result.name in wanted
         )
 
     return checks
@@ -67,13 +72,7 @@ def scheduled_checks(project: Project) -> dg.Definitions:
         "verify": (times.verify, [_checks(project, table, "verify", catalogue.VERIFY, _verified) for table in tables]),
     }
     schedules = [
-        dg.ScheduleDefinition(
-            name=f"{name}_schedule",
-            job=dg.define_asset_job(name, dg.AssetSelection.checks(*checks)),
-            cron_schedule=cron,
-            execution_timezone=times.timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
+        schedule(project, asset_job(project, name, dg.AssetSelection.checks(*checks)), cron)
         for name, (cron, checks) in kinds.items()
         if checks
     ]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import dagster as dg
 
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.bronze import Extent
 
@@ -17,16 +18,16 @@ def _today() -> Day:
 
 
 def _first_day(project: Project) -> Day:
-    return project.settings.first_day or Day(_today().year - 1, 1, 1)
+    return project.settings.first_day or Day(2025, 1, 1)
 
 
 def daily(project: Project) -> dg.DailyPartitionsDefinition:
     return dg.DailyPartitionsDefinition(start_date=str(_first_day(project)), end_offset=1)
 
 
-def days_key(table: Table) -> dg.AssetKey:
+def days_key(project: Project, table: Table) -> dg.AssetKey:
     """An asset of its own, so that bronze and silver can be synced without choosing a day."""
-    return dg.AssetKey(["days", table.name])
+    return naming.key(project, "days", table.name)
 
 
 def between(first: Day, last: Day) -> list[Day]:

@@ -10,18 +10,16 @@ import dagster as dg
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.ingest.sync import Synced
+from lakehouse_orchestration.orchestration.naming import asset_key
 from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers.choice import choice_for
 
 _MAX_LANES = 100
-
-
-def asset_key(name: str, layer: str = "silver") -> dg.AssetKey:
-    return dg.AssetKey(["silver", f"{name}_history"] if layer == "history" else [layer, name])
 
 
 def owners_of(*tables: Table) -> list[str]:
@@ -59,7 +57,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
     def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
         return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
 
-    choice = None
+    project, choice = engine.project, None
     for layer in table.layers:
         has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
         if (synced.errors and not has_changed) or not store.has(layer):
@@ -77,7 +75,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
         elif layer == "quarantine":
             metadata["rows_inserted"] = applied.outcomes["held"]
         revision = store.landed.batch if layer == "bronze" else store.progress.revision
-        yield asset_key(table.name, layer), metadata, f"{log.id[:8]}-{revision}"
+        yield asset_key(project, table.name, layer), metadata, f"{log.id[:8]}-{revision}"
 
 
 def _markdown_table(rows: list[dict[str, Any]]) -> str:
@@ -90,12 +88,12 @@ def _markdown_table(rows: list[dict[str, Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def check_fields(name: str, result: CheckResult) -> dict[str, Any]:
+def check_fields(project: Project, name: str, result: CheckResult) -> dict[str, Any]:
     """The arguments that AssetCheckResult and AssetCheckEvaluation share."""
     samples = {"rows": dg.MetadataValue.md(_markdown_table(result.samples))} if result.samples else {}
     numbers = {("rows_checked" if key == "rows" else key): value for key, value in result.numbers.items()}
     return {
-        "asset_key": asset_key(name),
+        "asset_key": asset_key(project, name),
         "check_name": result.name,
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.is_error else dg.AssetCheckSeverity.WARN,

@@ -16,9 +16,10 @@ from lakehouse_orchestration.gold.running import dbt_session
 from lakehouse_orchestration.gold.staging import dbt_executable
 from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.operations.check_tables import check_before_gold
-from lakehouse_orchestration.orchestration import days
+from lakehouse_orchestration.orchestration import days, naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
+from lakehouse_orchestration.orchestration.naming import asset_job, group, named
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
@@ -34,6 +35,7 @@ JOB = "build_gold"
 class _Translator(DagsterDbtTranslator):
     def __init__(self, gold: Gold) -> None:
         super().__init__()
+        self._project = gold.project
         self._daily, tables = days.daily(gold.project), gold.project.tables
         self._owners = {model.unique_id: owners_of(*(tables[name] for name in model.rests_on)) for model in gold.models}
 
@@ -47,21 +49,23 @@ class _Translator(DagsterDbtTranslator):
 
     def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
         if dbt_resource_props["resource_type"] == "source":
-            return dg.AssetKey([dbt_resource_props["schema"], dbt_resource_props["identifier"]])
-        return dg.AssetKey(["gold", dbt_resource_props["alias"]])
+            return naming.key(self._project, dbt_resource_props["schema"], dbt_resource_props["identifier"])
+        return naming.key(self._project, "gold", dbt_resource_props["alias"])
 
     def get_group_name(self, dbt_resource_props: Mapping[str, Any]) -> str:
-        return "gold"
+        return group(self._project, "gold")
 
 
-def model_key(model: Model) -> dg.AssetKey:
-    return dg.AssetKey(["gold", model.table_name])
+def model_key(project: Project, model: Model) -> dg.AssetKey:
+    return naming.key(project, "gold", model.table_name)
 
 
 def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
+    project = loaded.project
+
     @dbt_assets(
         manifest=loaded.manifest,
-        name="dbt_build",
+        name=named(project, "dbt_build"),
         dagster_dbt_translator=_Translator(loaded),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
@@ -70,11 +74,11 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
         with reporting(context.log):
             gold = Gold(loaded.project)
             keys = context.selected_asset_keys or {key.asset_key for key in context.selected_asset_check_keys}
-            wanted = [model for model in gold.models if model_key(model) in keys]
+            wanted = [model for model in gold.models if model_key(project, model) in keys]
             holds = {}
             for name in {name for model in wanted for name in model.rests_on}:
                 try:
-                    check_before_gold(engine, loaded.project.tables[name])
+                    gold.checked(check_before_gold(engine, loaded.project.tables[name]))
                 except LakehouseError as error:
                     holds[name] = str(error)
             holds |= gold.holds(wanted)
@@ -99,6 +103,7 @@ def _build(
     context: dg.AssetExecutionContext, engine: Engine, gold: Gold, wanted: list[Model], held: list[Model]
 ) -> Iterator[Any]:
     models, target = {model.unique_id: model for model in wanted}, gold.folder / "runs" / context.run.run_id
+    project = gold.project
     inputs, chosen = {model: gold.inputs(model) for model in wanted}, days.chosen_days(context)
     with dbt_session(engine, gold, wanted, chosen) as plans:
         # By the tables as they are after the plans were made, since a batch may have come in meanwhile.
@@ -124,18 +129,24 @@ def _build(
                 failed |= set() if event.passed else {event.asset_key}
             yield event
         current = [model for model in built if (stale - built).isdisjoint(gold.parents_of(model))]
+        gold.keep_sql(_compiled(run, {model.unique_id for model in built}))
         Readings(gold.project).record({model.name: plans[model].reading for model in current if model in plans})
         # A model whose test failed stays due, so that the next sync fails too.
-        gold.record({model.name: {} if model_key(model) in failed else inputs[model] for model in current})
+        gold.record({model.name: {} if model_key(project, model) in failed else inputs[model] for model in current})
     if not run.is_successful():
         raise LakehouseError(gold.project.redact(_explained(run, gold)))
     shutil.rmtree(target, ignore_errors=True)
 
 
+def _compiled(run: Any, built: set[str]) -> dict[str, str]:
+    results = run.get_artifact("run_results.json")["results"] if built else []
+    return {each["unique_id"]: each.get("compiled_code") or "" for each in results if each["unique_id"] in built}
+
+
 def _days_built(project: Project, model: Model, plan: Plan | None, log: DeltaLog) -> Iterator[dg.AssetMaterialization]:
     if plan and model.increment and model.increment.by == "day":
         stored = {days.Day.fromisoformat(value) for file in log.files for _, value in file.partition[:1] if value}
-        yield from days.built(project, model_key(model), stored if plan.steps is None else plan.days)
+        yield from days.built(project, model_key(project, model), stored if plan.steps is None else plan.days)
 
 
 def _explained(run: Any, gold: Gold) -> str:
@@ -154,17 +165,19 @@ def _explained(run: Any, gold: Gold) -> str:
     )
 
 
-def gold_job(assets: dg.AssetsDefinition) -> Any:
-    return dg.define_asset_job(
-        JOB, dg.AssetSelection.assets(assets), description="Builds the dbt models, and runs their tests."
+def gold_job(project: Project, assets: dg.AssetsDefinition) -> Any:
+    return asset_job(
+        project, JOB, dg.AssetSelection.assets(assets), description="Builds the dbt models, and runs their tests."
     )
 
 
 def gold_sensor(watcher: ProjectWatcher, assets: dg.AssetsDefinition, job: Any) -> dg.SensorDefinition:
     """By the clock, not by silver's runs, which under constant ingest never pause."""
 
+    project = watcher.current()
+
     @dg.sensor(
-        name="gold_sensor" if "gold" not in watcher.current().tables else "gold_models_sensor",
+        name=named(project, "gold_sensor" if "gold" not in project.tables else "gold_models_sensor"),
         job=job,
         minimum_interval_seconds=watcher.current().settings.gold.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -173,15 +186,15 @@ def gold_sensor(watcher: ProjectWatcher, assets: dg.AssetsDefinition, job: Any) 
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         try:
             gold = Gold(watcher.current())
-            due = [model for model in gold.due() if model_key(model) in assets.keys]
+            due = [model for model in gold.due() if model_key(project, model) in assets.keys]
             holds = gold.holds(due)
         except LakehouseError as error:
             raise dg.Failure(str(error)) from None
-        ready = [model_key(model) for model in due if not model.rests_on & holds.keys()]
+        ready = [model_key(project, model) for model in due if not model.rests_on & holds.keys()]
         if not ready:
             return dg.SkipReason(" ".join(holds.values()) or "Up to date.")
         changed_at = (gold.folder / "parsed").stat().st_mtime
-        wait = reason_to_wait(context.instance, JOB, gold.project.settings.sensors, changed_at, "lakehouse sync")
+        wait = reason_to_wait(context.instance, job.name, gold.project.settings.sensors, changed_at, "lakehouse sync")
         return dg.SkipReason(wait) if wait else dg.RunRequest(asset_selection=ready)
 
     return sensor

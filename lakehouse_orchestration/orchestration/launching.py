@@ -18,6 +18,8 @@ from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration import build, days, events, operations, outputs, upkeep, windows
+from lakehouse_orchestration.orchestration.dagster_internals import NO_CAPTURE, forget_values
+from lakehouse_orchestration.orchestration.naming import asset_key, named, sql_name
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.resources import this_process
 from lakehouse_orchestration.quality.results import CheckResult
@@ -28,9 +30,6 @@ from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 log = logging.getLogger(__name__)
-_NO_CAPTURE = {
-    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -40,7 +39,7 @@ def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
     # Two first runs would both create the databases.
     with FileLock(home / "instance.lock"):
         try:
-            instance = dg.DagsterInstance.local_temp(str(home), overrides=_NO_CAPTURE)
+            instance = dg.DagsterInstance.local_temp(str(home), overrides=NO_CAPTURE)
         except Exception as error:  # dagster-postgres has a kind of its own.
             if not project.settings.dagster.postgres_url:
                 raise
@@ -58,7 +57,7 @@ def run_job(
     config: dict[str, Any] | None = None,
     **options: Any,
 ) -> Ran:
-    resolved = dg.Definitions.merge(build.common(project), definitions).resolve_job_def(job)
+    resolved = dg.Definitions.merge(build.common(project), definitions).resolve_job_def(named(project, job))
     result = resolved.execute_in_process(
         _QUIET | (config or {}), instance, raise_on_error=False, tags=this_process(), **options
     )
@@ -67,7 +66,7 @@ def run_job(
         made = event.step_materialization_data.materialization
         if made.partition:
             continue
-        ran.built[".".join(made.asset_key.path)] = {
+        ran.built[sql_name(made.asset_key)] = {
             key: value.value for key, value in made.metadata.items() if isinstance(value.value, int | str)
         }
     for event in result.all_events:
@@ -75,9 +74,7 @@ def run_job(
             ran.told += filter(None, [event.asset_observation_data.asset_observation.description])
     for check in result.get_asset_check_evaluations():
         if not check.passed and check.severity == dg.AssetCheckSeverity.WARN:
-            ran.warnings.append(
-                f"{'.'.join(check.asset_key.path)}: {check.check_name}: {check.description or 'failed'}"
-            )
+            ran.warnings.append(f"{sql_name(check.asset_key)}: {check.check_name}: {check.description or 'failed'}")
     if not result.success:
         ran.error = _error_of(project, result)
     alerts.run_ended(project, job, has_failed=not result.success, run=result.run_id)
@@ -116,9 +113,9 @@ def sync_table(project: Project, table: Table, begun: BegunSync | None = None) -
 def build_models(instance: dg.DagsterInstance, loaded: Gold, models: list[Model]) -> Ran:
     from lakehouse_orchestration.orchestration import gold
 
-    assets = gold.gold_assets(loaded)
-    selection = [gold.model_key(model) for model in models] if len(models) < len(loaded.models) else None
-    definitions = dg.Definitions(assets=[assets], jobs=[gold.gold_job(assets)])
+    assets, project = gold.gold_assets(loaded), loaded.project
+    selection = [gold.model_key(project, model) for model in models] if len(models) < len(loaded.models) else None
+    definitions = dg.Definitions(assets=[assets], jobs=[gold.gold_job(project, assets)])
     # dagster-dbt prints dbt's log, and standard output is for results.
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         ran = run_job(loaded.project, instance, definitions, gold.JOB, asset_selection=selection)
@@ -130,7 +127,11 @@ def build_windows(project: Project, names: list[str]) -> Ran:
     definitions = windows.window_definitions(project, ProjectWatcher(project))
     with instance_of(project) as instance:
         return run_job(
-            project, instance, definitions, windows.JOB, asset_selection=list(map(windows.window_key, names))
+            project,
+            instance,
+            definitions,
+            windows.JOB,
+            asset_selection=[windows.window_key(project, name) for name in names],
         )
 
 
@@ -142,25 +143,28 @@ def update_output(project: Project, output: Output) -> Ran:
 
 
 def maintain(project: Project, tables: list[str]) -> Ran:
-    config = {"ops": {f"{upkeep.MAINTAIN}_step": {"config": {"tables": tables}}}}
+    config = {"ops": {named(project, f"{upkeep.MAINTAIN}_step"): {"config": {"tables": tables}}}}
     with instance_of(project) as instance:
         return run_job(project, instance, upkeep.upkeep_definitions(project), upkeep.MAINTAIN, config)
 
 
-def report_checks(instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
+def report_checks(project: Project, instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
     for result in results:
-        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(name, result)))
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(project, name, result)))
 
 
 def report_sync(instance: dg.DagsterInstance, engine: Engine, table: Table, synced: Synced) -> None:
     """For work that was done outside a run."""
+    project = engine.project
     for key, metadata, version in events.materializations(engine, table, synced):
         instance.report_runless_asset_event(
             dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version})
         )
-    for day in days.built(engine.project, days.days_key(table), days.days_of(engine.project, synced.applied.extents)):
+    for day in days.built(
+        engine.project, days.days_key(project, table), days.days_of(engine.project, synced.applied.extents)
+    ):
         instance.report_runless_asset_event(day)
-    report_checks(instance, table.name, synced.applied.checks.values())
+    report_checks(project, instance, table.name, synced.applied.checks.values())
 
 
 def operate(project: Project, name: str, table: Table, **config: str) -> str:
@@ -168,9 +172,19 @@ def operate(project: Project, name: str, table: Table, **config: str) -> str:
     with instance_of(project) as instance:
         definitions = dg.Definitions(jobs=[operations.job(project, name)])
         ran = run_job(
-            project, instance, definitions, name, {"ops": {f"{name}_step": {"config": {"table": table.name} | config}}}
+            project,
+            instance,
+            definitions,
+            name,
+            {"ops": {named(project, f"{name}_step"): {"config": {"table": table.name} | config}}},
         )
     if ran.error:
         raise ran.error
     silver = ran.built[f"silver.{table.name}"]
     return f"silver.{table.name}: {silver['summary']}" + ("" if name == operations.REWIND else f"; {counts(silver)}")
+
+
+def forget_samples(project: Project, tables: list[str]) -> None:
+    """Takes rows and observed values out of the check results that Dagster has stored."""
+    with instance_of(project) as instance:
+        forget_values(instance, [asset_key(project, name) for name in tables])

@@ -8,7 +8,8 @@ from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.operations.compare.run import CHECK, comparable, compare
 from lakehouse_orchestration.operations.mirrors.tending import tend
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields
+from lakehouse_orchestration.orchestration.events import check_fields
+from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, named, schedule
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -23,26 +24,18 @@ def mirror_definitions(watcher: ProjectWatcher) -> dg.Definitions:
         name: [each for each in comparable(project) if project.mirrored[each.name].mirror == name] for name in mirrors
     }
     checks = [_comparisons(project, name, tables) for name, tables in by_mirror.items() if tables]
-    schedules = [
-        dg.ScheduleDefinition(
-            name="compare_schedule",
-            job=dg.define_asset_job("compare", dg.AssetSelection.checks(*checks)),
-            cron_schedule=times.compare,
-            execution_timezone=times.timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-        for _ in checks[:1]
-    ]
+    jobs = [asset_job(project, "compare", dg.AssetSelection.checks(*checks))] if checks else []
+    schedules = [schedule(project, job, times.compare) for job in jobs]
     return dg.Definitions(
         sensors=[_sensor(watcher, name) for name in mirrors], asset_checks=checks, schedules=schedules
     )
 
 
 def _sensor(watcher: ProjectWatcher, name: str) -> dg.SensorDefinition:
-    kafka = Kafka(watcher.current())
+    kafka = Kafka(project := watcher.current())
 
     @dg.sensor(
-        name=f"mirror_{name}",
+        name=named(project, f"mirror_{name}"),
         minimum_interval_seconds=kafka.project.settings.sensors.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description=f"Finds the new tables of the mirror {name}, and keeps its connector running.",
@@ -61,16 +54,19 @@ def _sensor(watcher: ProjectWatcher, name: str) -> dg.SensorDefinition:
 
 def _comparisons(project: Project, mirror: str, tables: list[Table]) -> dg.AssetChecksDefinition:
     specs = [
-        dg.AssetCheckSpec(CHECK, asset=asset_key(each.name), description=catalogue.COMPARE[CHECK]) for each in tables
+        dg.AssetCheckSpec(CHECK, asset=asset_key(project, each.name), description=catalogue.COMPARE[CHECK])
+        for each in tables
     ]
 
-    @dg.multi_asset_check(name=f"compare_{mirror}_step", specs=specs, can_subset=True)
+    @dg.multi_asset_check(name=named(project, f"compare_{mirror}_step"), specs=specs, can_subset=True)
     def checks(
         context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark
     ) -> Iterator[dg.AssetCheckResult]:
         wanted = {key.asset_key for key in context.selected_asset_check_keys}
         with reporting(context.log):
-            found = compare(lakehouse_spark.engine(project), mirror, [t for t in tables if asset_key(t.name) in wanted])
-        yield from (dg.AssetCheckResult(**check_fields(each.table.name, each.as_check())) for each in found)
+            found = compare(
+                lakehouse_spark.engine(project), mirror, [t for t in tables if asset_key(project, t.name) in wanted]
+            )
+        yield from (dg.AssetCheckResult(**check_fields(project, each.table.name, each.as_check())) for each in found)
 
     return checks

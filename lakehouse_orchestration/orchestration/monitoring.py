@@ -8,6 +8,7 @@ import dagster as dg
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.monitoring.metrics import Meter
 from lakehouse_orchestration.monitoring.rounds import take_round
+from lakehouse_orchestration.orchestration.naming import named
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 
@@ -20,8 +21,10 @@ def _tell_of_runs(project: Project, instance: dg.DagsterInstance, since: float) 
     for record in instance.get_run_records(ended, order_by="update_timestamp", ascending=True):
         run = record.dagster_run
         # A command tells of its own runs at once.
-        if run.remote_job_origin and not alerts.run_ended(
-            project, run.job_name, has_failed=run.is_failure, run=run.run_id
+        job, prefix = run.job_name, f"{own}_" if (own := project.settings.dagster.key_prefix) else ""
+        is_owed = run.remote_job_origin and job.startswith(prefix)
+        if is_owed and not alerts.run_ended(
+            project, job.removeprefix(prefix), has_failed=run.is_failure, run=run.run_id
         ):
             break
         since = record.update_timestamp.replace(tzinfo=datetime.UTC).timestamp()
@@ -34,7 +37,7 @@ def monitoring_definitions(watcher: ProjectWatcher) -> dg.Definitions:
         return dg.Definitions()
 
     @dg.sensor(
-        name="monitoring",
+        name=named(project, "monitoring"),
         minimum_interval_seconds=project.settings.monitoring.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Sends metrics to Datadog, and calls the webhook for a failed run, a blocked table or lag.",

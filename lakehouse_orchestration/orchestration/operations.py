@@ -18,6 +18,7 @@ from lakehouse_orchestration.ingest.rebuild import rebuild
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.operations import backfill
 from lakehouse_orchestration.orchestration import days, events
+from lakehouse_orchestration.orchestration.naming import asset_key, group, named
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.quality.results import keep_results
 from lakehouse_orchestration.spark.session import Engine
@@ -113,7 +114,7 @@ def _is_for_emr(engine: Engine, table: Table, name: str, config: OfTable) -> boo
 def _in_run(
     context: dg.OpExecutionContext | dg.AssetExecutionContext, engine: Engine, name: str, config: OfTable
 ) -> str:
-    applied = Applied()
+    applied, project = Applied(), engine.project
     with reporting(context.log):
         table = engine.project.table(config.table)
         if _is_for_emr(engine, table, name, config):
@@ -129,10 +130,10 @@ def _in_run(
         with contextlib.suppress(*([UsageError] if name == REWIND else [])), open_for_write(engine, table) as writing:
             keep_results(writing.store, results := after_writing(writing, was_redone=True))
             for result in results:
-                evaluation = dg.AssetCheckEvaluation(**events.check_fields(table.name, result))
+                evaluation = dg.AssetCheckEvaluation(**events.check_fields(project, table.name, result))
                 context.instance.report_runless_asset_event(evaluation)
     for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
-        if key.path[0] != "bronze":
+        if key.path[-2] != "bronze":
             tags = {"dagster/data_version": version}
             context.log_event(dg.AssetMaterialization(key, summary, metadata | {"summary": summary}, tags=tags))
     return summary
@@ -141,19 +142,19 @@ def _in_run(
 def job(project: Project, name: str) -> dg.JobDefinition:
     _, config_type, description = _OPERATIONS[name]
 
-    @dg.op(name=f"{name}_step", out=dg.Out(dg.Nothing))
+    @dg.op(name=named(project, f"{name}_step"), out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext, config: config_type, lakehouse_spark: LakehouseSpark) -> None:  # type: ignore[valid-type]
         given: OfTable = config
         _in_run(context, lakehouse_spark.engine(project), name, given)
         if isinstance(given, OfDays):
             redone = days.between(*_days(given))
-            for day in days.built(project, days.days_key(project.table(given.table)), redone):
+            for day in days.built(project, days.days_key(project, project.table(given.table)), redone):
                 context.log_event(day)
 
     # What the launchpad opens with.
-    example = {"ops": {f"{name}_step": {"config": {key: _EXAMPLES[key] for key in config_type.model_fields}}}}
+    example = {"ops": {step.name: {"config": {key: _EXAMPLES[key] for key in config_type.model_fields}}}}
 
-    @dg.job(name=name, description=description, config=example)
+    @dg.job(name=named(project, name), description=description, config=example, executor_def=dg.in_process_executor)
     def made() -> None:
         step()
 
@@ -162,11 +163,11 @@ def job(project: Project, name: str) -> dg.JobDefinition:
 
 def days_asset(project: Project, table: Table) -> dg.AssetsDefinition:
     @dg.asset(
-        key=days.days_key(table),
-        deps=[events.asset_key(table.name)],
+        key=days.days_key(project, table),
+        deps=[asset_key(project, table.name)],
         partitions_def=days.daily(project),
         backfill_policy=dg.BackfillPolicy.single_run(),
-        group_name="days",
+        group_name=group(project, "days"),
         kinds={"spark"},
         owners=events.owners_of(table),
         description=f"The days (Kafka time, UTC) that silver.{table.name} has applied. Materialize some to redo them.",

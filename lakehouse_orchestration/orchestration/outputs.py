@@ -9,8 +9,10 @@ from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.gold.outputs import all_outputs
 from lakehouse_orchestration.ingest.stream import stream_lock
 from lakehouse_orchestration.monitoring import alerts
+from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
 from lakehouse_orchestration.orchestration.events import check_fields, owners_of
+from lakehouse_orchestration.orchestration.naming import asset_job, group, named, schedule
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.serving.online import CHECK, OnlineFeatures
 from lakehouse_orchestration.serving.output import Output
@@ -21,8 +23,8 @@ from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 
-def output_key(output: Output) -> dg.AssetKey:
-    return dg.AssetKey([output.kind, output.name])
+def output_key(project: Project, output: Output) -> dg.AssetKey:
+    return naming.key(project, output.kind, output.name)
 
 
 def job_name(output: Output) -> str:
@@ -42,9 +44,9 @@ def _asset(project: Project, output: Output) -> dg.AssetsDefinition:
         description = output.declared.description or f"Online features over {output.source}."
 
     @dg.asset(
-        key=output_key(output),
-        deps=[output.source.split(".")],
-        group_name="serving",
+        key=output_key(project, output),
+        deps=[naming.key(project, *output.source.split("."))],
+        group_name=group(project, "serving"),
         kinds={kind},
         owners=owners_of(output.table) if output.table else None,
         description=description,
@@ -57,11 +59,15 @@ def _asset(project: Project, output: Output) -> dg.AssetsDefinition:
 
 
 def _check(project: Project, output: Output) -> dg.AssetChecksDefinition:
-    @dg.asset_check(asset=output_key(output), name=CHECK, description="A sample of its keys has the values of silver.")
+    @dg.asset_check(
+        asset=output_key(project, output), name=CHECK, description="A sample of its keys has the values of silver."
+    )
     def sampled(context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.AssetCheckResult:
         with reporting(context.log), _opened(lakehouse_spark.engine(project), output.label) as own:
             own.update()
-            return dg.AssetCheckResult(**check_fields("", own.check()) | {"asset_key": output_key(output)})
+            return dg.AssetCheckResult(
+                **check_fields(project, "", own.check()) | {"asset_key": output_key(project, output)}
+            )
 
     return sampled
 
@@ -72,23 +78,15 @@ def output_definitions(project: Project, watcher: ProjectWatcher) -> dg.Definiti
         return dg.Definitions()
     # A job for each, so that one which keeps failing does not make the others back off.
     jobs = [
-        dg.define_asset_job(job_name(each), dg.AssetSelection.assets(output_key(each)).without_checks())
+        asset_job(project, job_name(each), dg.AssetSelection.assets(output_key(project, each)).without_checks())
         for each in outputs
     ]
     checks = [_check(project, each) for each in outputs if isinstance(each, OnlineFeatures)]
-    schedules = [
-        dg.ScheduleDefinition(
-            name="feature_checks_schedule",
-            job=dg.define_asset_job("feature_checks", dg.AssetSelection.checks(*checks)),
-            cron_schedule=times.table_checks,
-            execution_timezone=times.timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-        for _ in checks[:1]
-    ]
+    checking = [asset_job(project, "feature_checks", dg.AssetSelection.checks(*checks))] if checks else []
+    schedules = [schedule(project, job, times.table_checks) for job in checking]
 
     @dg.sensor(
-        name="serving",
+        name=named(project, "serving"),
         jobs=jobs,
         minimum_interval_seconds=project.settings.sensors.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -102,13 +100,13 @@ def output_definitions(project: Project, watcher: ProjectWatcher) -> dg.Definiti
                     continue
                 waits = (
                     context.instance,
-                    job_name(each),
+                    named(project, job_name(each)),
                     project.settings.sensors,
                     watcher.changed_at,
                     "lakehouse sync",
                 )
                 if each.is_due() and not reason_to_wait(*waits):
-                    requests.append(dg.RunRequest(job_name=job_name(each)))
+                    requests.append(dg.RunRequest(job_name=named(project, job_name(each))))
             except LakehouseError as error:
                 alerts.run_ended(project, job_name(each), has_failed=True)
                 problems.append(error)

@@ -15,7 +15,8 @@ from lakehouse_orchestration.ingest.stream import stream_lock
 from lakehouse_orchestration.ingest.sync import silver_is_due
 from lakehouse_orchestration.operations.backlog import Backlog, backlog_now, freshness
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields
+from lakehouse_orchestration.orchestration.events import check_fields
+from lakehouse_orchestration.orchestration.naming import asset_key, named
 from lakehouse_orchestration.quality.status_checks import block_message
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
@@ -27,8 +28,10 @@ _REPORT_SECONDS = 60
 
 
 def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: Any) -> dg.SensorDefinition:
+    project = watcher.current()
+
     @dg.sensor(
-        name=f"{declared.name}_sensor",
+        name=named(project, f"{declared.name}_sensor"),
         job=job,
         minimum_interval_seconds=watcher.current().settings.sensors.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -62,6 +65,8 @@ def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
         return f"Paused. `lakehouse resume {table.name}` goes on."
     if is_locked(project, stream_lock(table.name)):
         return "`lakehouse stream` follows this table."
+    if is_locked(project, table.name):
+        return "Another run has this table's lock."
     has_news = backlog.unread > 0 and not backlog.stopped_by
     if table.source.files:
         has_news = bool(waiting_files(store, table, project.settings.sensors.file_settle))
@@ -71,7 +76,9 @@ def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
     if held:
         # Bronze goes on, so that Kafka's retention cannot overtake a table that waits for a person.
         return (
-            dg.RunRequest(asset_selection=[asset_key(table.name, "bronze")], asset_check_keys=[]) if has_news else held
+            dg.RunRequest(asset_selection=[asset_key(project, table.name, "bronze")], asset_check_keys=[])
+            if has_news
+            else held
         )
     if has_news or silver_is_due(state):
         return dg.RunRequest()
@@ -80,7 +87,7 @@ def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
 
 def _lag_report(state: ReadContext, backlog: Backlog, cursor: str | None) -> tuple[list[Any], str | None]:
     """Once a minute while there is lag, and whenever that begins, ends or passes its bound."""
-    table, store = state.table, state.store
+    table, store, project = state.table, state.store, state.project
     result, last = freshness(table, backlog), json.loads(cursor or "{}")
     now = [result.passed, backlog.oldest is None]
     if now == last.get("state") and (backlog.oldest is None or time.time() - last["at"] < _REPORT_SECONDS):
@@ -88,7 +95,7 @@ def _lag_report(state: ReadContext, backlog: Backlog, cursor: str | None) -> tup
     # A plot's line breaks at each event that lacks its number.
     rows = {"dagster/row_count": store["silver"].log.rows} if store.has("silver") else {}
     events = [
-        dg.AssetObservation(asset_key(table.name), metadata={**result.numbers, **rows}),
-        dg.AssetCheckEvaluation(**check_fields(table.name, result)),
+        dg.AssetObservation(asset_key(project, table.name), metadata={**result.numbers, **rows}),
+        dg.AssetCheckEvaluation(**check_fields(project, table.name, result)),
     ]
     return events, json.dumps({"state": now, "at": time.time()})

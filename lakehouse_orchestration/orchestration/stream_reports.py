@@ -68,7 +68,9 @@ class StreamReporter(threading.Thread):
             alerts.run_ended(output.engine.project, job_name(output), has_failed=numbers is None)
             if numbers:
                 with alerts.tolerated(f"Reporting {output.label}"), instance_of(output.engine.project) as instance:
-                    instance.report_runless_asset_event(dg.AssetMaterialization(output_key(output), metadata=numbers))
+                    instance.report_runless_asset_event(
+                        dg.AssetMaterialization(output_key(output.engine.project, output), metadata=numbers)
+                    )
         for name, (engine, synced) in unsent.items():
             project = engine.project
             alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
@@ -79,5 +81,7 @@ class StreamReporter(threading.Thread):
         for name, windowed in windows.items():
             registering.follow(windowed.engine.project, [f"gold.{name}"])
             with alerts.tolerated(f"Reporting {name}"), instance_of(windowed.engine.project) as instance:
-                made = dg.AssetMaterialization(window_key(name), metadata=window_metadata(windowed))
+                made = dg.AssetMaterialization(
+                    window_key(windowed.engine.project, name), metadata=window_metadata(windowed)
+                )
                 instance.report_runless_asset_event(made)

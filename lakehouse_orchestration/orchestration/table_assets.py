@@ -7,31 +7,34 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse_orchestration.config.errors import Busy
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS
 from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import sync
-from lakehouse_orchestration.orchestration import days
-from lakehouse_orchestration.orchestration.events import asset_key, check_fields, materializations, owners_of
+from lakehouse_orchestration.orchestration import days, naming
+from lakehouse_orchestration.orchestration.events import check_fields, materializations, owners_of
+from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named, sql_name
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import latest_results
 from lakehouse_orchestration.quality.status_checks import holding_batches
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import properties
+from lakehouse_orchestration.tables.declaration import fingerprint, shape_of
 from lakehouse_orchestration.tables.store import TableStore, layer_columns
 
 SENSOR_TAG = "dagster/sensor_name"
 _LINGER_SECONDS = 60
 
 
-def source_specs(table: Table) -> list[dg.AssetSpec]:
+def source_specs(project: Project, table: Table) -> list[dg.AssetSpec]:
     if table.source.files:
         return [
             dg.AssetSpec(
-                ["files", table.name],
-                group_name="sources",
+                naming.key(project, "files", table.name),
+                group_name=group(project, "sources"),
                 kinds={"file"},
                 owners=owners_of(table),
                 description=f"`{table.source.files}`",
@@ -39,8 +42,8 @@ def source_specs(table: Table) -> list[dg.AssetSpec]:
         ]
     return [
         dg.AssetSpec(
-            ["kafka", re.sub(r"\W", "_", topic)],
-            group_name="sources",
+            naming.key(project, "kafka", re.sub(r"\W", "_", topic)),
+            group_name=group(project, "sources"),
             kinds={"kafka"},
             description=f"The topic `{topic}`.",
         )
@@ -48,7 +51,7 @@ def source_specs(table: Table) -> list[dg.AssetSpec]:
     ]
 
 
-def _spec(table: Table, layer: str) -> dg.AssetSpec:
+def _spec(project: Project, table: Table, layer: str) -> dg.AssetSpec:
     descriptions = {
         "bronze": "Each source record once, as it came.",
         "silver": table.description or ("The live rows, one a key." if table.key else "One row for each record."),
@@ -57,17 +60,23 @@ def _spec(table: Table, layer: str) -> dg.AssetSpec:
             f"Records that are held, each with its reason. `lakehouse quarantine list {table.name}` groups them."
         ),
     }
-    key, kinds = asset_key(table.name, layer), BRONZE_COLUMNS if layer == "bronze" else layer_columns(table)[layer]
+    key, kinds = (
+        asset_key(project, table.name, layer),
+        BRONZE_COLUMNS if layer == "bronze" else layer_columns(table)[layer],
+    )
     comments = properties.comments(table, layer)
     schema = dg.TableSchema([dg.TableColumn(name, str(kind), comments.get(name)) for name, kind in kinds.items()])
     return dg.AssetSpec(
         key,
-        deps=[source.key for source in source_specs(table)] if layer == "bronze" else [asset_key(table.name, "bronze")],
-        group_name=key.path[0],
+        deps=[source.key for source in source_specs(project, table)]
+        if layer == "bronze"
+        else [asset_key(project, table.name, "bronze")],
+        group_name=group(project, key.path[-2]),
         description=descriptions[layer],
         kinds={"deltalake"},
         owners=owners_of(table),
-        metadata={"dagster/table_name": ".".join(key.path), "dagster/column_schema": schema},
+        metadata={"dagster/table_name": sql_name(key), "dagster/column_schema": schema},
+        code_version=None if layer == "bronze" else fingerprint(shape_of(table, table.transform.function)),
         skippable=True,
     )
 
@@ -86,11 +95,11 @@ def _lingering(context: dg.AssetExecutionContext) -> Callable[[], bool]:
 
 
 def table_assets(project: Project, table: Table, begun: BegunSync | None = None) -> dg.AssetsDefinition:
-    silver, bronze = asset_key(table.name), asset_key(table.name, "bronze")
+    silver, bronze = asset_key(project, table.name), asset_key(project, table.name, "bronze")
 
     @dg.multi_asset(
-        name=f"sync_{table.name}_step",
-        specs=[_spec(table, layer) for layer in table.layers],
+        name=named(project, f"sync_{table.name}_step"),
+        specs=[_spec(project, table, layer) for layer in table.layers],
         check_specs=[
             dg.AssetCheckSpec(
                 name, asset=silver, description=text, blocking=name in ("not_blocked", *holding_batches(table))
@@ -118,23 +127,26 @@ def table_assets(project: Project, table: Table, begun: BegunSync | None = None)
             for key, metadata, version in materializations(engine, table, synced):
                 if key in selected:
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))
-            for day in days.built(project, days.days_key(table), days.days_of(project, synced.applied.extents)):
+            for day in days.built(
+                project, days.days_key(project, table), days.days_of(project, synced.applied.extents)
+            ):
                 context.log_event(day)
             # A check that had no batch to look at keeps its last result; Dagster would show it as skipped.
             standing = latest_results(TableStore(engine, table.name)) if not synced.errors else {}
         for result in (standing | synced.applied.checks).values():
             if dg.AssetCheckKey(silver, result.name) in context.selected_asset_check_keys:
-                yield dg.AssetCheckResult(**check_fields(table.name, result))
-        if synced.errors:
-            raise failure(synced.errors)
+                yield dg.AssetCheckResult(**check_fields(project, table.name, result))
+        if errors := [error for error in synced.errors if not isinstance(error, Busy)]:
+            raise failure(errors)
 
     return assets
 
 
-def sync_job(table: Table) -> Any:
-    keys = [asset_key(table.name, layer) for layer in table.layers]
-    checks = [dg.AssetCheckKey(asset_key(table.name), name) for name in catalogue.of_a_sync(table)]
-    return dg.define_asset_job(
+def sync_job(project: Project, table: Table) -> Any:
+    keys = [asset_key(project, table.name, layer) for layer in table.layers]
+    checks = [dg.AssetCheckKey(asset_key(project, table.name), name) for name in catalogue.of_a_sync(table)]
+    return asset_job(
+        project,
         f"sync_{table.name}",
         dg.AssetSelection.assets(*keys).without_checks() | dg.AssetSelection.checks(*checks),
         description=f"Brings bronze and silver of {table.name} up to now.",

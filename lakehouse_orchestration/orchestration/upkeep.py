@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import dagster as dg
 
-from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.errors import Busy, LakehouseError
 from lakehouse_orchestration.governance import audit, registering
+from lakehouse_orchestration.orchestration import naming
+from lakehouse_orchestration.orchestration.naming import named, schedule
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import maintenance, targets
@@ -28,22 +30,28 @@ class OfTables(dg.Config):
 def _job(project: Project, name: str) -> dg.JobDefinition:
     planners, description = _JOBS[name]
 
-    @dg.op(name=f"{name}_step", out=dg.Out(dg.Nothing))
+    @dg.op(name=named(project, f"{name}_step"), out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext, config: OfTables, lakehouse_spark: LakehouseSpark) -> None:
         engine, errors = lakehouse_spark.engine(project), dict[str, LakehouseError]()
+        busy = set[str]()
         with reporting(context.log):
             for target in targets.select(project, config.tables):
                 done = []
                 try:
-                    for task in maintenance.maintain(engine, target, planners):
+                    for task in () if target.lock in busy else maintenance.maintain(engine, target, planners):
                         context.log.info(str(task))
                         done.append(str(task))
+                except Busy as error:
+                    context.log.warning(str(error))
+                    busy.add(target.lock)
                 except LakehouseError as error:
                     # One table's failure leaves the others running.
                     errors[str(error)] = error
                 if done or planners is not maintenance.BACKUP:
                     numbers = health_of(project, target).numbers
-                    context.log_event(dg.AssetObservation(_key(target), "\n".join(done), _named(target, numbers)))
+                    context.log_event(
+                        dg.AssetObservation(_key(project, target), "\n".join(done), _named(target, numbers))
+                    )
             if not config.tables:
                 audit.collect(project)
                 for target in targets.audit_targets(project):
@@ -52,17 +60,17 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
         if errors:
             raise failure(list(errors.values()))
 
-    @dg.job(name=name, description=description)
+    @dg.job(name=named(project, name), description=description, executor_def=dg.in_process_executor)
     def made() -> None:
         step()
 
     return made
 
 
-def _key(target: targets.Target) -> dg.AssetKey:
+def _key(project: Project, target: targets.Target) -> dg.AssetKey:
     """The journal and a training set's labels are no assets, so their numbers go with the table that they serve."""
     schema, name = target.name.split(".")
-    return dg.AssetKey([{"journal": "silver", "labels": "training"}.get(schema, schema), name])
+    return naming.key(project, {"journal": "silver", "labels": "training"}.get(schema, schema), name)
 
 
 def _named(target: targets.Target, numbers: dict[str, int | float]) -> dict[str, int | float]:
@@ -74,14 +82,6 @@ def _named(target: targets.Target, numbers: dict[str, int | float]) -> dict[str,
 def upkeep_definitions(project: Project) -> dg.Definitions:
     jobs, times = [_job(project, name) for name in _JOBS], project.settings.schedules
     schedules = [
-        dg.ScheduleDefinition(
-            name=f"{job.name}_schedule",
-            job=job,
-            cron_schedule=getattr(times, job.name),
-            execution_timezone=times.timezone,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-        for job in jobs
-        if job.name != MAINTAIN
+        schedule(project, job, getattr(times, name)) for name, job in zip(_JOBS, jobs, strict=True) if name != MAINTAIN
     ]
     return dg.Definitions(jobs=jobs, schedules=schedules)

@@ -12,8 +12,10 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest.stream import stream_lock
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.operations.check_tables import check_before_gold
+from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
-from lakehouse_orchestration.orchestration.events import asset_key, owners_of, stored_metadata
+from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
+from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
@@ -25,8 +27,8 @@ JOB = "build_windows"
 _CHECK = "late_rows"
 
 
-def window_key(name: str) -> dg.AssetKey:
-    return dg.AssetKey(["gold", name])
+def window_key(project: Project, name: str) -> dg.AssetKey:
+    return naming.key(project, "gold", name)
 
 
 def window_metadata(windowed: Windowed) -> dict[str, Any]:
@@ -37,19 +39,19 @@ def window_metadata(windowed: Windowed) -> dict[str, Any]:
 
 def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
     @dg.multi_asset(
-        name=f"window_{name}_step",
+        name=named(project, f"window_{name}_step"),
         specs=[
             dg.AssetSpec(
-                window_key(name),
-                deps=[asset_key(table.name)],
-                group_name="gold",
+                window_key(project, name),
+                deps=[asset_key(project, table.name)],
+                group_name=group(project, "gold"),
                 kinds={"deltalake", "spark"},
                 owners=owners_of(table),
                 description=table.windows[name].description or f"Windows over silver.{table.name}, by event time.",
             )
         ],
         check_specs=[
-            dg.AssetCheckSpec(_CHECK, asset=window_key(name), description="No row came behind the watermark.")
+            dg.AssetCheckSpec(_CHECK, asset=window_key(project, name), description="No row came behind the watermark.")
         ],
     )
     def windows(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
@@ -62,7 +64,7 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
             alerts.run_ended(project, f"windows_{name}", has_failed=False)
         late = after.late_rows - (before.late_rows if before.origin == after.origin else 0)
         advice = f" A longer watermark in tables/{table.name}.yaml builds the windows again with them." if late else ""
-        yield dg.MaterializeResult(asset_key=window_key(name), metadata=window_metadata(windowed))
+        yield dg.MaterializeResult(asset_key=window_key(project, name), metadata=window_metadata(windowed))
         yield dg.AssetCheckResult(
             passed=not late,
             severity=dg.AssetCheckSeverity.WARN,
@@ -77,10 +79,10 @@ def window_definitions(project: Project, watcher: ProjectWatcher) -> dg.Definiti
     assets = [_asset(project, table, name) for table in project.tables.values() for name in table.windows]
     if not assets:
         return dg.Definitions()
-    job = dg.define_asset_job(JOB, dg.AssetSelection.assets(*assets), description="Brings the windows up to now.")
+    job = asset_job(project, JOB, dg.AssetSelection.assets(*assets), description="Brings the windows up to now.")
 
     @dg.sensor(
-        name="windows" if "windows" in project.tables else "windows_sensor",
+        name=named(project, "windows" if "windows" in project.tables else "windows_sensor"),
         job=job,
         minimum_interval_seconds=project.settings.gold.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
@@ -93,10 +95,10 @@ def window_definitions(project: Project, watcher: ProjectWatcher) -> dg.Definiti
             due = [each for each in windows_of(Engine(now), tables) if each.is_due() and not each.hold()]
         except LakehouseError as error:
             raise dg.Failure(str(error)) from None
-        keys = [window_key(each.name) for each in due if each.name in window_names(project)]
+        keys = [window_key(project, each.name) for each in due if each.name in window_names(project)]
         if not keys:
             return dg.SkipReason("None is due.")
-        wait = reason_to_wait(context.instance, JOB, now.settings.sensors, watcher.changed_at, "lakehouse sync")
+        wait = reason_to_wait(context.instance, job.name, now.settings.sensors, watcher.changed_at, "lakehouse sync")
         return dg.SkipReason(wait) if wait else dg.RunRequest(asset_selection=keys)
 
     return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])

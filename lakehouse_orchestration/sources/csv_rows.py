@@ -17,6 +17,7 @@ from lakehouse_orchestration.storage.object_path import Location
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
+MAX_CELLS = 100_000
 _CELL_TEXT = re.compile('"[^"]*"')
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ def _spelling(name: str) -> str:
 def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[tuple[int, str]]:
     """A row that does not match the header comes as a JSON array, which the decoder quarantines."""
     csv.field_size_limit(32 << 20)
+    lines = _within_limit(lines, path)
     head = list(itertools.islice(lines, max(_HEADER_WITHIN, table.source.csv.header_line or 0)))
     if not "".join(head).strip():
         return
@@ -53,6 +55,15 @@ def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[
         ) from None
 
 
+def _within_limit(lines: Iterator[str], path: Location) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_CELLS and max(map(_CELL_TEXT.sub("", line).count, _DELIMITERS)) > MAX_CELLS:
+            raise NeedsDecision(
+                f"{path}:{number} has over {MAX_CELLS:,} cells, which is the limit. Are its line ends lost?"
+            )
+        yield line
+
+
 def _find_header(head: list[str], table: Table, declared: set[str], path: Location) -> tuple[int, str]:
     """The line and the delimiter that give the most declared columns."""
     dialect = table.source.csv
@@ -61,7 +72,7 @@ def _find_header(head: list[str], table: Table, declared: set[str], path: Locati
     numbers = range(len(head)) if dialect.header_line is None else range(dialect.header_line - 1, len(head))[:1]
 
     def matches(candidate: tuple[int, str]) -> int:
-        cells = head[candidate[0]].split(candidate[1])
+        cells = head[candidate[0]][: 1 << 20].split(candidate[1])
         return len(declared & {_spelling(cell) for cell in cells})
 
     best = max(itertools.product(numbers, delimiters), key=matches, default=None)

@@ -21,12 +21,20 @@ from lakehouse_orchestration.sources.parquet_rows import parquet_records
 from lakehouse_orchestration.storage.object_path import Location
 
 MAX_DOCUMENT_BYTES = 256 << 20
+MAX_EXPANSION = 500
 _FOREIGN = {
     b"PK\x03\x04": "an Excel workbook or a zip file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"PAR1": "Parquet, which source.encoding: parquet reads",
 }
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}\[\],]|[^\s{}\[\],"]+|"')
+
+
+class _BoundedGzip(gzip.GzipFile):
+    def read1(self, size: int = -1) -> bytes:
+        if self.fileobj and self.tell() > max(1 << 24, MAX_EXPANSION * cast("IO[bytes]", self.fileobj).tell()):
+            raise OSError(f"it expands to over {MAX_EXPANSION} times its size, which is the limit; unpack it first")
+        return super().read1(size)
 
 
 def read_records(path: Location, table: Table) -> Iterator[tuple[int, bytes]]:
@@ -51,7 +59,7 @@ def _open_text(path: Location, table: Table) -> Iterator[IO[str]]:
     with path.open("rb") as raw:
         is_gzip = raw.read(2) == b"\x1f\x8b"
         raw.seek(0)
-        content = cast("IO[bytes]", gzip.GzipFile(fileobj=raw, mode="rb")) if is_gzip else raw
+        content = cast("IO[bytes]", _BoundedGzip(fileobj=raw, mode="rb")) if is_gzip else raw
         head = content.read(64)
         content.seek(0)
         if foreign := _FOREIGN.get(head[:4]):

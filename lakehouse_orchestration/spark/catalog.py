@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ from lakehouse_orchestration.storage.files import (
     write_atomically,
 )
 from lakehouse_orchestration.storage.object_path import Location
+from lakehouse_orchestration.storage.outages import remembered
 from lakehouse_orchestration.storage.project import Project
 
 if TYPE_CHECKING:
@@ -36,9 +36,7 @@ def _converted_list(project: Project) -> Location:
 
 
 def converted_folders(project: Project) -> dict[str, str]:
-    with contextlib.suppress(FileNotFoundError):
-        return dict(json.loads(_converted_list(project).read_bytes()))
-    return {}
+    return dict(json.loads(remembered(_converted_list(project), project.runtime) or "{}"))
 
 
 def keep_converted(project: Project, folders: dict[str, str]) -> None:

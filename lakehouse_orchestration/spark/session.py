@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.spark import remote_engine
+from lakehouse_orchestration.spark.active_session import activate
 from lakehouse_orchestration.spark.connect_server import Endpoint, engine_server, ensure_engine
 from lakehouse_orchestration.spark.servers import LOOPBACK
 from lakehouse_orchestration.storage.bucket import is_store_error
@@ -71,6 +72,10 @@ class Engine:
         self.logs: dict[Location, DeltaLog] = {}
 
     @property
+    def is_unattended(self) -> bool:
+        return self.via.startswith(("sensor", "schedule"))
+
+    @property
     def endpoint(self) -> Endpoint:
         self._endpoint = self._endpoint or ensure_engine(self.project)
         return self._endpoint
@@ -84,8 +89,6 @@ class Engine:
 
     @property
     def spark(self) -> SparkSession:
-        from pyspark.sql.connect.session import SparkSession as ConnectSession
-
         fences.check()
         if self._spark is None:
             self._checked_as_writer = None
@@ -94,8 +97,7 @@ class Engine:
             self._spark = self._connect(self.session_id, own | (settings.conf if settings.remote else {}))
             # A pinned DataFrame that is collected at exit, with its session open, hangs the interpreter.
             atexit.register(self.close)
-        # `localCheckpoint` and Great Expectations take the thread's active session, and PySpark has no public setter.
-        ConnectSession._active_session.session = self._spark
+        activate(self._spark)
         if self._checked_as_writer != self.is_writer:
             if self.project.settings.spark.remote or isinstance(self.project.storage, ObjectPath):
                 facts = _set_values(self._spark, remote_engine.FACTS)
@@ -118,8 +120,8 @@ class Engine:
         spark = ConnectSession.builder.channelBuilder(channel).create()
         # By default a client waits ten minutes for an engine that is gone.
         spark.client.set_retry_policies([DefaultPolicy(max_retries=4, max_backoff=2000)])
-        # In one call, and silent about the settings of the cluster itself, which a session cannot change.
-        spark.conf._set_all({**conf}, silent=True)
+        # Silent about the settings of the cluster itself, which a session cannot change.
+        _set(spark, conf, silent=True)
         return cast("SparkSession", spark)
 
     def end_session(self, session_id: str) -> None:
@@ -176,15 +178,22 @@ def configured(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
     """Session settings for the length of a block. PySpark's own calls would make a round trip for each key."""
     from pyspark.sql.connect.proto import ConfigRequest
 
-    client, conf, keys = cast("Any", spark).client, cast("Any", spark.conf), list(settings)
+    client, keys = cast("Any", spark).client, list(settings)
     before = _set_values(spark, keys)
-    conf._set_all(dict(settings), silent=False)
+    _set(spark, settings)
     try:
         yield
     finally:
         client.config(ConfigRequest.Operation(unset=ConfigRequest.Unset(keys=keys)))
         if before:
-            conf._set_all(before, silent=False)
+            _set(spark, before)
+
+
+def _set(spark: Any, settings: Mapping[str, str], *, silent: bool = False) -> None:
+    from pyspark.sql.connect.proto import ConfigRequest, KeyValue
+
+    pairs = [KeyValue(key=key, value=value) for key, value in settings.items()]
+    spark.client.config(ConfigRequest.Operation(set=ConfigRequest.Set(pairs=pairs, silent=silent)))
 
 
 def _set_values(spark: SparkSession, keys: Sequence[str]) -> dict[str, str]:

@@ -5,10 +5,14 @@ import logging
 import threading
 from collections.abc import Iterator
 
+from lakehouse_orchestration.config.errors import Busy
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.locks import PATIENT_SECONDS, lock_named
 
 log = logging.getLogger(__name__)
+
+# A waiting run takes up one of the daemon's few slots, which the other tables need.
+UNATTENDED_SECONDS = 30.0
 
 
 @contextlib.contextmanager
@@ -18,9 +22,11 @@ def exclusive(engine: Engine, name: str) -> Iterator[None]:
     waiting = threading.Timer(PATIENT_SECONDS, log.info, ["%s: waiting for another run to finish", name])
     waiting.start()
     try:
-        left = lock.acquire(engine.session_id, waits=True)
+        left = lock.acquire(engine.session_id, waits=True, seconds=UNATTENDED_SECONDS if engine.is_unattended else -1)
     finally:
         waiting.cancel()
+    if left is None:
+        raise Busy(f"{name} is locked by a long run, such as a rebuild, so it is left until next time.")
     # Ctrl-C leaves the session's name behind as a kill does, since the statement goes on in the engine.
     is_interrupted, engine.is_writer = True, True
     try:

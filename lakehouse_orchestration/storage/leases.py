@@ -97,15 +97,16 @@ class Lease:
         seen = self._read()
         return seen is not None and not seen.is_free and time.time() - seen.written_at < 2 * SECONDS
 
-    def acquire(self, session: str, *, waits: bool) -> str | None:
-        """The session that the last holder left running, or ''. None if it does not wait, and the holder is alive."""
+    def acquire(self, session: str, *, waits: bool, seconds: float = -1) -> str | None:
+        """The session that the last holder left running, or ''. None if a living holder outlasts the wait."""
+        deadline = time.monotonic() + seconds if seconds >= 0 else float("inf")
         self._session, watched, since = session, None, time.monotonic()
         self._prove_store()
         self._give_way()
         while True:
             seen = self._read()
             if seen and seen.version != watched:
-                if watched and not waits and not seen.is_free:
+                if watched and (not waits or time.monotonic() > deadline) and not seen.is_free:
                     return None
                 watched, since = seen.version, time.monotonic()
             if seen is None or seen.is_free or time.monotonic() - since > SECONDS:

@@ -28,10 +28,10 @@ class _InFolder:
         except Timeout:
             return True
 
-    def acquire(self, session: str, *, waits: bool) -> str | None:
+    def acquire(self, session: str, *, waits: bool, seconds: float = -1) -> str | None:
         self._holder.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire(timeout=-1 if waits else PATIENT_SECONDS)
+            self._lock.acquire(timeout=seconds if waits else PATIENT_SECONDS)
         except Timeout:
             return None
         left = self._holder.read_text() if self._holder.exists() else ""

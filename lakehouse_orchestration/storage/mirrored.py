@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,13 +64,19 @@ class MirrorState(BaseModel):
 
     @staticmethod
     def load(state_folder: Location, mirror: str) -> MirrorState:
-        path = state_folder / "mirrors" / f"{mirror}.json"
+        with contextlib.suppress(FileNotFoundError):
+            return MirrorState.parsed((state_folder / "mirrors" / f"{mirror}.json").read_bytes())
+        return MirrorState()
+
+    @staticmethod
+    def parsed(content: bytes | None) -> MirrorState:
         try:
-            return MirrorState.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            return MirrorState()
+            return MirrorState.model_validate_json(content or "{}")
         except ValueError:
-            raise NeedsDecision(f"{path} is damaged. Put it back from a backup, or delete it to start anew.") from None
+            raise NeedsDecision(
+                "A mirror's file in _lakehouse/mirrors, under the storage, is damaged. Put it back from a backup, "
+                "or delete it to have its tables found again."
+            ) from None
 
     def save(self, state_folder: Location, mirror: str) -> None:
         write_atomically(state_folder / "mirrors" / f"{mirror}.json", self.model_dump_json(indent=1))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.production import checked_place
 from lakehouse_orchestration.config.settings import Settings
+from lakehouse_orchestration.config.subjects import with_linked_subjects
 from lakehouse_orchestration.config.suites import flatten
 from lakehouse_orchestration.config.table import TABLE_NAME, Table
 from lakehouse_orchestration.config.yaml_files import Misdeclared, YamlFile, nearest, overlay
 from lakehouse_orchestration.storage.mirrored import MirroredTable, MirrorState
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+from lakehouse_orchestration.storage.outages import remembered
 
 SETTINGS_FILE = "lakehouse.yaml"
 
@@ -29,6 +32,8 @@ class Project:
     tables: Mapping[str, Table]
     # Those of the tables that a mirror has found.
     mirrored: Mapping[str, MirroredTable] = field(default_factory=dict)
+    # By table, the files that declare it, as they were before they were read.
+    stamps: Mapping[str, list[int]] = field(default_factory=dict, compare=False)
 
     @property
     def storage(self) -> Location:
@@ -118,6 +123,7 @@ def load_project(
     """Load and validate a project. The error lists the mistakes of all its table files."""
     root = find_root(folder)
     environment = environment or os.environ.get("LAKEHOUSE_ENV") or None
+    stamps = {path.stem: _stamp(root, path.stem) for path in (root / "_", *table_files(root))}
     settings = _load_settings(file := YamlFile(root / SETTINGS_FILE), environment)
     mirrored = _load_mirrored(Project(root, environment, settings, {})) if with_tables else {}
     tables = _load_tables(file, settings, mirrored) if with_tables else {}
@@ -127,7 +133,26 @@ def load_project(
             f"{root / SETTINGS_FILE}: storage in an object store needs 'kafka'. The embedded broker is on one machine, "
             "and its offsets would mean nothing on another."
         )
-    return Project(root, environment, settings, tables, mirrored)
+    return Project(root, environment, settings, tables, mirrored, {n: stamps.get(n, stamps["_"]) for n in tables})
+
+
+def _stamp(root: Path, table: str) -> list[int]:
+    paths = (root / SETTINGS_FILE, root / "tables" / f"{table}.yaml", root / "tables" / f"{table}.yml")
+    with contextlib.suppress(FileNotFoundError):
+        return [path.stat().st_mtime_ns for path in paths if path.exists()]
+    return []
+
+
+def with_table_reloaded(project: Project, table: str) -> Project:
+    """The same project, unless that table's files have changed. While a file is wrong, no run can have applied it."""
+    with contextlib.suppress(UsageError):
+        if table in project.stamps and project.stamps[table] != _stamp(project.root, table):
+            now = load_project(project.root, project.environment)
+            if now.settings.storage == project.settings.storage:
+                return replace(
+                    project, tables={**project.tables, **now.tables}, mirrored=now.mirrored, stamps=now.stamps
+                )
+    return project
 
 
 def _load_settings(file: YamlFile, environment: str | None) -> Settings:
@@ -150,7 +175,9 @@ def _load_mirrored(project: Project) -> dict[str, MirroredTable]:
     return {
         name: table
         for mirror_name, mirror in project.settings.mirrors.items()
-        for name, table in MirrorState.load(project.state, mirror_name).tables.items()
+        for name, table in MirrorState.parsed(
+            remembered(project.state / "mirrors" / f"{mirror_name}.json", project.runtime)
+        ).tables.items()
         if any(map(mirror.follows, table.topics))
     }
 
@@ -196,7 +223,7 @@ def _load_tables(
         ]
     if problems:
         raise UsageError("\n".join(problems))
-    return dict(sorted(tables.items())) if mirrored else tables
+    return with_linked_subjects(dict(sorted(tables.items())) if mirrored else tables)
 
 
 def _load_table(name: str, file: YamlFile, settings: Settings, found: MirroredTable | None, root: Path) -> Table:

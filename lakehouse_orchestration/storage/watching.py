@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from lakehouse_orchestration.storage.project import SETTINGS_FILE, Project, load_project
@@ -32,7 +33,10 @@ class ProjectWatcher:
         """Raises UsageError while a file is wrong."""
         with self._lock:
             if (stamp := files_stamp(self._project)) != self._stamp:
-                self._project, self._stamp = (load_project(self._project.root, self._project.environment), stamp)
+                loaded = load_project(self._project.root, self._project.environment)
+                # A component may have set names, and the definitions that use this watcher keep theirs.
+                settings = loaded.settings.model_copy(update={"dagster": self._project.settings.dagster})
+                self._project, self._stamp = replace(loaded, settings=settings), stamp
             return self._project
 
     @property

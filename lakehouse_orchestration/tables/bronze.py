@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from lakehouse_orchestration.tables.store import TableStore
 MAX_BATCH_BYTES = 64 << 20
 # A producer may set any time, and few readers cope with the year 50,000. This is 9999-12-31, in milliseconds.
 _LAST_TIMESTAMP = 253_402_214_400_000
+_MAX_AHEAD_MILLIS = 5 * 60_000
 _LANE = ["batch", "topic", "partition"]
 _MEASURES = [
     *(("offset", measure) for measure in ("count", "min", "max")),
@@ -76,7 +78,11 @@ def as_batch(records: pa.Table, number: int) -> pa.Table:
 
 
 def with_order(records: pa.Table, topics: Mapping[str, TopicProgress]) -> pa.Table:
-    """Add `order_time`, each partition's latest record time so far. With the offset it orders across partitions."""
+    """Add `order_time`, each partition's latest record time so far. With the offset it orders across partitions.
+
+    A time in the future does not count, since all later records of its partition would inherit it.
+    """
+    now = time.time_ns() // 10**6
     millis, partitions = np.minimum(numbers(records["timestamp"]), _LAST_TIMESTAMP), numbers(records["partition"])
     latest, names = millis.copy(), pc.unique(records["topic"])
     in_topic = numbers(pc.index_in(records["topic"], names))
@@ -84,7 +90,10 @@ def with_order(records: pa.Table, topics: Mapping[str, TopicProgress]) -> pa.Tab
         for partition in np.flatnonzero(np.bincount(partitions[in_topic == index])).tolist():
             own = (in_topic == index) & (partitions == partition)
             floor = max(saved.order_times.get(partition, 0), saved.order_floor)
-            latest[own] = np.maximum(np.maximum.accumulate(millis[own]), floor)
+            believed = np.where(millis[own] > now + _MAX_AHEAD_MILLIS, 0, millis[own])
+            if not floor and believed[0] != millis[own][0]:
+                believed[0] = next(iter(believed[believed > 0]), now)
+            latest[own] = np.maximum(np.maximum.accumulate(believed), floor)
     ids = pa.array([topics[name].id for name in names.to_pylist()], pa.string()).take(in_topic)
     return with_columns(records, {"timestamp": millis * 1000, "order_time": latest * 1000, "topic_id": ids})
 

@@ -66,15 +66,13 @@ def _with_scales(name: str, column: Column, pinned: dict[str, int]) -> Column:
     return column
 
 
-def shape_of(table: Table, function_source: str | None) -> dict[str, Any]:
+def shape_of(table: Table, function_label: str | None) -> dict[str, Any]:
     """All that decides what a record becomes. Defaults are left out, so that a new key changes no shape."""
     columns = {
         name: column.model_dump(mode="json", exclude_defaults=True, exclude={"description", "references"})
         for name, column in table.columns.items()
     }
-    function = (
-        {"python" if table.transform.python else "arrow": fingerprint(function_source)} if function_source else {}
-    )
+    function = {"python" if table.transform.python else "arrow": function_label} if function_label else {}
     return {
         **table.source.model_dump(mode="json", include=set(_READING), exclude_defaults=True),
         **table.model_dump(mode="json", include=set(_MEANING), exclude_defaults=True),

@@ -159,6 +159,10 @@ class SilverProgress(BaseModel):
     unused_key_fields: list[str] = []
     # The first batch that was decoded as this release does it. None until this release has written the table.
     decoded_alike_from: int | None = None
+    # By the fingerprint of a transform's code, what stands for it in `shape`.
+    transform_labels: dict[str, str] = {}
+    # The conditions of the `drop` rules by which the rows that had values filled in were folded.
+    drop_rules: list[str] = []
     declaration: str | None = None
     shape: dict[str, Any] = {}
     # For each earlier declaration, the columns that have been read differently since.

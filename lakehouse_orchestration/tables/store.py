@@ -76,6 +76,11 @@ class TableStore:
         for layer in ("bronze", *self.progress.side_layers, "silver"):
             _ = self[layer].log.files
 
+    def published_version(self, layer: str) -> int:
+        """The version that goes with silver's. A later one may belong to a step that is under way, or was killed."""
+        log, side = self[layer].log, self.progress.sides.get(layer)
+        return side.version if side and log.sequence > side.sequence else log.version
+
     @property
     def pause_marker(self) -> Location:
         return self.state_folder / "paused"

@@ -32,7 +32,7 @@ from lakehouse_orchestration.writers.local import LocalWriter
 from lakehouse_orchestration.writers.spark import SparkWriter
 
 log = logging.getLogger(__name__)
-_BEHIND = "it ends before the records that silver has applied"
+BEHIND = "it ends before the records that silver has applied"
 
 
 @contextlib.contextmanager
@@ -98,7 +98,7 @@ class WritableStore(TableStore):
         self._create_bronze(table)
         keep_note(self["bronze"].log)
         if self.is_ahead_of_bronze():
-            raise self["bronze"].log.unreadable(_BEHIND)
+            raise self["bronze"].log.unreadable(BEHIND)
 
     def create_missing(self, table: Table, *, rebuilding: bool = False) -> None:
         self._create_bronze(table)
@@ -120,11 +120,14 @@ class WritableStore(TableStore):
         for layer in ("bronze", "silver"):
             keep_note(self[layer].log)
         if self.progress.batch > self.landed.batch:
-            raise self["bronze"].log.unreadable(_BEHIND)
+            raise self["bronze"].log.unreadable(BEHIND)
         if self.progress.restoring:
             self._finish_rewind(rebuilding=rebuilding)
             return
         saved = {layer: self.progress.sides.get(layer, SideVersion()) for layer in self.progress.side_layers}
+        # Until its first step is finished, nothing says that a table has history. It may be another table's silver.
+        if not self.progress.shape and not TableStore(self.engine, f"{self.name}_history").has("bronze"):
+            saved["history"] = SideVersion()
         saved = {layer: side for layer, side in saved.items() if self.has(layer)}
         unfinished = [layer for layer, side in saved.items() if self[layer].log.sequence != side.sequence]
         if not unfinished:

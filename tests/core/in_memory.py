@@ -55,7 +55,7 @@ def apply(records, columns, *, source=None, schemas=None, **keys):
     validated = validate(placed, table, numpy.zeros(len(raw), bool), None, None)
     entries = position.with_epochs(validated.journal_entries(table), [])
     changes = fold.with_whole_past(entries, table, entries.filter(has_op(entries, TRUNCATE)))
-    versions = fold.fold_changes(changes, table, fold.RowLogic(None, lambda rows: numpy.zeros(len(rows), bool)))
+    versions = fold.fold_changes(changes, table, fold.RowLogic(None, *[lambda rows: numpy.zeros(len(rows), bool)] * 2))
     problems = enumerate(validated.changes["_problem"].to_pylist())
     return Outcome(
         {"t": fold.live_rows(versions, table), "t_history": fold.intervals(versions, table)},

@@ -114,7 +114,7 @@ def balance(
 
 
 # An upsert of an append-only table has no fate, and is applied.
-_FATES: list[list[str | None]] = [["applied", None], ["superseded"], ["duplicate"], ["quarantined"]]
+_FATES: list[list[str | None]] = [["applied", None], ["superseded"], ["duplicate"], ["quarantined"], ["dropped"]]
 
 
 def _one_a_record(context: ReadContext, changes: pa.Table, others: pa.Table) -> pa.Table:

@@ -77,6 +77,8 @@ def _fates(versions: pa.Table, published: pa.Table, table: Table) -> pa.Table:
     fates = labelled(len(order), (wins, "applied"), (is_repeat, "duplicate"), otherwise="superseded")
     # A vacated key and a truncated one share their record with another change.
     is_own = (~has_op(published, VACATE) & is_set(published["_has_key"]))[order]
-    held = record_ids(versions.filter(has_op(versions, fold.HELD_AFTER_FILL)))
     others = record_ids(published).take(order).append_column("_fate", fates).filter(is_own)
-    return pa.concat_tables([others, held.append_column("_fate", pa.repeat("quarantined", len(held)))])
+    for outcome, fate in ((fold.HELD_AFTER_FILL, "quarantined"), (fold.DROPPED_AFTER_FILL, "dropped")):
+        left_out = record_ids(versions.filter(has_op(versions, outcome)))
+        others = pa.concat_tables([others, left_out.append_column("_fate", pa.repeat(fate, len(left_out)))])
+    return others

@@ -8,11 +8,10 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.arrow_types import stacked
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, RECORD_ID, change_columns, position_field
 from lakehouse_orchestration.core.comparison import numbers
-from lakehouse_orchestration.ingest import redo
 from lakehouse_orchestration.ingest.batch import validated
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.decoding import Decoding
-from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.ingest.open_table import open_for_read
 from lakehouse_orchestration.operations.verify import reconcile, rows
 from lakehouse_orchestration.operations.verify.findings import IN_BRONZE, Finding, Findings, Report
 from lakehouse_orchestration.operations.verify.source import SourceComparison
@@ -30,9 +29,7 @@ def verify(engine: Engine, declared: Table) -> Report:
     if not any(map(TableStore(engine, declared.name).has, ("bronze", "silver"))):
         report.notes.append(Finding(what="the table has not been synced yet", count=1))
         return report
-    with open_for_write(engine, declared) as context:
-        redo.apply_skips(context)
-        context.store.pin()
+    context = open_for_read(engine, declared)
     store = context.store
     with engine.explaining(declared.name):
         _compare_layers(context, report, found)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.subjects import is_link, parents_first
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.gold.training_sets import training_sets
@@ -48,7 +49,9 @@ class Pending(BaseModel):
 
 def subject_columns(project: Project) -> dict[str, dict[str, str]]:
     """The columns by kind, for each declared table by its name and each converted one by its SQL name."""
-    found = {table.name: table.subject for table in project.tables.values() if table.subject}
+    found = {
+        name: project.tables[name].subject for name in parents_first(project.tables) if project.tables[name].subject
+    }
     for name, path in catalog.tables_of(project, catalog.CONVERTED).items():
         if subject := DeltaLog(path).properties.get(SUBJECT):
             kind, _, column = subject.rpartition("=")
@@ -58,7 +61,7 @@ def subject_columns(project: Project) -> dict[str, dict[str, str]]:
 
 def parsed(project: Project, given: Sequence[str]) -> list[tuple[str, str]]:
     """Each `[KIND=]VALUE` as its kind and value."""
-    declared = {kind for subject in subject_columns(project).values() for kind in subject}
+    declared = {kind for subject in subject_columns(project).values() for kind in subject if not is_link(kind)}
     kinds, subjects = sorted(declared - {ANY_KIND}), []
     if not declared:
         raise UsageError("No table says whose its rows are. Add 'subject: COLUMN' to the table files.")
@@ -81,7 +84,7 @@ def _as_stored(project: Project, kind: str, value: str) -> str:
         table.columns[column]
         for table in project.tables.values()
         for own, column in table.subject.items()
-        if own == kind or ANY_KIND in (own, kind)
+        if not is_link(own) and (own == kind or ANY_KIND in (own, kind))
     ]
     if not columns or any(column.type == "string" for column in columns):
         return value
@@ -113,7 +116,7 @@ def losses(project: Project, kinds: set[str]) -> list[str]:
     names = {
         name
         for name, subject in subject_columns(project).items()
-        if not kinds or kinds & subject.keys() or ANY_KIND in (*kinds, *subject)
+        if not kinds or kinds & subject.keys() or ANY_KIND in (*kinds, *subject) or any(map(is_link, subject))
     }
     lines = []
     for target in (each for each in affected(project, names) if each.schema not in ("journal", "labels")):

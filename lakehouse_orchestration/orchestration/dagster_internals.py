@@ -1,17 +1,19 @@
-"""Takes rows and observed values out of the check results that Dagster has stored. Its API cannot change an event."""
+"""The two things for which Dagster has no public way. A test fails if either moves."""
 
 from __future__ import annotations
 
 import json
 from typing import Any
 
+import dagster as dg
 import sqlalchemy
 
-from lakehouse_orchestration.orchestration.events import asset_key
-from lakehouse_orchestration.orchestration.launching import instance_of
 from lakehouse_orchestration.quality.results import ERASED_MESSAGE
-from lakehouse_orchestration.storage.project import Project
 
+# A command prints its own output, and capturing it would start two more processes for each run.
+NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 _HOLD_VALUES = ("rows", "observed_value")
 _CHECKS = sqlalchemy.table(
     "asset_check_executions", *map(sqlalchemy.column, ("id", "asset_key", "run_id", "evaluation_event"))
@@ -49,21 +51,21 @@ def _compact(connection: Any) -> None:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def forget_samples(project: Project, tables: list[str]) -> None:
-    keys = [list(asset_key(name).path) for name in tables]
+def forget_values(instance: dg.DagsterInstance, assets: list[dg.AssetKey]) -> None:
+    """For an erasure. Dagster's API cannot change an event, nor delete one that belongs to no run."""
+    keys = [list(asset.path) for asset in assets]
     shows_values = sqlalchemy.or_(*(_CHECKS.c.evaluation_event.contains(f'"{name}"') for name in _HOLD_VALUES))
-    of_tables = _CHECKS.c.asset_key.in_([asset_key(name).to_string() for name in tables]) & shows_values
+    of_tables = _CHECKS.c.asset_key.in_([asset.to_string() for asset in assets]) & shows_values
     is_check = _EVENTS.c.dagster_event_type == "ASSET_CHECK_EVALUATION"
-    with instance_of(project) as instance:
-        storage: Any = instance.event_log_storage
-        with storage.index_connection() as connection:
-            runs = connection.execute(sqlalchemy.select(_CHECKS.c.run_id).where(of_tables).distinct()).scalars().all()
-        # The index goes last, since it is how a repeat finds the runs.
-        for run in runs:
-            with storage.run_connection(run or "") as connection:
-                _rewrite(connection, _EVENTS.c.event, is_check & (_EVENTS.c.run_id == (run or "")), keys)
-                _compact(connection)
-        with storage.index_connection() as connection:
-            _rewrite(connection, _EVENTS.c.event, is_check, keys)
-            _rewrite(connection, _CHECKS.c.evaluation_event, of_tables, keys)
+    storage: Any = instance.event_log_storage
+    with storage.index_connection() as connection:
+        runs = connection.execute(sqlalchemy.select(_CHECKS.c.run_id).where(of_tables).distinct()).scalars().all()
+    # The index goes last, since it is how a repeat finds the runs.
+    for run in runs:
+        with storage.run_connection(run or "") as connection:
+            _rewrite(connection, _EVENTS.c.event, is_check & (_EVENTS.c.run_id == (run or "")), keys)
             _compact(connection)
+    with storage.index_connection() as connection:
+        _rewrite(connection, _EVENTS.c.event, is_check, keys)
+        _rewrite(connection, _CHECKS.c.evaluation_event, of_tables, keys)
+        _compact(connection)
