@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # Without cached bytecode, each process spends seconds compiling Dagster and dbt.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up down test test-slow test-services lint docs bench chaos lock
+.PHONY: demo up down test test-slow test-services lint docs bench chaos fuzz lock
 
 demo: $(INSTALLED)
 	$(BIN)/lakehouse demo
@@ -38,6 +38,9 @@ bench: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m chaos $(ARGS)
+
+fuzz: $(INSTALLED)
+	LAKEHOUSE_MUTATIONS=112000 $(BIN)/pytest tests/core -k damaged
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock

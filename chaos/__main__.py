@@ -11,7 +11,7 @@ import time
 
 from deltalake import DeltaTable
 
-from chaos.faults import WEIGHTS
+from chaos import commands, faults
 from chaos.site import TABLES, Site
 from chaos.traffic import Traffic
 from lakehouse_orchestration.sources.broker import ensure_broker
@@ -30,14 +30,17 @@ def supervising(site, condition, seconds):
 
 def drawn(rng):
     """Each kind once, and then by weight."""
-    yield from rng.sample(list(WEIGHTS), len(WEIGHTS))
+    for weights in (faults.WEIGHTS, commands.WEIGHTS):
+        yield from rng.sample(list(weights), len(weights))
+    weights = faults.WEIGHTS | commands.WEIGHTS
     while True:
-        yield rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+        yield rng.choices(list(weights), list(weights.values()))[0]
 
 
 def campaign(site, count, seed):
     order, rng, hits = random.Random(seed), random.Random(seed), collections.Counter()
     traffic, start = Traffic(ensure_broker(site.project), seed), time.monotonic()
+    site.traffic = traffic
     traffic.start()
     assert supervising(site, lambda: all(site.progress(name).get("records") for name in TABLES), SETTLING), "no start"
     for attempt, fault in enumerate(drawn(order)):
@@ -58,12 +61,14 @@ def campaign(site, count, seed):
     assert is_settled, "the lake did not catch up"
     site.stop_services()
     for name in TABLES:
-        rows = DeltaTable(site.project.storage / "silver" / name).to_pyarrow_table(columns=["id", "balance"])
-        assert sorted(zip(*rows.to_pydict().values(), strict=True)) == sorted(traffic.rows.items()), f"{name} differs"
+        rows = DeltaTable(site.project.storage / "silver" / name).to_pyarrow_table(columns=traffic.columns)
+        assert rows.sort_by("id").to_pylist() == traffic.expected(), f"{name} differs"
         assert DeltaTable(site.project.storage / "bronze" / name).to_pyarrow_dataset().count_rows() == traffic.sent
     assert site.start("verify").wait() == 0, (site.root / "verify.log").read_text()
     print(f"{hits.total()} faults ({', '.join(f'{n} {name}' for name, n in hits.items())}).")
-    print(f"All tables equal the source's {len(traffic.rows):,} rows after {traffic.sent:,} records; verify passes.")
+    print(
+        f"All tables equal the source's {len(traffic.expected()):,} rows after {traffic.sent:,} records; verify passes."
+    )
 
 
 def main():

@@ -1,6 +1,7 @@
 """Each fault returns whether it found something to hit."""
 
 import contextlib
+import datetime
 import shutil
 import subprocess
 import sys
@@ -19,27 +20,30 @@ with connect(sys.argv[1]) as lake:
 """
 
 
-def _when(condition, seconds):
+def when(condition, seconds):
     deadline = time.monotonic() + seconds
     while not (found := condition()) and time.monotonic() < deadline:
         time.sleep(0.1)
     return found
 
 
-def _writer_of(site, table):
-    """The process that has the table's lock file open: a sensor's run, or a `sync`."""
+def has_lock_open(site, process, table):
     lock = str(site.project.storage / "_lakehouse" / "locks" / f"{table}.lock")
-    for process in [*family(site.server("ui").process()), *site.commands()]:
-        with contextlib.suppress(psutil.Error):
-            if any(file.path == lock for file in process.open_files()):
-                return process
-    return None
+    with contextlib.suppress(psutil.Error):
+        return any(file.path == lock for file in process.open_files())
+    return False
+
+
+def _writer_of(site, table):
+    """A sensor's run, or a `sync`."""
+    running = [*family(site.server("ui").process()), *site.commands()]
+    return next((process for process in running if has_lock_open(site, process, table)), None)
 
 
 def kill_run(site, rng):
     if not _writer_of(site, "sensed"):
         site.start("sync", "sensed")
-    run = _when(lambda: _writer_of(site, "sensed"), 40)
+    run = when(lambda: _writer_of(site, "sensed"), 40)
     time.sleep(rng.uniform(0, 3))
     return kill(run, with_children=False)
 
@@ -95,6 +99,28 @@ def optimize(site, rng):
     return True
 
 
+def freeze_stream(site, rng):
+    with contextlib.suppress(psutil.Error):
+        site.stream.suspend()
+        time.sleep(rng.uniform(2, 12))
+        site.stream.resume()
+        return True
+    return False
+
+
+def change_schema(site, rng):
+    """The source gains a column, and the stream is killed at about the time that it adds it."""
+    site.traffic.add_column()
+    time.sleep(rng.uniform(0.2, 1.5))
+    return kill_stream(site, rng)
+
+
+def jump_clock(site, rng):
+    """The source's, by up to a year in either direction."""
+    site.traffic.clock_error = datetime.timedelta(days=rng.uniform(-365, 365))
+    return True
+
+
 # Those that take long to get over are drawn less often.
 WEIGHTS = {
     kill_run: 22,
@@ -105,4 +131,7 @@ WEIGHTS = {
     full_disk: 16,
     wipe_dagster_home: 4,
     optimize: 14,
+    freeze_stream: 8,
+    change_schema: 6,
+    jump_clock: 4,
 }

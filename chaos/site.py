@@ -27,12 +27,13 @@ _SETTINGS = {
 
 class Site:
     def __init__(self, root):
-        self.root, self._services, self._started = root, {}, []
+        self.root, self._services, self._started, self.traffic = root, {}, [], None
         (root / "tables").mkdir(parents=True)
         (root / "lakehouse.yaml").write_text(json.dumps(_SETTINGS))
         for name, keys in TABLES.items():
             columns = {"id": "bigint", "balance": "bigint"}
-            table = {"source": {"topic": TOPIC, "format": "debezium"}, "key": ["id"], "columns": columns} | keys
+            table = {"source": {"topic": TOPIC, "format": "debezium"}, "key": ["id"], "columns": columns}
+            table |= {"subject": "id", "new_columns": "add"} | keys
             (root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
         self.project = load_project(root)
 

@@ -16,11 +16,24 @@ class Traffic(threading.Thread):
     def __init__(self, broker, seed):
         super().__init__(daemon=True)
         self.rows, self.sent, self._failures = {}, 0, []
+        self.columns, self.clock_error, self._erased = ["id", "balance"], datetime.timedelta(), set()
         self._random, self._stopping, self._lsn = random.Random(seed), threading.Event(), 0
         admin = AdminClient({"bootstrap.servers": broker})
         admin.create_topics([NewTopic(TOPIC, 2)])[TOPIC].result()
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "reconnect.backoff.max.ms": 500}
         self._producer = Producer({"bootstrap.servers": broker, "log_level": 0} | patient)
+
+    def add_column(self):
+        self.columns = [*self.columns, f"extra_{len(self.columns)}"]
+
+    def erase(self, rng):
+        """A key that the lake is to forget. The source goes on changing it."""
+        self._erased.add(key := rng.choice(sorted(self.rows.copy().keys() - self._erased)))
+        return key
+
+    def expected(self):
+        kept = (row for key, row in sorted(self.rows.items()) if key not in self._erased)
+        return [dict.fromkeys(self.columns) | row for row in kept]
 
     def _send(self, key, value):
         self.sent += 1
@@ -28,15 +41,16 @@ class Traffic(threading.Thread):
 
     def _change(self):
         key, luck, self._lsn = self._random.randrange(2000), self._random.random(), self._lsn + 8
-        row = None if key in self.rows and luck < 0.1 else {"id": key, "balance": self._lsn}
+        row = None if key in self.rows and luck < 0.1 else dict.fromkeys(self.columns, self._lsn) | {"id": key}
         operation = "d" if row is None else "u" if key in self.rows else "c"
-        message = change("accounts", operation, {"id": key}, row, self._lsn, datetime.datetime.now(datetime.UTC))
+        at = datetime.datetime.now(datetime.UTC) + self.clock_error
+        message = change("accounts", operation, {"id": key}, row, self._lsn, at)
         self._send(message.key, message.value)
         if row is None:
             del self.rows[key]
             self._send(message.key, None)
         else:
-            self.rows[key] = row["balance"]
+            self.rows[key] = row
         if luck > 0.99:
             self._send(message.key, message.value if luck > 0.995 else message.value[:30])
 

@@ -1,10 +1,13 @@
 """Records of every format whose values or bytes are damaged at random."""
 
 import base64
+import os
 
 from debezium_records import PLACEHOLDER, postgres
 from lake import Record, as_bytes
 
+# Of each format. `make fuzz` sets it.
+RECORDS = int(os.environ.get("LAKEHOUSE_MUTATIONS", 3000))
 COLUMNS = {
     "id": "int",
     "qty": "int",

@@ -16,7 +16,7 @@ from trino.exceptions import TrinoUserError
 
 from lakehouse_orchestration.config.production import S3Settings
 from lakehouse_orchestration.demo.shop import TOPICS
-from lakehouse_orchestration.orchestration.samples import forget_samples
+from lakehouse_orchestration.orchestration.launching import forget_samples
 from lakehouse_orchestration.spark.servers import free_port
 
 import production_servers

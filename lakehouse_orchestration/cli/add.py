@@ -17,8 +17,15 @@ def add(
     context: typer.Context,
     topic: Annotated[str, typer.Argument(help="A topic, or a pattern with * and ?.")],
     name: Annotated[str | None, typer.Option(help="The table's name. Left out: the topic's last part.")] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LAKEHOUSE_DATABASE",
+            help="The URL of the database that Debezium reads. Its catalog then gives the types and the keys.",
+        ),
+    ] = None,
 ) -> None:
-    """Draft table files from the records that topics hold.
+    """Draft table files from the records that topics hold, or from their database's catalog.
 
     Example: lakehouse add 'shop.public.*'
     """
@@ -26,6 +33,7 @@ def add(
     from lakehouse_orchestration.config.table import TABLE_NAME
     from lakehouse_orchestration.ingest.context import TableContext
     from lakehouse_orchestration.operations import infer_table
+    from lakehouse_orchestration.operations.catalog_drafts import listed_tables
     from lakehouse_orchestration.operations.preflight import drift
     from lakehouse_orchestration.operations.survey import survey
     from lakehouse_orchestration.sources.kafka import Kafka
@@ -35,7 +43,9 @@ def add(
     project = project_of(context)
     write_schemas(project.root)
     kafka = Kafka(project)
-    topics = infer_table.matching_topics(kafka, topic)
+    listed, surveys = listed_tables(project, topic, database), {}
+    partitions = {each for own in listed.values() for each in own.topics[1:]}
+    topics = [each for each in infer_table.matching_topics(kafka, topic, listed) if each not in partitions]
     if name and (len(topics) > 1 or not TABLE_NAME.fullmatch(name)):
         raise UsageError("--name is for one topic, and has only a-z, digits and _, a letter first.")
     readers = {each: table.name for table in project.tables.values() for each in table.source.topic}
@@ -49,17 +59,22 @@ def add(
                 raise UsageError(
                     f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name."
                 )
-            found = survey(kafka, each)
+            found = [] if each in listed else survey(kafka, each)
         except UsageError as error:
             if topics == [topic]:
                 raise
             log.warning("%s", error)
             continue
         (project.root / "tables").mkdir(exist_ok=True)
-        own_names = infer_table.table_names([own.source.get("table", "") for own in found])
-        for own in found:
-            own_name = f"{name}_" * bool(name) + own_names[own.source["table"]] if len(found) > 1 else table
-            path, draft = project.root / "tables" / f"{own_name}.yaml", infer_table.draft(own)
+        if each in listed:
+            drafts = {table: listed[each].draft(kafka, topics)}
+        elif len(found) == 1:
+            drafts, surveys[each] = {table: infer_table.draft(found[0])}, found[0]
+        else:
+            own_names = infer_table.table_names([own.source["table"] for own in found])
+            drafts = {f"{name}_" * bool(name) + own_names[own.source["table"]]: infer_table.draft(own) for own in found}
+        for own_name, draft in drafts.items():
+            path = project.root / "tables" / f"{own_name}.yaml"
             if own_name in project.tables or path.exists():
                 log.warning("%s: tables/%s is there already. For other names, give --name.", each, path.name)
                 continue
@@ -67,3 +82,9 @@ def add(
             print(f"tables/{path.name} from {each}")
             for doubt in draft.doubts:
                 print(f"    {infer_table.MARK} {harmless(doubt)}")
+    for parent, others in infer_table.likely_partitions(surveys).items():
+        log.warning(
+            "%s may be partitions of %s, whose own topic would then get no changes. If so, list all these topics in "
+            "that table's file and delete the others' files. With --database, `add` does that itself.",
+            *(", ".join(others), parent),
+        )

@@ -160,6 +160,11 @@ class IngestSettings(Declared):
     batch_interval_ms: int = Field(
         500, ge=0, description="The least time between two batches of a `stream`, unless it has a backlog."
     )
+    feature_interval_ms: int = Field(200, ge=0, description="The same for a table with `features`, if it is shorter.")
+
+    def batch_interval(self, *, has_features: bool) -> float:
+        """In seconds."""
+        return min(self.batch_interval_ms, self.feature_interval_ms if has_features else self.batch_interval_ms) / 1000
 
 
 class GoldSettings(Declared):

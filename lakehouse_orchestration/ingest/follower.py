@@ -60,7 +60,8 @@ class Follower:
             if self._is_due(table, states, intake):
                 self._sync(table, intake, stop)
                 self.worked_at = time.monotonic()
-                self._not_before = max(self._not_before, started + project.settings.ingest.batch_interval_ms / 1000)
+                interval = project.settings.ingest.batch_interval(has_features=bool(table.features))
+                self._not_before = max(self._not_before, started + interval)
             if started > self._entry_ends:
                 self._end_entry()
             if started - self._tidied_at > _TIDY_SECONDS:

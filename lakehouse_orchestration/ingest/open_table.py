@@ -68,11 +68,15 @@ def open_for_read(engine: Engine, declared: Table) -> ReadContext:
         if store.is_ahead_of_bronze():
             raise store["bronze"].log.unreadable(BEHIND)
         has_skips = any(skip.first_batch <= progress.batch for skip in skips[progress.skips_applied :])
-        if context.declaration != progress.declaration or context.has_new_drop_rules or has_skips or progress.restoring:
+        # Other rules need no change to what is stored.
+        has_other_shape = progress.shape | {"rules": None} != context.shape | {"rules": None}
+        if has_other_shape or context.has_new_drop_rules or has_skips or progress.restoring:
             raise NeedsDecision(
                 f"{store.name} has yet to apply a change to its file, or a decision. "
                 f"Run `lakehouse sync {store.name}` first."
             )
+        if context.declaration != progress.declaration:
+            progress.earlier_declarations = progress.earlier_declarations | {str(progress.declaration): []}
         for layer in progress.side_layers:
             if (version := store.published_version(layer)) != store[layer].log.version:
                 store[layer].log = DeltaLog(store.paths[layer], version)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import fnmatch
 import json
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.yaml_files import nearest
@@ -21,9 +23,14 @@ class Draft:
     doubts: list[str]
 
 
-def matching_topics(kafka: Kafka, pattern: str) -> list[str]:
+def matches(topic: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(topic, pattern.replace("\\.", ".").replace("..*", ".*"))
+
+
+def matching_topics(kafka: Kafka, pattern: str, expected: Collection[str] = ()) -> list[str]:
+    """`expected` are topics that count though Kafka may not have them yet."""
     topics = [topic for topic in kafka.topic_names() if not topic.startswith("_") or topic == pattern]
-    found = [topic for topic in topics if fnmatch.fnmatchcase(topic, pattern.replace("\\.", ".").replace("..*", ".*"))]
+    found = sorted({*expected, *(topic for topic in topics if matches(topic, pattern))})
     if not found:
         raise UsageError(f"Kafka has no topic like '{pattern}'; {nearest(pattern, topics)[:300]}")
     return found
@@ -49,6 +56,36 @@ def _scalar(text: str) -> str:
     """As YAML, and safe from ${VAR}."""
     is_plain = re.fullmatch(r"[A-Za-z][\w.<>-]*", text, re.ASCII) and text.lower() not in ("true", "false", "null")
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable()).replace("${", "$${")
+
+
+def as_yaml(declared: Mapping[str, Any]) -> str:
+    """Each column, and each key of the source, is on a line of its own."""
+
+    def inline(value: Any) -> str:
+        if isinstance(value, dict):
+            pairs = (f"{_scalar(key)}: {inline(own)}" for key, own in value.items())
+            return inline(value["type"]) if list(value) == ["type"] else f"{{{', '.join(pairs)}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(inline, value))}]"
+        return _scalar(value) if isinstance(value, str) else json.dumps(value)
+
+    lines = []
+    for key, value in declared.items():
+        if isinstance(value, dict):
+            lines += [f"{key}:", *(f"  {_scalar(name)}: {inline(own)}" for name, own in value.items())]
+        else:
+            lines.append(f"{key}: {inline(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def likely_partitions(surveys: Mapping[str, Survey]) -> dict[str, list[str]]:
+    """By a topic, those that are named after it and have its fields, as the partitions of a PostgreSQL table do."""
+    changes = {topic: list(own.guesses) for topic, own in surveys.items() if own.source["format"] == "debezium"}
+    found = {
+        topic: [other for other, same in changes.items() if other.startswith(f"{topic}_") and same == fields]
+        for topic, fields in changes.items()
+    }
+    return {topic: others for topic, others in found.items() if others}
 
 
 def draft(found: Survey) -> Draft:

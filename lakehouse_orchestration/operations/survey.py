@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -93,6 +94,15 @@ def survey(kafka: Kafka, topic: str, per_end: int = _PER_END) -> list[Survey]:
     raise UsageError(
         f"{topic}: its records have {count} fields, and a table 1 to {MAX_COLUMNS}. Write its file by hand."
     )
+
+
+def source_by_records(kafka: Kafka, topics: list[str]) -> dict[str, Any]:
+    """The format and the encoding of the first of these topics that has records to tell them."""
+    existing = set(kafka.topic_names())
+    for topic in [each for each in topics if each in existing][:5]:
+        with contextlib.suppress(UsageError):
+            return {key: value for key, value in survey(kafka, topic, 1)[0].source.items() if key != "table"}
+    return {"format": "debezium"}
 
 
 def _of_table(given: dict[str, Any], records: list[_Record], *, has_deletes: bool) -> Survey:

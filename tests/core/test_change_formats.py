@@ -11,10 +11,10 @@ import pytest
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
 
 from change_formats import WRITERS, canal, columns_for, goldengate, maxwell, mongodb
-from debezium_records import envelope, postgres, sql_server
+from debezium_records import PLACEHOLDER, envelope, postgres, sql_server
 from in_memory import apply
 from lake import Record, as_bytes
-from mutations import mutated
+from mutations import RECORDS, mutated
 
 COLUMNS = {"id": "int", "v": "string"}
 
@@ -97,21 +97,25 @@ def _rows_in(record_format, content):
     value = json.loads(content, parse_float=Decimal)
     if record_format == "debezium-mongodb":
         return [json.loads(value["after"], parse_float=Decimal)]
-    found = value if record_format == "plain" else value["after" if record_format == "goldengate" else "data"]
+    field = {"goldengate": "after", "debezium": "after", "debezium-flat": None, "plain": None}.get(
+        record_format, "data"
+    )
+    found = value[field] if field else value
     return found if isinstance(found, list) else [found]
 
 
-@pytest.mark.parametrize("name", [*WRITERS, "plain"])
+@pytest.mark.parametrize("name", [*WRITERS, "plain", "debezium", "debezium-flat"])
 def test_damaged_records_are_held_or_read_exactly(name):
     """`plain` stands for JSON Schema's framing."""
-    rng, count, framing = random.Random(name), 3000, b"\0\0\0\0\1" * (name == "plain")
-    write = WRITERS.get(name, lambda _, own, __: Record(own))
+    rng, count, framing = random.Random(name), RECORDS, b"\0\0\0\0\1" * (name == "plain")
+    write = (WRITERS | {"debezium": postgres}).get(name, lambda _, own, __: Record(own, {"id": own["id"]}))
     sound = [write("c", {"id": n, "qty": n * 7, "price": 1.25, "text": "é"}, n + 1) for n in range(count)]
     contents = [mutated(as_bytes(each.value), rng) for each in sound]
     outcome = apply(
         [Record(framing + content, each.key) for content, each in zip(contents, sound, strict=True)],
         columns_for(name, {"id": "int", "qty": "int", "price": "decimal(5,2)", "text": "string"}),
-        source={"format": name, "encoding": "json-schema" if framing else "json"},
+        source={"format": name, "encoding": "json-schema" if framing else "json"}
+        | ({"decimals": "double"} if name in ("debezium", "debezium-flat") else {}),
         schemas={framing: WriterSchema("JSON", '{"type": "object"}')},
     )
     changes = outcome.changes.to_pylist()
@@ -124,4 +128,5 @@ def test_damaged_records_are_held_or_read_exactly(name):
         for column in ("qty", "price"):
             assert change[column] == (None if sent.get(column) is None else Decimal(sent[column]))
         with contextlib.suppress(KeyError):
-            assert change["text"] == sent["text"] or not isinstance(sent["text"], str)
+            expected = None if sent["text"] == PLACEHOLDER and name in ("debezium", "debezium-flat") else sent["text"]
+            assert change["text"] == expected or not isinstance(sent["text"], str)

@@ -8,6 +8,7 @@ from lakehouse_orchestration.sources.proto_files import compiled
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
 
 from in_memory import apply
+from mutations import RECORDS
 from proto_messages import COMMON, ORDERS, message_class
 
 TAG = b"\0\0\0\0\1"
@@ -51,13 +52,13 @@ def test_every_kind_of_field():
 
 def test_damaged_messages_are_held_or_read_exactly():
     rng, line, records = random.Random(1), message_class("Basket.Line"), []
-    for number in range(3000):
+    for number in range(RECORDS):
         content = LINE + line(id=number + 1, sku="é", qty=number).SerializeToString()
         at = rng.randrange(len(content))
         records.append(content[:at] + rng.randbytes(rng.randrange(3)) + content[at + rng.randrange(3) :])
     changes = load(records, {"id": "int", "sku": "string", "qty": "bigint"}).changes.to_pylist()
     applied = [(each, record) for each, record in zip(changes, records, strict=True) if each["_op"] != "held"]
-    assert 300 < len(applied) < 2700
+    assert RECORDS / 10 < len(applied) < RECORDS * 0.9
     for change, record in (each for each in applied if each[1].startswith(LINE)):
         sent = line.FromString(record.removeprefix(LINE))
         assert (change["id"], change["sku"], change["qty"]) == (sent.id, sent.sku, sent.qty)

@@ -14,7 +14,7 @@ from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.types import narrowing, parse_type
 from lakehouse_orchestration.operations.mirrors import drafts
-from lakehouse_orchestration.operations.survey import Survey, survey
+from lakehouse_orchestration.operations.survey import Survey, source_by_records, survey
 from lakehouse_orchestration.sources.databases.base import Database, SourceTable, topic_of
 from lakehouse_orchestration.sources.debezium_connector import request_snapshot
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -127,28 +127,19 @@ class _Discovery:
             return []
 
     def _from_catalog(self, table: SourceTable, topics: list[str]) -> None:
-        name, sent = self._owner(topics[0]), [topic for topic in topics if topic in self._existing]
+        name = self._owner(topics[0])
         is_unused = name and self._existing.isdisjoint(self.state.tables[name].topics)
         if name is None or (is_unused and len(self.state.tables[name].sources) == 1):
             source: dict[str, Any] = {"format": "debezium"} | ({"resnapshot": "sweep"} if self.mirror.connector else {})
             if not self.mirror.connector:
-                source = self._source_by_records(sent)
+                # A table with no record yet is taken to be written like the mirror's others.
+                source = source_by_records(self._kafka, [*topics, *sorted(filter(self.mirror.follows, self._existing))])
             name = self._add(name, topics[0], drafts.from_catalog(table, source | {"topic": topics}))
         if name:
             own = self.state.tables[name]
             own.draft["source"]["topic"] = list(dict.fromkeys([*own.topics, *topics]))
             own.sources[table.label] = _types_of(table)
             self.mirrored_sources.append(table)
-
-    def _source_by_records(self, topics: list[str]) -> dict[str, Any]:
-        """A table with no record yet is taken to be written like the mirror's others."""
-        others = sorted(filter(self.mirror.follows, self._existing))
-        for topic in [*topics, *others][:5]:
-            try:
-                return {key: value for key, value in survey(self._kafka, topic, 1)[0].source.items() if key != "table"}
-            except UsageError:
-                continue
-        return {"format": "debezium"}
 
     def _from_records(self, topic: str) -> None:
         # A topic with several source tables may get more.

@@ -95,7 +95,8 @@ class Database(ABC):
         try:
             self._connection = self._connect()
         except (driver_error, OSError) as error:
-            where = f"mirrors.{name}.password" if mirror.password is not None else f"mirrors.{name}.database"
+            key = "password" if mirror.password is not None else "database"
+            where = name if name.startswith("--") else f"mirrors.{name}.{key}"
             advice = f"Check the user, and the password that {where} names." if "password" in str(error) else ""
             raise self._failure("cannot be reached", error, advice or "Check that it runs, and its URL.") from None
 
