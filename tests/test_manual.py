@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 import typer.main
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
 from lakehouse_orchestration.cli.main import app
 from lakehouse_orchestration.config.json_schemas import settings_schema, table_schema
@@ -58,6 +59,11 @@ def test_each_command_has_an_example():
         for name, command in group.commands.items():
             assert re.search(rf"Example: .*lakehouse .*{name}", command.help), name
             groups += [command] if hasattr(command, "commands") else []
+
+
+def test_help_lists_each_command_once_under_a_task():
+    shown = CliRunner().invoke(app, ["--help"]).output.partition("Set up:")[2]
+    assert sorted(re.findall(r"(?m)^  (\S+)", shown)) == sorted(typer.main.get_command(app).commands)
 
 
 def test_help_imports_nothing_heavy():

@@ -9,9 +9,10 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from lakehouse_orchestration.cli import (
     access,
@@ -47,22 +48,40 @@ from lakehouse_orchestration.cli.context import Options, start_quickly
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.config.errors import LakehouseError
 
+_INTERRUPTED = 130
+# A command is a function, or the name of one that is added below.
+_TASKS: dict[str, list[Callable[..., None] | str]] = {
+    "Set up": [demo.demo, init.init, mirror.mirror, add.add, check.check, convert.convert],
+    "Load and build": [sync.sync, stream.stream, servers.up, servers.down, "dbt"],
+    "Look at tables": [status.status, sql.sql, rewind.versions, data_docs.data_docs],
+    "Prove them right": [verify.verify, compare.compare],
+    "Recover": [
+        *(decisions.accept, decisions.skip, "quarantine", backfill.backfill),
+        *(rewind.rewind, repair.repair, decisions.pause, decisions.resume),
+    ],
+    "Maintain and remove": [maintain.maintain, erase.erase, decisions.drop],
+    "Serve models and streams": ["training-set", serve.serve, serve.flink_ddl],
+    "Run in production": [catalog.catalog, "access", monitor.monitor, engine.engine, engine.jars],
+}
+
+
+class _ByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for task, commands in _TASKS.items():
+            names = [each if isinstance(each, str) else each.__name__.replace("_", "-") for each in commands]
+            with formatter.section(task):
+                formatter.write_dl([(f"{name:12}", self.commands[name].get_short_help_str(200)) for name in names])
+
+
 app = typer.Typer(
     name="lakehouse",
+    cls=_ByTask,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-_INTERRUPTED = 130
-_COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, init.init, mirror.mirror, add.add, check.check, servers.up, servers.down),
-    *(sync.sync, stream.stream, sql.sql, status.status, verify.verify, compare.compare, backfill.backfill),
-    *(decisions.accept, decisions.skip, decisions.pause, decisions.resume, decisions.drop, data_docs.data_docs),
-    *(maintain.maintain, rewind.versions, rewind.rewind, repair.repair, erase.erase, convert.convert),
-    *(serve.serve, serve.flink_ddl, catalog.catalog, monitor.monitor, engine.engine, engine.jars),
-]
-for command in _COMMANDS:
+for command in (each for commands in _TASKS.values() for each in commands if not isinstance(each, str)):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
 app.add_typer(access.app, name="access")

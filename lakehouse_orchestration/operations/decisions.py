@@ -43,7 +43,7 @@ def _on_offsets(store: TableStore, source: str, partition: int, first: int, last
 
 
 def accept(engine: Engine, table: Table) -> list[str]:
-    """Go on past what stops the table. Returns what was put on record."""
+    """Resume a stopped table. Returns the decisions that were recorded."""
     with audited(engine, "accept", table.name) as entry, locked(engine, table.name) as store:
         states = Kafka(engine.project).describe(table.source.topic) if table.source.topic else {}
         gaps = land.gaps_of(store, states) if table.source.topic else land_files.changed_files(store, table)

@@ -28,7 +28,7 @@
 
 
 {#
-  For a history table that the silver table named `events` is joined to: the days of the events that now meet other values of `columns`.
+  For a history table that the silver table named `events` is joined to: the days of the events whose joined values of `columns` have changed.
   Closing an interval changes its row and not its earlier events, so each commit's old and new rows are netted.
 #}
 {% macro days_joined_to_history(events, on, at, columns) -%}
