@@ -143,7 +143,7 @@ def test_the_first_topic_page_runs_from_an_installed_wheel(checkout, tmp_path):
     assert "CHECK amount" in said["lakehouse add shop.public.orders"]
     assert "1 held: rule amount_not_negative" in said["lakehouse quarantine list orders"]
     assert "gold.daily_revenue: 1 rows" in said["lakehouse sync"]
-    assert re.search(r"orders +ok +2 +1 +1", said["lakehouse status"])
+    assert re.search(r"orders +held +2 +1 +1", said["lakehouse status"])
 
 
 def send_orders(broker):

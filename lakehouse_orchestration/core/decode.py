@@ -21,14 +21,7 @@ from lakehouse_orchestration.core.columns import DELETE, UPSERT
 from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, mask, numbers, same_values, taken, where
 from lakehouse_orchestration.core.convert.field import SparkFunctions
 from lakehouse_orchestration.core.fields import ColumnReader, ReadColumn, field_names, key_fields, readable_columns
-from lakehouse_orchestration.core.formats.envelope import (
-    Documents,
-    Encoding,
-    KafkaKey,
-    header,
-    labelled,
-    note,
-)
+from lakehouse_orchestration.core.formats.envelope import Documents, Encoding, KafkaKey, header, labelled, note
 from lakehouse_orchestration.core.formats.json_encoding import JsonEncoding, json_key
 from lakehouse_orchestration.core.formats.known import FORMATS, LOOKS_LIKE, formats_of
 from lakehouse_orchestration.core.formats.registry_encoding import RegistryEncoding

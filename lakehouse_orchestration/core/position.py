@@ -20,14 +20,7 @@ from lakehouse_orchestration.config.types import TEMPORAL
 from lakehouse_orchestration.core import columns
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, whole, with_columns
 from lakehouse_orchestration.core.columns import DELETE, ERASED, STUB_SIZE, UPSERT, has_op, position_field
-from lakehouse_orchestration.core.comparison import (
-    Indexes,
-    Mask,
-    is_among,
-    numbers,
-    sorting_order,
-    where,
-)
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, numbers, sorting_order, where
 from lakehouse_orchestration.core.convert.times import UTC_TIME
 from lakehouse_orchestration.core.keys import codes
 

@@ -7,9 +7,7 @@ import json
 from dataclasses import dataclass
 
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import (
-    entries,
-)
+from lakehouse_orchestration.storage.files import entries
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project

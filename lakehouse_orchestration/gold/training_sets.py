@@ -27,10 +27,7 @@ from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table, remove_table
-from lakehouse_orchestration.storage.files import (
-    remove_tree,
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import remove_tree, write_atomically
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project

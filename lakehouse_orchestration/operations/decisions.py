@@ -13,10 +13,7 @@ from lakehouse_orchestration.sources.kafka import Kafka, TopicState
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.files import (
-    remove_tree,
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import remove_tree, write_atomically
 from lakehouse_orchestration.tables import audit_trail
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import Block, Decision

@@ -12,10 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lakehouse_orchestration.storage.files import (
-    entries,
-    files_under,
-)
+from lakehouse_orchestration.storage.files import entries, files_under
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 from lakehouse_orchestration.storage.project import Project
 

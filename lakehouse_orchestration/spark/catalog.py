@@ -14,10 +14,7 @@ from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.connect_server import engine_server
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import is_table
-from lakehouse_orchestration.storage.files import (
-    entries,
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import entries, write_atomically
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.outages import remembered
 from lakehouse_orchestration.storage.project import Project

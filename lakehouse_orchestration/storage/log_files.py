@@ -11,11 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from lakehouse_orchestration.storage import deletion_vectors
-from lakehouse_orchestration.storage.files import (
-    entries,
-    files_under,
-    name_in,
-)
+from lakehouse_orchestration.storage.files import entries, files_under, name_in
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 
 Action = dict[str, Any]

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from lakehouse_orchestration.storage.commits import copy_path
 from lakehouse_orchestration.storage.delta_log import unreadable
-from lakehouse_orchestration.storage.files import (
-    copy_file,
-    entries,
-    remove_tree,
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import copy_file, entries, remove_tree, write_atomically
 from lakehouse_orchestration.storage.log_files import LogFiles, summary
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep.health import FileStats

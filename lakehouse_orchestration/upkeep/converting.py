@@ -12,12 +12,7 @@ from lakehouse_orchestration.spark import catalog, sql
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.delta_log import STAMP, DeltaLog
-from lakehouse_orchestration.storage.files import (
-    as_pattern,
-    files_under,
-    is_inside,
-    name_in,
-)
+from lakehouse_orchestration.storage.files import as_pattern, files_under, is_inside, name_in
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.upkeep.targets import CONVERTED_LOCK

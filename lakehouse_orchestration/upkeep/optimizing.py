@@ -12,9 +12,7 @@ from lakehouse_orchestration.ingest.table_layout import CLUSTERED_BY
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import (
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project

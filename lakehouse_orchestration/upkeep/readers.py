@@ -12,9 +12,7 @@ from lakehouse_orchestration.gold.windows import window_names
 from lakehouse_orchestration.serving.publisher import Publisher
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import (
-    entries,
-)
+from lakehouse_orchestration.storage.files import entries
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project

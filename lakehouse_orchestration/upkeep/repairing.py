@@ -17,10 +17,7 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.commits import copied, copy_path, newest_note
 from lakehouse_orchestration.storage.delta_log import DamagedLog, DeltaLog
-from lakehouse_orchestration.storage.files import (
-    copy_file,
-    remove_tree,
-)
+from lakehouse_orchestration.storage.files import copy_file, remove_tree
 from lakehouse_orchestration.storage.log_files import LogFiles, missing_files, summary
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore

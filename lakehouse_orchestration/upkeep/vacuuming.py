@@ -12,10 +12,7 @@ from lakehouse_orchestration.spark import catalog, sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.storage.commits import COMMITS_A_CHECKPOINT, note_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import (
-    files_under,
-    name_in,
-)
+from lakehouse_orchestration.storage.files import files_under, name_in
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath, ObjectStat
 from lakehouse_orchestration.storage.project import Project

@@ -22,10 +22,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     only_of,
     operations_of,
 )
-from lakehouse_orchestration.core.json_values import (
-    field_of,
-    texts_of,
-)
+from lakehouse_orchestration.core.json_values import field_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
 _OPERATIONS = {"INSERT": UPSERT, "UPDATE": UPSERT, "DELETE": DELETE, "TRUNCATE": TRUNCATE}

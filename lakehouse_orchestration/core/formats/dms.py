@@ -23,9 +23,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     operations_of,
     written_instants,
 )
-from lakehouse_orchestration.core.json_values import (
-    texts_of,
-)
+from lakehouse_orchestration.core.json_values import texts_of
 from lakehouse_orchestration.core.objects import Objects
 
 _OPERATIONS = {"load": UPSERT, "insert": UPSERT, "update": UPSERT, "delete": DELETE, "truncate-table": TRUNCATE}

@@ -20,11 +20,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     only_of,
     operations_of,
 )
-from lakehouse_orchestration.core.json_values import (
-    integers_in,
-    integers_of,
-    texts_of,
-)
+from lakehouse_orchestration.core.json_values import integers_in, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
 _OPERATIONS = {"insert": UPSERT, "update": UPSERT, "bootstrap-insert": UPSERT, "delete": DELETE}

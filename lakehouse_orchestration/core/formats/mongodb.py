@@ -26,15 +26,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     note,
     operations_of,
 )
-from lakehouse_orchestration.core.json_values import (
-    ABSENT,
-    Fraction,
-    field_of,
-    integers_of,
-    json_text,
-    parse,
-    texts_of,
-)
+from lakehouse_orchestration.core.json_values import ABSENT, Fraction, field_of, integers_of, json_text, parse, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
 KEY = "_id"

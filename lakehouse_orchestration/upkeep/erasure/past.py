@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.files import (
-    entries,
-    remove_empty_partitions,
-    remove_tree,
-)
+from lakehouse_orchestration.storage.files import entries, remove_empty_partitions, remove_tree
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.upkeep import backups, optimizing, vacuuming
 from lakehouse_orchestration.upkeep.health import FileStats

@@ -16,9 +16,7 @@ from lakehouse_orchestration.gold.training_sets import training_sets
 from lakehouse_orchestration.ingest.erased_subjects import ANY_KIND
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import (
-    write_atomically,
-)
+from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project

@@ -26,10 +26,7 @@ from lakehouse_orchestration.spark.idle_watch import live_clients
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.dagster_home import dagster_home
-from lakehouse_orchestration.storage.files import (
-    entries,
-    remove_tree,
-)
+from lakehouse_orchestration.storage.files import entries, remove_tree
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import ObjectPath
 from lakehouse_orchestration.storage.project import Project
