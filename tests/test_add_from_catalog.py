@@ -20,14 +20,15 @@ def test_types_keys_partitions_and_empty_tables_come_from_the_catalog(lake):
             "CREATE TABLE pay_1 PARTITION OF pay FOR VALUES FROM (0) TO (10)",
             "CREATE TABLE unused (a text, b date, PRIMARY KEY (b, a))",
         )
-        assert "password" in lake.run("add", f"{prefix}.*", "--database", server.url("wrong"), expect=1).stderr
-        assert "expected postgresql://" in lake.run("add", f"{prefix}.*", "--database", "shop", expect=2).stderr
-        lake.run("add", f"{prefix}.*", "--database", server.url())
+        assert "password" in lake.run("add", f"{prefix}.public.*", "--database", server.url("wrong"), expect=1).stderr
+        assert "expected postgresql://" in lake.run("add", f"{prefix}.public.*", "--database", "shop", expect=2).stderr
+        assert "no table" in lake.run("add", f"{prefix}.other.*", "--database", server.url(), expect=2).stderr
+        lake.run("add", f"{prefix}.public.*", "--database", server.url())
     tables = lake.project.tables
     assert {name: table.key for name, table in tables.items()} == {"pay": ["id"], "unused": ["b", "a"]}
     assert tables["pay"].source.topic == [f"{prefix}.public.pay", f"{prefix}.public.pay_1"]
     lake.run("sync")
-    assert lake.rows("pay", "id", "amount_due") == [(1, Decimal("12.34"))]
+    assert lake.rows("pay", "id", "Amount_Due") == [(1, Decimal("12.34"))]
 
 
 def test_topics_that_look_like_partitions_are_pointed_out(lake):

@@ -63,6 +63,7 @@ WINDOW = {"time": "at", "sliding": {"size": "3000d", "every": "1s"}, "aggregates
     ids=["columns", "levels", "windows", "size"],
 )
 def test_declarations_past_a_limit_are_refused(lake, keys, limit):
+    (lake.root / "tables").mkdir()
     (lake.root / "tables" / "t.yaml").write_text(json.dumps({"source": {"topic": "t"}} | keys))
     code, said = capped(lake, "check")
     assert code == 2 and limit in said and len(said) < 2000, said[:2000]

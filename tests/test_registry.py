@@ -12,6 +12,7 @@ import urllib.error
 import urllib.request
 import uuid
 from decimal import Decimal
+from unittest import mock
 
 import fastavro
 import pytest
@@ -189,7 +190,10 @@ def test_debezium_in_protobuf_from_confluents_serializer_is_drafted_and_read(lak
     def serializer(name, part):
         client.register_schema(f"{topic}-{part}", schema)
         kind = message_class(name, CHANGES)
-        own = ProtobufSerializer(kind, client, {"auto.register.schemas": False, "use.latest.version": True})
+        # This Apicurio cannot give a schema in the binary form that the serializer asks for, so it is told the id.
+        found = client.get_latest_version(f"{topic}-{part}")
+        told = mock.Mock(wraps=client, lookup_schema=lambda *_, **__: found)
+        own = ProtobufSerializer(kind, told, {"auto.register.schemas": False, "subject.name.strategy.type": "TOPIC"})
         return lambda fields: own(kind(**fields), SerializationContext(topic, part))
 
     key, value = serializer("Key", MessageField.KEY.value), serializer("Envelope", MessageField.VALUE.value)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from lakehouse_orchestration.spark.session import Engine
 
 log = logging.getLogger(__name__)
+# Under live writes, Debezium sometimes gives up an incremental snapshot, and says so only in its own log.
+_REPAIR_ROUNDS = 6
 
 _SHOWN = {"passed", "message", "numbers", "samples"}
 
@@ -65,15 +67,18 @@ def _compared(
     from lakehouse_orchestration.operations.compare import run
     from lakehouse_orchestration.operations.compare.repair import repair
 
-    found = run.compare(engine, mirror, tables)
-    repaired = []
-    for each in (each for each in found if repairs and each.findings and not each.error):
-        with going_on(errors):
-            log.info("%s: mending %s rows", each.table.name, f"{len(each.findings):,}")
-            repair(engine, mirror, each)
-            repaired.append(each.table)
-    again = {each.table.name: each for each in run.compare(engine, mirror, repaired)} if repaired else {}
-    return [again.get(each.table.name, each) for each in found]
+    latest = run.compare(engine, mirror, tables)
+    found = {each.table.name: each for each in latest}
+    for _ in range(_REPAIR_ROUNDS if repairs else 0):
+        repaired = []
+        for each in (each for each in latest if each.findings and not each.error):
+            with going_on(errors):
+                log.info("%s: mending %s rows", each.table.name, f"{len(each.findings):,}")
+                repair(engine, mirror, each)
+                repaired.append(each)
+        latest = run.compare_again(engine, mirror, repaired) if repaired else []
+        found |= {each.table.name: each for each in latest}
+    return list(found.values())
 
 
 def _print(found: list[Comparison]) -> None:

@@ -76,6 +76,6 @@ def _add_defaults(context: ReadContext) -> None:
     latest = [context.registry.latest(f"{topic}-value") for topic in context.table.source.topic]
     for found in (*filter(None, latest), *context.registry.seen()):
         with contextlib.suppress(ValueError):
-            for field in row_fields(found, context.table.source):
+            for field in row_fields(found, context.table):
                 if field.get("default") is not None:
                     context.progress.registry_defaults.setdefault(field["field"], field["default"])

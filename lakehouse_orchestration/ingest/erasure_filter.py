@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lakehouse_orchestration.config.layout import Layout
 from lakehouse_orchestration.config.subjects import link_kind, referenced_columns
 from lakehouse_orchestration.config.table import Table, Transform
 from lakehouse_orchestration.core import position
@@ -90,7 +91,7 @@ def _decoded(store: TableStore, table: Table, records: pa.Table, key: list[str],
         if name in wanted
     }
     bare = {"rules": [], "transform": Transform(), "delete_when": None, "new_columns": "ignore", "unique_by": []}
-    narrow = table.model_copy(update=bare | {"columns": columns, "key": key, "order_by": order_by})
+    narrow = table.model_copy(update=bare | {"columns": columns, "key": key, "order_by": order_by, "layout": Layout()})
     return validated(TableContext(store, narrow), records).changes
 
 

@@ -14,6 +14,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import UPSERT
 from lakehouse_orchestration.core.comparison import is_among
 from lakehouse_orchestration.core.convert.field import fields_of, schema_of
+from lakehouse_orchestration.core.fields import field_names
 from lakehouse_orchestration.core.formats.envelope import Documents, Headers
 from lakehouse_orchestration.core.formats.known import FORMATS
 from lakehouse_orchestration.core.formats.registry_encoding import KINDS, Reader, reader_of, tag_and_body
@@ -21,6 +22,8 @@ from lakehouse_orchestration.core.inference import Sample, load_json, unwrap
 from lakehouse_orchestration.core.json_values import ABSENT, encode, parse
 from lakehouse_orchestration.sources.registry import Registry
 from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS, WriterSchema
+
+_MOST_MESSAGES = 200
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,14 @@ def samples_of(records: Sequence[Opened], source: Source) -> list[Sample]:
     return samples
 
 
-def row_fields(schema: WriterSchema, source: Source) -> list[dict[str, Any]]:
-    """Those of a registry's schema; of a Protobuf file, its first message's. Raises ValueError if it is unreadable."""
-    reader = reader_of(schema)
-    fields = fields_of(reader.connect(reader.split(b"\0")[0]))
-    return (fields_of(schema_of(fields, "after")) if source.has_debezium_envelopes else fields) or []
+def row_fields(schema: WriterSchema, table: Table) -> list[dict[str, Any]]:
+    """Those of a registry's schema. Raises ValueError if it is unreadable.
+
+    Only a record says which message of a Protobuf file it is, so that is taken to be the one with most of the columns.
+    """
+    reader, choices = reader_of(schema), []
+    declared = {field for name, column in table.columns.items() for field in field_names(table, name, column)}
+    for which in [(index,) for index in range(_MOST_MESSAGES)] if schema.kind == "PROTOBUF" else [reader.split(b"")[0]]:
+        fields = fields_of(reader.connect(which))
+        choices.append((fields_of(schema_of(fields, "after")) if table.source.has_debezium_envelopes else fields) or [])
+    return max(choices, key=lambda fields: sum(each.get("field") in declared for each in fields))

@@ -54,4 +54,9 @@ def listed_tables(project: Project, pattern: str, url: str | None) -> dict[str, 
                 topics = [table.topic(mirror.prefix), *(topic_of(mirror.prefix, *each) for each in table.partitions)]
                 if any(matches(topic, pattern) for topic in topics):
                     found[topics[0]] = Listed(table, topics)
+        if url and not found:
+            raise UsageError(
+                f"The database has no table whose topic, {mirror.prefix}.SCHEMA.TABLE, is like '{pattern}'. "
+                "Give the connector's topic.prefix and the schema, as in 'shop.public.*'."
+            )
     return found

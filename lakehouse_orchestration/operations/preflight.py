@@ -122,7 +122,7 @@ def drift(project: Project, table: Table) -> tuple[list[str], list[str]]:
             notes.append(f"{table.name}: the registry has no subject {topic}-value to compare with.")
         else:
             try:
-                _compare(table, f"{topic}-value", row_fields(schema, table.source), problems, notes)
+                _compare(table, f"{topic}-value", row_fields(schema, table), problems, notes)
             except ValueError as error:
                 problems.append(f"tables/{table.name}.yaml: {topic}-value cannot be read: {error}")
     return ([], problems + notes) if table.schema_changes == "evolve" else (problems, notes)

@@ -140,7 +140,9 @@ class OnlineFeatures(Output):
         now, column = _now(), silver.schema.physical_names[self.declared.time]
         start, search = now - _SKEW_MICROS - features.reach, KeySearch(silver)
         is_old = [_ends_before(file, column, start) for file in silver.files]
-        rows = search.find(itertools.compress(silver.files, np.logical_not(is_old)), Keys(keys), self._names).rows
+        # Only a search for whole rows keeps a local copy of the files, which spares the next one their decoding.
+        recent = itertools.compress(silver.files, np.logical_not(is_old))
+        rows = search.find(recent, Keys(keys)).rows.select(self._names)
         if not any(is_old):
             return rows
         times = numbers(rows[self.declared.time])

@@ -118,9 +118,23 @@ def comparable(project: Project) -> list[Table]:
 
 
 def compare(engine: Engine, mirror: str, tables: Sequence[Table]) -> list[Comparison]:
+    return _settled(engine, mirror, [Comparison(table) for table in tables])
+
+
+def compare_again(engine: Engine, mirror: str, earlier: Sequence[Comparison]) -> list[Comparison]:
+    """Only the keys that differed, unless the search had ended before it saw them all."""
+    found = [
+        Comparison(each.table)
+        if each.is_cut_short
+        else Comparison(each.table, excused=each.excused.copy(), suspects=dict(each.findings))
+        for each in earlier
+    ]
+    return _settled(engine, mirror, found)
+
+
+def _settled(engine: Engine, mirror: str, found: list[Comparison]) -> list[Comparison]:
     """The tables are of one mirror, and take each step together, since waiting for its connector takes seconds."""
-    kafka, found = Kafka(engine.project), [Comparison(table) for table in tables]
-    tend(kafka, mirror)
+    tend(kafka := Kafka(engine.project), mirror)
     unsettled = found
     with contextlib.closing(Intake(kafka)) as intake:
         for look in range(_LOOKS + 1):
