@@ -104,12 +104,17 @@ def serving(bench):
     print(f"Online features over {CARDS:,} cards, in {'Redis or Valkey' if URL else 'the embedded store'}")
     bench.forget_tables()
     with bench.settings(**({"serving": {"url": URL}} if URL else {})):
-        seconds, now = {}, time.time()
+        times, now = {"unserved": [], "served": []}, time.time()
         for name, keys in (("unserved", {}), ("served", {"features": {"activity": FEATURES}})):
             bench.declare(name, columns=COLUMNS, **keys)
             for start in range(0, CARDS, 50_000):
                 bench.send(name, (_payment(n, n, now - (CARDS - n) * 0.08) for n in range(start, start + 50_000)))
-            seconds[name] = bench.sync(name)
+        for again in range(3):
+            for name, own in times.items():
+                if again:
+                    assert bench.start("drop", name, "--yes", stderr=subprocess.DEVNULL).wait() == 0
+                own.append(bench.sync(name))
+        seconds = {name: numpy.median(own) for name, own in times.items()}
         ratio = seconds["served"] / seconds["unserved"]
         print(
             f"  a first load: {seconds['served']:.1f} s against {seconds['unserved']:.1f} s, {ratio:.2f} times as long"

@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 CHECK = "equals_the_lake"
 # A reader's clock may be so far behind the writer's.
 _SKEW_MICROS = 60 * 10**6
-_MAX_KEYS_A_WRITE, _SAMPLED_KEYS = 200_000, 200
+_MAX_KEYS_A_WRITE, _KEYS_A_PART, _SAMPLED_KEYS = 200_000, 5000, 200
 
 
 def _now() -> int:
@@ -128,7 +128,8 @@ class OnlineFeatures(Output):
             if feed is None or len(feed.rows) > _MAX_KEYS_A_WRITE:
                 return None
             keys = distinct(feed.rows.select(self.declared.key).drop_null())
-            entries = self._entries(layout, self._rows_of(silver, layout.features, keys))
+            parts = self._entries(layout, self._rows_of(silver, layout.features, keys))
+            entries = {key: entry for part in parts for key, entry in part.items()}
             deleted = [key for key in layout.features.keys_of(keys) if key not in entries]
             as_of = max(state.as_of, complete_at, _newest_record(feed.rows))
             after = state.model_copy(update={"version": silver.version, "as_of": as_of})
@@ -152,13 +153,14 @@ class OnlineFeatures(Output):
         older = search.find(itertools.compress(silver.files, is_old), Keys(inside.leave_out(keys)), self._names)
         return pa.concat_tables([rows, older.rows])
 
-    def _entries(self, layout: Layout, rows: pa.Table) -> dict[bytes, bytes]:
+    def _entries(self, layout: Layout, rows: pa.Table) -> Iterator[dict[bytes, bytes]]:
+        """In the keys' order, which a B-tree takes fastest, and so few at a time that they stay in the CPU's cache."""
         features, tag = layout.features, layout.tag
-        ordered, starts = features.in_order(rows)
+        ordered, starts = features.in_order(rows.sort_by([(name, "ascending") for name in self.declared.key]))
         is_needed = features.needed_from(ordered, starts, _now() - _SKEW_MICROS)
-        groups = np.cumsum(starts)[is_needed]
-        encoded = features.encoded(ordered.filter(is_needed), np.diff(groups, prepend=0) != 0)
-        return {key: tag + value for key, value in encoded}
+        ordered, starts = ordered.filter(is_needed), np.diff(np.cumsum(starts)[is_needed], prepend=0) != 0
+        for first, end in itertools.pairwise([*np.flatnonzero(starts)[::_KEYS_A_PART].tolist(), len(ordered)]):
+            yield {key: tag + value for key, value in features.encoded(ordered[first:end], starts[first:end])}
 
     def _rebuild(self, *, anew: bool) -> dict[str, int]:
         with claimed(self.engine.project, self.label):
@@ -179,9 +181,10 @@ class OnlineFeatures(Output):
             def parts() -> Iterator[dict[bytes, bytes]]:
                 as_of = complete_at
                 for (rows,) in sliced(boundaries(stored, self.declared.key, self._names), Rows.of(stored, self._names)):
-                    yield (entries := self._entries(layout, rows))
+                    for entries in self._entries(layout, rows):
+                        yield entries
+                        counts.append(len(entries))
                     as_of = max(as_of, _newest_record(rows))
-                    counts.append(len(entries))
                 state = State(layout=layout, table_id=silver.id, version=silver.version, as_of=as_of)
                 yield {STATE: state.model_dump_json().encode()}
 

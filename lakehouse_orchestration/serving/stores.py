@@ -6,6 +6,7 @@ Its state is one more entry, so that it is written in one transaction with the v
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
@@ -113,7 +114,10 @@ class _Sqlite(Store):
             connection.execute("BEGIN IMMEDIATE")
             connection.execute("DELETE FROM entries")
             for entries in parts:
-                connection.executemany("INSERT INTO entries VALUES (?, ?)", entries.items())
+                # A statement for each entry would take twice as long.
+                values = list(itertools.chain.from_iterable(entries.items()))
+                for own in (values[start : start + 2000] for start in range(0, len(values), 2000)):
+                    connection.execute(f"INSERT INTO entries VALUES {','.join(['(?,?)'] * (len(own) // 2))}", own)
         # The write-ahead log still has the old entries, which may be an erased person's.
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
