@@ -112,7 +112,7 @@ def serving(bench):
         for again in range(3):
             for name, own in times.items():
                 if again:
-                    assert bench.start("drop", name, "--yes", stderr=subprocess.DEVNULL).wait() == 0
+                    assert bench.start("drop", name, "--yes", stdout=subprocess.DEVNULL).wait() == 0
                 own.append(bench.sync(name))
         seconds = {name: numpy.median(own) for name, own in times.items()}
         ratio = seconds["served"] / seconds["unserved"]
