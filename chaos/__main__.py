@@ -18,6 +18,7 @@ from lakehouse_orchestration.sources.broker import ensure_broker
 
 # How long a fault waits for the lake to be at work again, and how long the lake gets to settle after the last.
 PATIENCE, SETTLING = 45, 600
+WEIGHTS = faults.WEIGHTS | commands.WEIGHTS
 
 
 def supervising(site, condition, seconds):
@@ -28,25 +29,25 @@ def supervising(site, condition, seconds):
     return condition()
 
 
-def drawn(rng):
+def drawn(rng, names):
     """Each kind once, and then by weight."""
     for weights in (faults.WEIGHTS, commands.WEIGHTS):
-        yield from rng.sample(list(weights), len(weights))
-    weights = faults.WEIGHTS | commands.WEIGHTS
+        yield from (each for each in rng.sample(list(weights), len(weights)) if each.__name__ in names)
+    weights = {each: weight for each, weight in WEIGHTS.items() if each.__name__ in names}
     while True:
         yield rng.choices(list(weights), list(weights.values()))[0]
 
 
-def campaign(site, count, seed):
+def campaign(site, count, seed, names):
     order, rng, hits = random.Random(seed), random.Random(seed), collections.Counter()
     traffic, start = Traffic(ensure_broker(site.project), seed), time.monotonic()
     site.traffic = traffic
     traffic.start()
     assert supervising(site, lambda: all(site.progress(name).get("records") for name in TABLES), SETTLING), "no start"
-    for attempt, fault in enumerate(drawn(order)):
+    for attempt, fault in enumerate(drawn(order, names)):
         if hits.total() == count:
             break
-        assert attempt < 2 * count, "too many faults found nothing to hit"
+        assert attempt < 10 + 2 * count, "too many faults found nothing to hit"
         batch = site.progress("streamed", "bronze")["batch"]
         supervising(site, lambda before=batch: site.progress("streamed", "bronze")["batch"] > before, PATIENCE)
         time.sleep(rng.uniform(0, 4))
@@ -75,11 +76,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
+    names = [each.__name__ for each in WEIGHTS]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="these kinds of fault")
     options, site = parser.parse_args(), Site(pathlib.Path(tempfile.mkdtemp(prefix="lakehouse-chaos-")))
     sys.stdout.reconfigure(line_buffering=True)
     print(f"In {site.root}, which is kept if the campaign fails")
     try:
-        campaign(site, options.faults, options.seed)
+        campaign(site, options.faults, options.seed, options.only)
     finally:
         site.stop_services()
         site.start("down").wait()

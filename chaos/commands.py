@@ -11,7 +11,7 @@ from chaos.site import TABLES, kill
 def _killed(site, rng, table, *arguments):
     command = site.start(*arguments)
     when(lambda: command.poll() is not None or has_lock_open(site, command, table), 60)
-    time.sleep(rng.uniform(0, 1.5))
+    time.sleep(2 * rng.random() ** 3)
     is_hit = command.poll() is None and kill(command, with_children=False)
     command.wait()
     return is_hit
@@ -40,14 +40,12 @@ def kill_maintain(site, rng):
 def kill_repair(site, rng):
     """Of silver's newest commit, which is cut short first."""
     table = rng.choice(list(TABLES))
-    _finished(site, "pause", table)
     newest = max((site.project.storage / "silver" / table / "_delta_log").glob("[0-9]*.json"))
     cut = newest.with_suffix(".cut")
     cut.write_bytes(newest.read_bytes()[:40])
     cut.replace(newest)
     is_hit = _killed(site, rng, table, "repair", table)
     _finished(site, "repair", table)
-    _finished(site, "resume", table)
     return is_hit
 
 
