@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +89,8 @@ def row_fields(schema: WriterSchema, table: Table) -> list[dict[str, Any]]:
     """
     reader, choices = reader_of(schema), []
     declared = {field for name, column in table.columns.items() for field in field_names(table, name, column)}
-    for which in [(index,) for index in range(_MOST_MESSAGES)] if schema.kind == "PROTOBUF" else [reader.split(b"")[0]]:
+    messages: list[Hashable] = [(index,) for index in range(_MOST_MESSAGES)]
+    for which in messages if schema.kind == "PROTOBUF" else [reader.split(b"")[0]]:
         fields = fields_of(reader.connect(which))
         choices.append((fields_of(schema_of(fields, "after")) if table.source.has_debezium_envelopes else fields) or [])
     return max(choices, key=lambda fields: sum(each.get("field") in declared for each in fields))
