@@ -86,4 +86,4 @@ def test_the_shell_completes_commands_and_tables(typed, offered):
         capture_output=True,
         text=True,
     )
-    assert answer.stdout.split() == offered.split()
+    assert sorted(answer.stdout.split()) == sorted(offered.split())

@@ -1,5 +1,6 @@
 """Each format's order and operations, and what damage to its records does."""
 
+import base64
 import contextlib
 import itertools
 import json
@@ -104,6 +105,13 @@ def _rows_in(record_format, content):
     return found if isinstance(found, list) else [found]
 
 
+def _number(sent):
+    """An object is Debezium's decimal of variable scale."""
+    if isinstance(sent, dict):
+        return Decimal(int.from_bytes(base64.b64decode(sent["value"]), signed=True)).scaleb(-sent["scale"])
+    return None if sent is None else Decimal(sent)
+
+
 @pytest.mark.parametrize("name", [*WRITERS, "plain", "debezium", "debezium-flat"])
 def test_damaged_records_are_held_or_read_exactly(name):
     """`plain` stands for JSON Schema's framing."""
@@ -126,7 +134,7 @@ def test_damaged_records_are_held_or_read_exactly(name):
     for change in applied:
         sent = _rows_in(name, contents[change["_position"]["offset"]])[change["_part"]]
         for column in ("qty", "price"):
-            assert change[column] == (None if sent.get(column) is None else Decimal(sent[column]))
+            assert change[column] == _number(sent.get(column))
         with contextlib.suppress(KeyError):
             expected = None if sent["text"] == PLACEHOLDER and name in ("debezium", "debezium-flat") else sent["text"]
             assert change["text"] == expected or not isinstance(sent["text"], str)
