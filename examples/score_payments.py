@@ -13,10 +13,8 @@ import time
 import uuid
 
 from confluent_kafka import Consumer
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from lakehouse_orchestration import connect
 from lakehouse_orchestration.sources.kafka_settings import client_config
@@ -36,11 +34,13 @@ def train(lake):
     if (load_project().storage / "training" / TRAINING_SET).exists():
         rows = lake.table(f"training.{TRAINING_SET}")
     else:
-        labels = lake.table("silver.payments").selectExpr("card", "paid_at AS scored_at", f"{IS_FRAUD} AS is_fraud")
+        # Payments keep coming, and the newest may not be in the version of silver that the training set pins.
+        settled = lake.table("silver.payments").where("paid_at < now() - interval 1 minute")
+        labels = settled.selectExpr("card", "paid_at AS scored_at", f"{IS_FRAUD} AS is_fraud")
         rows = lake.build_training_set(TRAINING_SET, labels=labels, features=FEATURES, label_time="scored_at")
     rows = rows.orderBy("scored_at").collect()
     x, y, cut = list(map(inputs, rows)), [row["is_fraud"] for row in rows], len(rows) * 3 // 4
-    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(x[:cut], y[:cut])
+    model = RandomForestClassifier(min_samples_leaf=10, random_state=1).fit(x[:cut], y[:cut])
     quality = roc_auc_score(y[cut:], model.predict_proba(x[cut:])[:, 1])
     print(f"Trained on {cut:,} payments. On the {len(rows) - cut:,} after them, the AUC is {quality:.2f}.", flush=True)
     return model
