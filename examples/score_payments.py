@@ -8,6 +8,7 @@ It needs scikit-learn. The shop has no fraud, so the labels are made up by a rul
 """
 
 import argparse
+import datetime
 import json
 import time
 import uuid
@@ -51,15 +52,17 @@ def new_payments():
     consumer.subscribe(["shop.public.payments"])
     while True:
         if (message := consumer.poll(1)) and message.value() and not message.error():
-            yield json.loads(message.value())["after"], message.timestamp()[1] / 1000
+            yield json.loads(message.value())["after"]
 
 
-def features_with(lake, card, sent_at):
+def features_with(lake, payment):
     """In training a payment is among its own features, so this waits for the store to have it, for up to 5 s."""
-    deadline = time.monotonic() + 5
-    while (answer := lake.features(FEATURES, [card])[0]).as_of.timestamp() < sent_at and time.monotonic() < deadline:
+    deadline, paid_at = time.monotonic() + 5, datetime.datetime.fromisoformat(payment["paid_at"])
+    while True:
+        (answer,) = lake.features(FEATURES, [payment["card"]])
+        if (answer.found and answer.values["paid_at"] >= paid_at) or time.monotonic() > deadline:
+            return answer
         time.sleep(0.02)
-    return answer
 
 
 def main():
@@ -68,8 +71,8 @@ def main():
     count = parser.parse_args().payments
     with connect() as lake:
         model = train(lake)
-        for _, (payment, sent_at) in zip(range(count), new_payments(), strict=False):
-            answer = features_with(lake, payment["card"], sent_at)
+        for _, payment in zip(range(count), new_payments(), strict=False):
+            answer = features_with(lake, payment)
             risk = f"risk {model.predict_proba([inputs(answer.values)])[0, 1]:.0%}" if answer.found else "unknown card"
             print(f"payment {payment['id']} by {payment['card']}: {risk}; features {answer.age_seconds:.1f} s old")
 
