@@ -5,17 +5,16 @@ the tests of that commit, and run `RECORD_RELEASED=FOLDER pytest tests/test_rele
 """
 
 import contextlib
-import http.server
 import io
 import itertools
 import json
 import random
-import threading
 from decimal import Decimal
 
 import fastavro
 import pyarrow
 from deltalake import QueryBuilder
+from http_stub import QuietHandler, listening
 
 from debezium_records import PLACEHOLDER, START, envelope, mysql, postgres
 from lake import Record, as_bytes
@@ -173,19 +172,14 @@ def case(name):
 def registry():
     """It answers every question with the one schema."""
 
-    class Answer(http.server.BaseHTTPRequestHandler):
+    class Answer(QuietHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps({"subject": "s", "id": 1, "version": 1, "schema": json.dumps(AVRO)}).encode())
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with listening(Answer) as url:
+        yield url
 
 
 def as_lines(rows, topic):

@@ -3,11 +3,9 @@
 import base64
 import contextlib
 import datetime
-import http.server
 import io
 import json
 import random
-import threading
 import urllib.error
 import urllib.request
 import uuid
@@ -19,6 +17,7 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
+from http_stub import QuietHandler, listening
 
 from lakehouse_orchestration.config.errors import Unavailable
 
@@ -42,7 +41,7 @@ def record_schema(name, **fields):
 def front_door(registry):
     """Adds what this Apicurio lacks: a password, and a GUID for each id."""
 
-    class Door(http.server.BaseHTTPRequestHandler):
+    class Door(QuietHandler):
         def do_GET(self):
             path, code, body = self.path, 401, b'{"error_code":401,"message":"Unauthorized"}'
             if path.startswith("/schemas/guids/"):
@@ -59,13 +58,8 @@ def front_door(registry):
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Door) as door:
-        threading.Thread(target=door.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{door.server_port}"
-        door.shutdown()
+    with listening(Door) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import http.server
 import json
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from http_stub import QuietHandler, listening
 
 from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.sources.broker import start_broker
@@ -106,7 +106,7 @@ def new_token(issued):
 
 @contextlib.contextmanager
 def identity_provider(issued):
-    class Endpoint(http.server.BaseHTTPRequestHandler):
+    class Endpoint(QuietHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
             is_known = (
@@ -117,13 +117,8 @@ def identity_provider(issued):
             self.end_headers()
             self.wfile.write(json.dumps({"access_token": new_token(issued)} if is_known else {}).encode())
 
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/token"
-        server.shutdown()
+    with listening(Endpoint) as url:
+        yield f"{url}/token"
 
 
 @pytest.fixture(scope="module")

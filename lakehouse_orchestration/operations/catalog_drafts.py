@@ -13,7 +13,7 @@ from lakehouse_orchestration.operations.infer_table import Draft, as_yaml, match
 from lakehouse_orchestration.operations.mirrors import drafts
 from lakehouse_orchestration.operations.survey import source_by_records
 from lakehouse_orchestration.sources.databases import open_database
-from lakehouse_orchestration.sources.databases.base import SourceTable, topic_of
+from lakehouse_orchestration.sources.databases.base import SourceTable
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.storage.project import Project
 
@@ -51,7 +51,7 @@ def listed_tables(project: Project, pattern: str, url: str | None) -> dict[str, 
     for name, mirror in _databases(project, pattern, url):
         with open_database(name, mirror) as database:
             for table in database.catalog():
-                topics = [table.topic(mirror.prefix), *(topic_of(mirror.prefix, *each) for each in table.partitions)]
+                topics = table.topics(mirror.prefix)
                 if any(matches(topic, pattern) for topic in topics):
                     found[topics[0]] = Listed(table, topics)
         if url and not found:

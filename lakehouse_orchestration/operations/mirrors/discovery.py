@@ -15,7 +15,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.types import narrowing, parse_type
 from lakehouse_orchestration.operations.mirrors import drafts
 from lakehouse_orchestration.operations.survey import Survey, source_by_records, survey
-from lakehouse_orchestration.sources.databases.base import Database, SourceTable, topic_of
+from lakehouse_orchestration.sources.databases.base import Database, SourceTable
 from lakehouse_orchestration.sources.debezium_connector import request_snapshot
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
@@ -97,8 +97,7 @@ class _Discovery:
     def run(self) -> _Discovery:
         sharing = Counter(table.topic(self.mirror.prefix) for table in self._catalog)
         for table in self._catalog:
-            topic = table.topic(self.mirror.prefix)
-            topics = [topic, *(topic_of(self.mirror.prefix, *each) for each in table.partitions)]
+            topic, topics = table.topic(self.mirror.prefix), table.topics(self.mirror.prefix)
             if self.mirror.follows(topic) and topic not in self._settled and sharing[topic] > 1:
                 self.state.waiting[topic] = "Debezium gives several tables this one topic. Rename all but one of them."
             elif self.mirror.follows(topic) and topic not in self._settled:

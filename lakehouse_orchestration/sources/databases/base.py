@@ -51,10 +51,14 @@ class SourceTable:
         return f"{self.schema}.{self.name}"
 
     def topic(self, prefix: str) -> str:
-        return topic_of(prefix, self.schema, self.name)
+        return _topic_of(prefix, self.schema, self.name)
+
+    def topics(self, prefix: str) -> list[str]:
+        """Its own, and then those of its partitions."""
+        return [self.topic(prefix), *(_topic_of(prefix, *each) for each in self.partitions)]
 
 
-def topic_of(prefix: str, schema: str, table: str) -> str:
+def _topic_of(prefix: str, schema: str, table: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{schema}.{table}")
 
 
