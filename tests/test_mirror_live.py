@@ -143,6 +143,16 @@ def test_migrations_go_through_under_live_writes(shop):
     assert {"mirror_shop", "refunds_sensor"} <= {sensor.name for sensor in definitions.sensors}
 
 
+def test_new_defaults_are_filled_in_under_rapid_writes(shop):
+    """At this pace, Debezium's signal thread and its streaming thread would meet in almost every snapshot."""
+    for column in ("first_default", "second_default"):
+        with traffic(shop.server, pause=0.003):
+            shop.server.run(f"ALTER TABLE orders ADD {column} int DEFAULT 7")
+            shop.run("sync", "orders")
+    shop.compare("orders")
+    assert set(shop.rows("orders", "first_default", "second_default")) == {(7, 7)}
+
+
 def test_a_rename_and_a_narrower_type_hold_one_table_with_a_message(shop):
     server = shop.server
     with traffic(server):

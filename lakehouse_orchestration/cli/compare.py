@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lakehouse_orchestration.spark.session import Engine
 
 log = logging.getLogger(__name__)
-# Under live writes, Debezium sometimes gives up an incremental snapshot, and says so only in its own log.
+# On a Connect cluster of your own, Debezium sometimes abandons an incremental snapshot: see SnapshotSignals.java.
 _REPAIR_ROUNDS = 6
 
 _SHOWN = {"passed", "message", "numbers", "samples"}

@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 # The settings of a binlog connector for the converter that only this worker has.
 OWN_CONVERTER = {"converters": "exact", "exact.type": "lakehouse.MariaDbValues"}
+# The kind of signal that only this worker has. SnapshotSignals.java says why.
+OWN_SNAPSHOT_SIGNAL = "execute-snapshot-with-lock"
+_SERVICES = {"io.debezium.pipeline.signal.actions.SignalActionProvider": "lakehouse.SnapshotSignals"}
 _MAX_RECORD_BYTES = 32 << 20
 
 
@@ -85,8 +88,9 @@ def _start(project: Project, server: Server, kafka_keys: list[str], environment:
     (server.folder / "worker.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     folders = [jars_for("connect"), *([jars_for("msk")] if kafka and kafka.uses_iam else [])]
     java = [find_java(), "-Xmx1g", "-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError", "-Duser.timezone=UTC"]
-    converter = compiled_jar("converter", [Path(__file__).with_name("MariaDbValues.java")], folders[0].iterdir())
-    java += ["-cp", os.pathsep.join([*(f"{folder}/*" for folder in folders), str(converter)])]
+    sources = [Path(__file__).with_name(f"{name}.java") for name in ("MariaDbValues", "SnapshotSignals")]
+    plugins = compiled_jar("connect-plugins", sources, folders[0].iterdir(), _SERVICES)
+    java += ["-cp", os.pathsep.join([*(f"{folder}/*" for folder in folders), str(plugins)])]
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
     java += (
         [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={kafka.oauth.token_url}"] if kafka and kafka.oauth else []

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from lakehouse_orchestration.config.mirror import Mirror
 from lakehouse_orchestration.config.settings import SECRET_KEY
-from lakehouse_orchestration.sources.connect_worker import OWN_CONVERTER, kafka_variable
+from lakehouse_orchestration.sources.connect_worker import OWN_CONVERTER, OWN_SNAPSHOT_SIGNAL, kafka_variable
 from lakehouse_orchestration.sources.databases.base import Database, SourceTable
 from lakehouse_orchestration.sources.java_clients import java_config
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -108,5 +108,7 @@ def request_snapshot(kafka: Kafka, mirror: Mirror, table: SourceTable, condition
     request: dict[str, object] = {"data-collections": [collection], "type": "incremental" if table.key else "blocking"}
     if table.key and condition:
         request["additional-conditions"] = [{"data-collection": ".*", "filter": f"({condition})"}]
-    signal = {"id": uuid.uuid4().hex, "type": "execute-snapshot", "data": request}
+    is_embedded = mirror.connector and not kafka.project.settings.connect.url
+    kind = OWN_SNAPSHOT_SIGNAL if is_embedded else "execute-snapshot"
+    signal = {"id": uuid.uuid4().hex, "type": kind, "data": request}
     kafka.send(mirror.signals, mirror.prefix, json.dumps(signal))

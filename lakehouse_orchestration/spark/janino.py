@@ -4,14 +4,17 @@ import hashlib
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.spark.java import cache_folder, find_java, spark_home
 
 
-def compiled_jar(name: str, sources: Sequence[Path], libraries: Iterable[Path]) -> Path:
+def compiled_jar(
+    name: str, sources: Sequence[Path], libraries: Iterable[Path], services: Mapping[str, str] | None = None
+) -> Path:
+    """`services` names, for an interface, the class that Java's ServiceLoader is to find."""
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
     jar = cache_folder() / f"lakehouse-{name}-{digest}.jar"
     if jar.exists():
@@ -30,5 +33,7 @@ def compiled_jar(name: str, sources: Sequence[Path], libraries: Iterable[Path]) 
         with zipfile.ZipFile(Path(scratch, jar.name), "w") as archive:
             for made in Path(scratch).rglob("*.class"):
                 archive.write(made, made.relative_to(scratch))
+            for interface, provider in (services or {}).items():
+                archive.writestr(f"META-INF/services/{interface}", provider)
         Path(scratch, jar.name).replace(jar)
     return jar

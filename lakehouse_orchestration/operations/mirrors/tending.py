@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # A connector that fails again sooner than this after a restart is reported, and left alone meanwhile.
 _RESTART_SECONDS = 30
 # How long a connector may take to begin the snapshot that a signal asks for, and to say so in its offset.
-_SIGNAL_SECONDS = 4
+_SIGNAL_SECONDS = 6
 _STALLED_SECONDS = 120
 # For a connector that the project does not run, and so cannot ask how far it has come.
 _ASSUMED_LAG_SECONDS = 10
