@@ -1,18 +1,25 @@
-"""A project with a stream and a daemon. Like systemd, it starts again a service that has died, and does no more."""
+"""A project with two streams, and on disk a daemon. Like systemd, it starts again a service that has died."""
 
 import contextlib
 import json
+import os
+import signal
 import sys
+import threading
 
 import psutil
 
+from chaos.object_store import new_bucket
 from chaos.traffic import TOPIC
-from lakehouse_orchestration.spark.servers import Server
+from chaos.waiting import when
+from lakehouse_orchestration.config.errors import Unavailable
+from lakehouse_orchestration.sources.broker import ensure_broker
+from lakehouse_orchestration.spark.servers import Server, free_port
+from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.project import load_project
 
-TABLES = {
+STREAMED = {
     "streamed": {"history": True},
-    "sensed": {},
     # Only Spark evaluates this constraint, so silver is written by Delta's MERGE, which outlives a killed stream.
     "on_spark": {"rules": [{"name": "counted", "sql": "bit_count(id) >= 0"}]},
 }
@@ -26,21 +33,34 @@ _SETTINGS = {
 
 
 class Site:
-    def __init__(self, root):
-        self.root, self._services, self._started, self.traffic = root, {}, [], None
+    """With an `object_store` its tables are there, and else in its folder."""
+
+    def __init__(self, root, object_store=None):
+        self.root, self.object_store, self.traffic = root, object_store, None
+        self.streams, self._up, self._started, self._closing = {}, None, [], threading.Event()
+        self._records = {}
+        self.tables = STREAMED | ({} if object_store else {"sensed": {}})
         (root / "tables").mkdir(parents=True)
-        (root / "lakehouse.yaml").write_text(json.dumps(_SETTINGS))
-        for name, keys in TABLES.items():
+        # A project on S3 cannot have an embedded broker, so an empty project beside it runs one.
+        write_atomically(root / "broker" / "lakehouse.yaml", "{}")
+        self._broker_project = load_project(root / "broker")
+        self.broker = ensure_broker(self._broker_project)
+        storage = {"storage": f"s3://{new_bucket()}/lake"} if object_store else {}
+        kafka = {"kafka": {"bootstrap_servers": self.broker}}
+        (root / "lakehouse.yaml").write_text(json.dumps(_SETTINGS | storage | kafka))
+        for name, keys in self.tables.items():
             columns = {"id": "bigint", "balance": "bigint"}
             table = {"source": {"topic": TOPIC, "format": "debezium"}, "key": ["id"], "columns": columns}
             table |= {"subject": "id", "new_columns": "add"} | keys
             (root / "tables" / f"{name}.yaml").write_text(json.dumps(table))
+            self.set_clock_error(name, 0)
         self.project = load_project(root)
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
-    def start(self, *arguments):
+    def start(self, *arguments, module="lakehouse_orchestration", **environment):
         with (self.root / f"{arguments[0]}.log").open("a") as log:
-            command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
-            return self.adopt(psutil.Popen(command, stdout=log, stderr=log))
+            command = [sys.executable, "-m", module, "--project", str(self.root), *arguments]
+            return self.adopt(psutil.Popen(command, stdout=log, stderr=log, env=os.environ | environment))
 
     def adopt(self, process):
         self._started.append(process)
@@ -50,30 +70,47 @@ class Site:
         return [process for process in self._started if process.poll() is None]
 
     def server(self, name):
-        return Server(name, self.project.runtime / name)
+        return Server(name, (self._broker_project if name == "kafka" else self.project).runtime / name)
 
-    @property
-    def stream(self):
-        return self._services["stream"]
+    def set_clock_error(self, table, seconds):
+        write_atomically(self.root / f"{table}.clock", str(seconds))
 
-    def supervise(self):
-        if "stream" not in self._services or self.stream.poll() is not None:
-            self._services["stream"] = self.start("stream", "streamed", "on_spark")
-        if not self.server("ui").running() and ("up" not in self._services or self._services["up"].poll() is not None):
-            self._services["up"] = self.start("up")
+    def start_services(self):
+        self._supervisor.start()
 
-    def progress(self, name, layer="silver"):
-        """From the copy beside the log."""
-        with contextlib.suppress(FileNotFoundError):
-            return json.loads((self.project.storage / layer / name / "_progress" / "latest.json").read_text())["note"]
-        return {}
+    def _supervise(self):
+        while not self._closing.wait(0.2):
+            if not self.server("kafka").running():
+                # The killed one frees its port a moment after it has ended.
+                port = self.server("kafka").last_record()["port"]
+                when(lambda port=port: free_port(port) == port, 30)
+                assert ensure_broker(self._broker_project) == self.broker
+            for name in STREAMED:
+                if name not in self.streams or self.streams[name].poll() is not None:
+                    if name in self.streams and (code := self.streams[name].returncode) != -signal.SIGKILL:
+                        print(f"The stream of {name} has ended by itself, with exit code {code}")
+                    clock = str(self.root / f"{name}.clock")
+                    self.streams[name] = self.start("stream", name, module="chaos.skewed", CHAOS_CLOCK=clock)
+            is_starting = self._up and self._up.poll() is None
+            if "sensed" in self.tables and not (self.server("ui").running() or is_starting):
+                self._up = self.start("up")
 
-    def stop_services(self):
-        for process in self._started:
-            if process.poll() is None:
-                process.kill()
+    def records(self, name):
+        """How many silver has applied, from the copy of its progress beside the log. In an outage, as last seen."""
+        with contextlib.suppress(FileNotFoundError, Unavailable):
+            copy = self.project.storage / "silver" / name / "_progress" / "latest.json"
+            self._records[name] = json.loads(copy.read_bytes())["note"]["records"]
+        return self._records.get(name, 0)
+
+    def close(self):
+        self._closing.set()
+        self._supervisor.join()
+        for process in self.commands():
+            process.kill()
             process.wait()
         kill(self.server("ui").process())
+        self.start("down").wait()
+        self.server("kafka").stop()
 
 
 def family(process):

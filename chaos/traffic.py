@@ -1,5 +1,6 @@
 """A seeded source table that keeps changing, sent as Debezium would, with some records repeated or cut short."""
 
+import contextlib
 import datetime
 import random
 import threading
@@ -18,6 +19,7 @@ class Traffic(threading.Thread):
         self.rows, self.sent, self._failures = {}, 0, []
         self.columns, self.clock_error, self._erased = ["id", "balance"], datetime.timedelta(), set()
         self._random, self._stopping, self._lsn = random.Random(seed), threading.Event(), 0
+        self._sending = threading.Lock()
         admin = AdminClient({"bootstrap.servers": broker})
         admin.create_topics([NewTopic(TOPIC, 2)])[TOPIC].result()
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "reconnect.backoff.max.ms": 500}
@@ -56,11 +58,16 @@ class Traffic(threading.Thread):
 
     def run(self):
         while not self._stopping.wait(0.2):
-            for _ in range(20):
-                self._change()
+            with self._sending:
+                for _ in range(20):
+                    self._change()
             self._producer.poll(0)
 
-    def finish(self):
+    @contextlib.contextmanager
+    def paused(self):
+        with self._sending:
+            assert self._producer.flush(300) == 0 and not self._failures, self._failures
+            yield
+
+    def stop(self):
         self._stopping.set()
-        self.join()
-        assert self._producer.flush(300) == 0 and not self._failures, self._failures

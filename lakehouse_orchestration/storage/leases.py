@@ -26,6 +26,8 @@ from lakehouse_orchestration.storage.processes import identify, live_process
 SECONDS = 30.0
 _POLL_SECONDS = 0.25
 _proven: set[Bucket] = set()
+# The holders in this process that are done, but could not reach the store to say so.
+_abandoned: set[str] = set()
 
 
 @cache
@@ -49,7 +51,7 @@ class _Seen:
 
     @property
     def is_free(self) -> bool:
-        if not self.record.get("holder"):
+        if not self.record.get("holder") or self.record["holder"] in _abandoned:
             return True
         return self.record["machine"] == (_machine() or "") and not live_process(self.record["process"])
 
@@ -93,9 +95,9 @@ class Lease:
         return True
 
     def is_held(self) -> bool:
-        """At one look, and so by this machine's clock."""
+        """A guess from one look. If this machine's clock is wrong it says no, and `acquire` then finds out."""
         seen = self._read()
-        return seen is not None and not seen.is_free and time.time() - seen.written_at < 2 * SECONDS
+        return seen is not None and not seen.is_free and abs(time.time() - seen.written_at) < 2 * SECONDS
 
     def acquire(self, session: str, *, waits: bool, seconds: float = -1) -> str | None:
         """The session that the last holder left running, or ''. None if a living holder outlasts the wait."""
@@ -161,6 +163,9 @@ class Lease:
         self._ending.set()
         self._fences.remove(self.check)
         self._session = self._session if leaves_session else ""
-        # Else it expires.
-        with self._renewing, contextlib.suppress(LakehouseError):
-            self._write(self._version, holds=False)
+        with self._renewing:
+            try:
+                self._write(self._version, holds=False)
+            except LakehouseError:
+                # For other processes it expires.
+                _abandoned.add(self._holder)

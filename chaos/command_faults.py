@@ -4,8 +4,10 @@ import time
 
 from deltalake import DeltaTable
 
-from chaos.faults import has_lock_open, when
-from chaos.site import TABLES, kill
+from chaos.server_faults import has_lock_open
+from chaos.site import kill
+from chaos.waiting import when
+from lakehouse_orchestration.storage.locks import claimed
 
 
 def _killed(site, rng, table, *arguments):
@@ -20,37 +22,35 @@ def _killed(site, rng, table, *arguments):
 def _finished(site, *arguments):
     """The first tries may meet a server that an earlier fault has killed."""
     for _ in range(3):
-        command = site.start(*arguments)
-        while command.poll() is None:
-            site.supervise()
-            time.sleep(0.2)
-        if command.returncode == 0:
+        if site.start(*arguments).wait() == 0:
             return
     raise AssertionError((site.root / f"{arguments[0]}.log").read_text())
 
 
-def kill_backfill(site, rng):
-    return _killed(site, rng, table := rng.choice(list(TABLES)), "backfill", table, "--full")
+def kill_backfill(site, rng, _):
+    return _killed(site, rng, table := rng.choice(list(site.tables)), "backfill", table, "--full")
 
 
-def kill_maintain(site, rng):
-    return _killed(site, rng, table := rng.choice(list(TABLES)), "maintain", table)
+def kill_maintain(site, rng, _):
+    return _killed(site, rng, table := rng.choice(list(site.tables)), "maintain", table)
 
 
-def kill_repair(site, rng):
+def kill_repair(site, rng, _):
     """Of silver's newest commit, which is cut short first."""
-    table = rng.choice(list(TABLES))
-    newest = max((site.project.storage / "silver" / table / "_delta_log").glob("[0-9]*.json"))
-    cut = newest.with_suffix(".cut")
-    cut.write_bytes(newest.read_bytes()[:40])
-    cut.replace(newest)
+    table = rng.choice(list(site.tables))
+    # Under the lock, or the stream's next commit could come between.
+    with claimed(site.project, table):
+        newest = max((site.project.storage / "silver" / table / "_delta_log").glob("[0-9]*.json"))
+        cut = newest.with_suffix(".cut")
+        cut.write_bytes(newest.read_bytes()[:40])
+        cut.replace(newest)
     is_hit = _killed(site, rng, table, "repair", table)
     _finished(site, "repair", table)
     return is_hit
 
 
-def kill_rewind(site, rng):
-    table = rng.choice(list(TABLES))
+def kill_rewind(site, rng, _):
+    table = rng.choice(list(site.tables))
     version = DeltaTable(site.project.storage / "silver" / table).version()
     arguments = ("rewind", table, "--to", str(version), "--yes")
     is_hit = _killed(site, rng, table, *arguments)
@@ -59,11 +59,11 @@ def kill_rewind(site, rng):
     return is_hit
 
 
-def kill_erase(site, rng):
+def kill_erase(site, rng, _):
     arguments = ("erase", "--subject", str(site.traffic.erase(rng)), "--yes")
-    is_hit = _killed(site, rng, rng.choice(list(TABLES)), *arguments)
+    is_hit = _killed(site, rng, rng.choice(list(site.tables)), *arguments)
     _finished(site, *arguments)
     return is_hit
 
 
-WEIGHTS = {kill_backfill: 4, kill_maintain: 4, kill_repair: 3, kill_rewind: 3, kill_erase: 1}
+ON_DISK = {kill_backfill: 5, kill_maintain: 5, kill_repair: 3, kill_rewind: 3, kill_erase: 1}
