@@ -21,7 +21,9 @@ app = typer.Typer(
 @app.command()
 def trino(
     context: typer.Context,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Replace this file, in one step.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the rules to this file, replacing it atomically.")
+    ] = None,
 ) -> None:
     """Print the access rules for Trino's Delta catalog.
 

@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 def add(
     context: typer.Context,
     topic: Annotated[str, typer.Argument(help="A topic, or a pattern with * and ?.")],
-    name: Annotated[str | None, typer.Option(help="The table's name. Left out: the topic's last part.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The table's name. Defaults to the last part of the topic's name.")
+    ] = None,
     database: Annotated[
         str | None,
         typer.Option(
@@ -47,7 +49,9 @@ def add(
     partitions = {each for own in listed.values() for each in own.topics[1:]}
     topics = [each for each in infer_table.matching_topics(kafka, topic, listed) if each not in partitions]
     if name and (len(topics) > 1 or not TABLE_NAME.fullmatch(name)):
-        raise UsageError("--name is for one topic, and has only a-z, digits and _, a letter first.")
+        raise UsageError(
+            "--name works only with a single topic. It must start with a letter, and contain only a-z, digits and _."
+        )
     readers = {each: table.name for table in project.tables.values() for each in table.source.topic}
     for each, table in ({topics[0]: name} if name else infer_table.table_names(topics)).items():
         if each in readers and not name:
@@ -57,7 +61,8 @@ def add(
         try:
             if table in project.tables or (each in readers and not name):
                 raise UsageError(
-                    f"{each}: tables/{readers.get(each, table)}.yaml is there already. For another table, give --name."
+                    f"{each}: tables/{readers.get(each, table)}.yaml exists already. To draft the topic as "
+                    "another table, give --name."
                 )
             found = [] if each in listed else survey(kafka, each)
         except UsageError as error:
@@ -76,7 +81,9 @@ def add(
         for own_name, draft in drafts.items():
             path = project.root / "tables" / f"{own_name}.yaml"
             if own_name in project.tables or path.exists():
-                log.warning("%s: tables/%s is there already. For other names, give --name.", each, path.name)
+                log.warning(
+                    "%s: tables/%s exists already. To draft the topic as another table, give --name.", each, path.name
+                )
                 continue
             path.write_text(TABLE_LINE + draft.text, encoding="utf-8")
             print(f"tables/{path.name} from {each}")
@@ -84,7 +91,8 @@ def add(
                 print(f"    {infer_table.MARK} {harmless(doubt)}")
     for parent, others in infer_table.likely_partitions(surveys).items():
         log.warning(
-            "%s may be partitions of %s, whose own topic would then get no changes. If so, list all these topics in "
-            "that table's file and delete the others' files. With --database, `add` does that itself.",
+            "%s may be partitions of the table %s. If they are, that table's own topic gets no changes: list "
+            "all of these topics in its file, and delete the files of the partitions. `add --database` does "
+            "this for you.",
             *(", ".join(others), parent),
         )

@@ -31,7 +31,7 @@ def backfill(
         bool, typer.Option("--dry-run", help="Show the records of each day, and change nothing.")
     ] = False,
 ) -> None:
-    """Redo days, or a whole table, from bronze under today's declaration; then the gold on top.
+    """Reprocess some days or a whole table from bronze under the current table file, and then build gold.
 
     Example: lakehouse backfill orders --from 2026-03-01 --to 2026-03-07
     """
@@ -53,7 +53,10 @@ def backfill(
             ([name, str(day), f"{count:,}"] for name in found for day, count in found[name].items()),
         )
         if not any(found.values()):
-            log.warning("No record is of those days. A record's day is that of its Kafka time, not of any column.")
+            log.warning(
+                "Bronze has no record from those days. A record's day comes from its Kafka timestamp, not from a "
+                "column."
+            )
         return
     from lakehouse_orchestration.orchestration import launching, operations
 

@@ -6,7 +6,7 @@ from lakehouse_orchestration.cli.context import project_of
 
 
 def catalog(context: typer.Context) -> None:
-    """Bring the Hive Metastore or Glue in step with the stored tables. Each run also does so for its own.
+    """Register all stored tables in the Hive Metastore or Glue. Each run also registers its own tables.
 
     Example: lakehouse catalog --env production
     """
@@ -16,4 +16,4 @@ def catalog(context: typer.Context) -> None:
     audit.collect(project)
     for line in registering.register(project):
         print(line, flush=True)
-    print("The catalog is in step.")
+    print("The catalog is up to date.")

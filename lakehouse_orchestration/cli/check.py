@@ -44,7 +44,9 @@ def check(
         for warning in (*preflight.layout_warnings(project, table), *preflight.toast_warnings(table)):
             log.warning("%s", warning)
         for feature in table.delta_features:
-            log.warning("%s: %s shuts out %s.", table.name, feature, preflight.SHUTS_OUT[feature])
+            log.warning(
+                "%s: with %s, the table cannot be read by %s.", table.name, feature, preflight.SHUTS_OUT[feature]
+            )
     for table in project.tables.values() if live and not problems else ():
         incompatible, notes = preflight.against_stored(project, table)
         problems += incompatible

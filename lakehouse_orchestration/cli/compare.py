@@ -27,7 +27,7 @@ _SHOWN = {"passed", "message", "numbers", "samples"}
 def compare(
     context: typer.Context,
     tables: Tables = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Mend the rows that differ, and compare again.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Correct the rows that differ, and compare again.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Prove that mirrored tables equal their live database, which it only reads.
@@ -73,7 +73,7 @@ def _compared(
         repaired = []
         for each in (each for each in latest if each.findings and not each.error):
             with going_on(errors):
-                log.info("%s: mending %s rows", each.table.name, f"{len(each.findings):,}")
+                log.info("%s: correcting %s rows", each.table.name, f"{len(each.findings):,}")
                 repair(engine, mirror, each)
                 repaired.append(each)
         latest = run.compare_again(engine, mirror, repaired) if repaired else []

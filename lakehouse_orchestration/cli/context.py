@@ -38,7 +38,7 @@ def table_names(incomplete: str) -> list[str]:
 
 OneTable = Annotated[str, typer.Argument(metavar="TABLE", autocompletion=table_names)]
 Tables = Annotated[
-    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Left out: all of them.", autocompletion=table_names)
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Defaults to all tables.", autocompletion=table_names)
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

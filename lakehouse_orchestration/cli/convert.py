@@ -9,10 +9,15 @@ from lakehouse_orchestration.cli.context import engine_of, project_of
 
 def convert(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder or s3:// prefix of Parquet files. They stay.")],
-    name: Annotated[str | None, typer.Option(help="The table is converted.NAME. Left out: the folder's name.")] = None,
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A folder or s3:// prefix of Parquet files. They are not moved.")
+    ],
+    name: Annotated[
+        str | None, typer.Option(help="The table will be converted.NAME. Defaults to the folder's name.")
+    ] = None,
     subject: Annotated[
-        str | None, typer.Option(metavar="[KIND=]COLUMN", help="Whose data a row is, for `lakehouse erase`.")
+        str | None,
+        typer.Option(metavar="[KIND=]COLUMN", help="The column that identifies a row's person, for `lakehouse erase`."),
     ] = None,
 ) -> None:
     """Make a Parquet folder a Delta table that is queried and maintained with the rest.

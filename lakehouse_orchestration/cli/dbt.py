@@ -7,6 +7,9 @@ import typer
 from lakehouse_orchestration.cli.context import engine_of, project_of
 from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
 
+# All arguments go to dbt as they are.
+CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
 
 def dbt(context: typer.Context) -> None:
     """Run dbt on the project's engine, with its sources.
@@ -21,11 +24,15 @@ def dbt(context: typer.Context) -> None:
 
     project = project_of(context)
     if project.dbt_folder is None or not context.args:
-        raise UsageError("This needs dbt_project/dbt_project.yml, and a dbt command: lakehouse dbt build")
+        raise UsageError(
+            "`lakehouse dbt` needs the file dbt_project/dbt_project.yml and a dbt command, as in `lakehouse dbt build`."
+        )
     gold = Gold(project)
     builds = bool({"build", "run", "snapshot"} & set(context.args))
     if builds and (holds := gold.holds(gold.models)):
-        raise NeedsDecision(f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not rest on that.")
+        raise NeedsDecision(
+            f"{' '.join(holds.values())} `lakehouse sync` builds the models that do not depend on that table."
+        )
     with (
         engine_of(project) as engine,
         audited(engine, "dbt", "gold", context.args[0]) as entry,

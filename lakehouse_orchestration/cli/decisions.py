@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def accept(context: typer.Context, table: OneTable) -> None:
-    """Resume a table that lost offsets, a changed file, a blocked batch or a schema change has stopped.
+    """Resume a stopped table, and record the decision in the audit table.
+
+    A table stops at lost offsets, a changed file, a blocked batch, or a schema change that could lose data.
 
     Example: lakehouse accept orders
     """
@@ -25,7 +27,7 @@ def accept(context: typer.Context, table: OneTable) -> None:
     with engine_of(project) as engine:
         accepted = decisions.accept(engine, project.table(table))
     print(
-        f"{table}: accepted {'; '.join(accepted)}. The next sync goes on."
+        f"{table}: accepted {'; '.join(accepted)}. The next sync continues from there."
         if accepted
         else f"{table}: there is nothing to accept."
     )
@@ -34,11 +36,17 @@ def accept(context: typer.Context, table: OneTable) -> None:
 def skip(
     context: typer.Context,
     table: OneTable,
-    offsets: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Left out: the blocked batch.")] = None,
-    partition: Annotated[int | None, typer.Option(help="Needed where the topic has several.")] = None,
-    topic: Annotated[str | None, typer.Option(help="Or a file's path. Needed where the table has several.")] = None,
+    offsets: Annotated[
+        str | None, typer.Option(metavar="FIRST-LAST", help="Defaults to the whole blocked batch.")
+    ] = None,
+    partition: Annotated[
+        int | None, typer.Option(help="The partition of the offsets. Needed if the topic has several.")
+    ] = None,
+    topic: Annotated[
+        str | None, typer.Option(help="The topic or file of the offsets. Needed if the table reads several.")
+    ] = None,
 ) -> None:
-    """Leave the blocked batch, or some offsets, out of silver, on record. Bronze keeps them.
+    """Leave the blocked batch, or some offsets, out of silver, and record the decision. Bronze keeps them.
 
     Example: lakehouse skip orders --partition 0 --offsets 120-135
     """
@@ -59,7 +67,7 @@ def skip(
 
 
 def pause(context: typer.Context, table: OneTable) -> None:
-    """Hold a table's ingest: by sensor, stream and sync alike.
+    """Stop loading a table, whether by its sensor, `stream` or `sync`.
 
     Example: lakehouse pause orders
     """
@@ -68,11 +76,11 @@ def pause(context: typer.Context, table: OneTable) -> None:
     project = project_of(context)
     with engine_of(project) as engine:
         decisions.pause(engine, project.table(table))
-    print(f"{table} is paused. Kafka's retention goes on meanwhile.")
+    print(f"{table} is paused. Resume it before Kafka's retention removes records that it has not read.")
 
 
 def resume(context: typer.Context, table: OneTable) -> None:
-    """Release a paused table.
+    """Continue loading a paused table.
 
     Example: lakehouse resume orders
     """

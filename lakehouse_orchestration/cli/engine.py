@@ -39,7 +39,9 @@ def engine(
     if token := re.search(r"token=([^;]+)", given.remote.get_secret_value() if given.remote else ""):
         environment["SPARK_CONNECT_AUTHENTICATE_TOKEN"] = token[1]
     elif not is_loopback(f"//{host}"):
-        log.warning("Whoever reaches %s:%s can run any code as this user. Put a firewall in front.", host, port)
+        log.warning(
+            "Anyone who can connect to %s:%s can run code as this user. Put a firewall in front of it.", host, port
+        )
     log.info("Starting Spark Connect at sc://%s:%s", host, port)
     os.chdir(folder)
     os.execvpe(command[0], command, os.environ | environment)

@@ -19,7 +19,10 @@ def erase(
     context: typer.Context,
     subject: Annotated[
         list[str] | None,
-        typer.Option(metavar="[KIND=]VALUE", help="May be repeated. Left out: finish an erasure that was cut short."),
+        typer.Option(
+            metavar="[KIND=]VALUE",
+            help="The person to erase. May be repeated. Without it, an interrupted erasure is finished.",
+        ),
     ] = None,
     yes: Yes = False,
 ) -> None:
@@ -32,9 +35,15 @@ def erase(
     project = project_of(context)
     subjects = request.parsed(project, subject or [])
     if not subjects and request.Pending.load(project) is None:
-        raise UsageError("Say whom to erase with --subject VALUE. No erasure is unfinished.")
+        raise UsageError(
+            "There is no unfinished erasure to continue. To start one, name the person with --subject VALUE."
+        )
     losses = request.losses(project, {kind for kind, _ in subjects})
-    log.info("Wherever the person is found, time travel and rewind lose these:\n  %s", "\n  ".join(losses) or "nothing")
+    log.info(
+        "In each table that holds the person, these versions will be removed, so time travel and rewind cannot "
+        "reach them:\n  %s",
+        "\n  ".join(losses) or "nothing",
+    )
     for table in (table for table in project.tables.values() if table.references):
         for column in (column for column in table.subject.values() if column in table.references):
             log.info(
@@ -55,7 +64,10 @@ def erase(
     def rebuild(names: set[str]) -> None:
         # Any model may rest on a converted table.
         if build_gold(project, sorted(names) if names <= project.tables.keys() else None):
-            raise LakehouseError("Gold still holds the person. Mend the cause above, and run `lakehouse erase` again.")
+            raise LakehouseError(
+                "Gold still holds the person, because it could not be rebuilt. Fix the error above, and run "
+                "`lakehouse erase` again."
+            )
 
     with engine_of(project) as engine:
         receipt = run.erase(

@@ -16,7 +16,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> Non
     from lakehouse_orchestration.config.scaffold import scaffold
 
     if (folder / "lakehouse.yaml").exists():
-        raise UsageError(f"{folder.resolve()} is a project already.")
+        raise UsageError(
+            f"{folder.resolve()} is a project already. Name another folder, or run `lakehouse status` in this one."
+        )
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Name a folder.")
     scaffold(folder)

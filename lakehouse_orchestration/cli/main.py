@@ -3,72 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from lakehouse_orchestration.cli import (
-    access,
-    add,
-    backfill,
-    catalog,
-    check,
-    compare,
-    convert,
-    data_docs,
-    dbt,
-    decisions,
-    demo,
-    engine,
-    erase,
-    init,
-    maintain,
-    mirror,
-    monitor,
-    quarantine,
-    repair,
-    rewind,
-    serve,
-    servers,
-    sql,
-    status,
-    stream,
-    sync,
-    training_set,
-    verify,
-)
 from lakehouse_orchestration.cli.context import Options, start_quickly
 from lakehouse_orchestration.cli.printing import ToStandardError, signs_of_life
 from lakehouse_orchestration.config.errors import LakehouseError
 
 _INTERRUPTED = 130
-# A command is a function, or the name of one that is added below.
-_TASKS: dict[str, list[Callable[..., None] | str]] = {
-    "Set up": [demo.demo, init.init, mirror.mirror, add.add, check.check, convert.convert],
-    "Load and build": [sync.sync, stream.stream, servers.up, servers.down, "dbt"],
-    "Look at tables": [status.status, sql.sql, rewind.versions, data_docs.data_docs],
-    "Prove them right": [verify.verify, compare.compare],
-    "Recover": [
-        *(decisions.accept, decisions.skip, "quarantine", backfill.backfill),
-        *(rewind.rewind, repair.repair, decisions.pause, decisions.resume),
-    ],
-    "Maintain and remove": [maintain.maintain, erase.erase, decisions.drop],
-    "Serve models and streams": ["training-set", serve.serve, serve.flink_ddl],
-    "Run in production": [catalog.catalog, "access", monitor.monitor, engine.engine, engine.jars],
+# Each command, under its heading in --help, as `module.function` in this folder. `module.app` has subcommands.
+_TASKS = {
+    "Set up": "demo.demo init.init mirror.mirror add.add check.check convert.convert",
+    "Load and build": "sync.sync stream.stream servers.up servers.down dbt.dbt",
+    "Look at tables": "status.status sql.sql rewind.versions data_docs.data_docs",
+    "Check that they are right": "verify.verify compare.compare",
+    "Recover": "decisions.accept decisions.skip quarantine.app backfill.backfill rewind.rewind repair.repair "
+    "decisions.pause decisions.resume",
+    "Maintain and remove": "maintain.maintain erase.erase decisions.drop",
+    "Serve models and streams": "training_set.app serve.serve serve.flink_ddl",
+    "Run in production": "catalog.catalog access.app monitor.monitor engine.engine engine.jars",
 }
+
+
+def _name_of(command: str) -> str:
+    return command.removesuffix(".app").rpartition(".")[2].replace("_", "-")
 
 
 class _ByTask(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for task, commands in _TASKS.items():
-            names = [each if isinstance(each, str) else each.__name__.replace("_", "-") for each in commands]
+            names = map(_name_of, commands.split())
             with formatter.section(task):
                 formatter.write_dl([(f"{name:12}", self.commands[name].get_short_help_str(200)) for name in names])
 
@@ -81,21 +53,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (each for commands in _TASKS.values() for each in commands if not isinstance(each, str)):
-    app.command()(command)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dbt.dbt)
-app.add_typer(access.app, name="access")
-app.add_typer(quarantine.app, name="quarantine")
-app.add_typer(training_set.app, name="training-set")
+for command in " ".join(_TASKS.values()).split():
+    module_name, attribute = command.split(".")
+    module = importlib.import_module(f"{__package__}.{module_name}")
+    if attribute == "app":
+        app.add_typer(module.app, name=_name_of(command))
+    else:
+        app.command(context_settings=getattr(module, "CONTEXT_SETTINGS", None))(getattr(module, attribute))
 
 
 @app.callback()
 def _options(
     context: typer.Context,
     project: Annotated[
-        Path | None, typer.Option(help="The project's folder. Else LAKEHOUSE_PROJECT, else found from here.")
+        Path | None,
+        typer.Option(help="The project's folder. Defaults to LAKEHOUSE_PROJECT, or this folder or a parent."),
     ] = None,
-    env: Annotated[str | None, typer.Option(help="An environment of lakehouse.yaml. Else LAKEHOUSE_ENV.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="An environment of lakehouse.yaml. Defaults to LAKEHOUSE_ENV.")
+    ] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
 ) -> None:
     """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
@@ -133,7 +109,7 @@ def run(arguments: list[str]) -> int:
             app(_hoisted(arguments), prog_name="lakehouse")
     except SystemExit as ended:
         if ended.code == _INTERRUPTED:
-            logger.warning("Interrupted. What was committed stays, and the same command goes on from there.")
+            logger.warning("Interrupted. What was committed stays. Run the same command again to continue.")
         return ended.code if isinstance(ended.code, int) else 0
     except Exception as error:
         if is_debug:

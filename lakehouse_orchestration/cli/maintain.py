@@ -15,7 +15,7 @@ def maintain(
         list[str] | None,
         typer.Argument(
             metavar="[TABLE]...",
-            help="A declared table, or one such as gold.revenue. Left out: all.",
+            help="A declared table, or one such as gold.revenue. Defaults to all.",
             autocompletion=table_names,
         ),
     ] = None,

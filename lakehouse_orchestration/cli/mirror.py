@@ -21,13 +21,15 @@ log = logging.getLogger(__name__)
 def mirror(
     context: typer.Context,
     url: Annotated[str | None, typer.Argument(metavar="[URL]", help="postgresql://… or mysql://…")] = None,
-    name: Annotated[str | None, typer.Option(help="Of the mirror and its topics. Left out: the database's.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The mirror's name and topic prefix. Defaults to the database's name.")
+    ] = None,
     remove: Annotated[str | None, typer.Option(metavar="NAME", help="End this mirror. Its tables stay.")] = None,
     yes: Yes = False,
 ) -> None:
     """Mirror a PostgreSQL, MySQL or MariaDB database: check it, start Debezium, and load all its tables.
 
-    If it is interrupted, the same command goes on. Example: lakehouse mirror postgresql://reader@db.internal/shop
+    If it is interrupted, run it again. Example: lakehouse mirror postgresql://reader@db.internal/shop
     """
     if bool(url) == bool(remove):
         raise UsageError("Give either a database's URL, or --remove NAME.")
@@ -67,7 +69,9 @@ def _set_up(project: Project, url: str, name: str | None, *, yes: bool) -> str:
     if known := project.settings.mirrors.get(name):
         own = known.database and database_address(known.database.get_secret_value())
         if not own or (own.hostname, own.port, own.path) != (address.hostname, address.port, address.path):
-            raise UsageError(f"The mirror {name} is there already, for another database. Give another with --name.")
+            raise UsageError(
+                f"A mirror named {name} exists already, for another database. Choose another name with --name."
+            )
         written = {}
     else:
         _check(project, name, given, yes=yes)
@@ -141,11 +145,12 @@ def _remove(project: Project, name: str, *, yes: bool) -> None:
         database = open_database(name, own)
     except LakehouseError as error:
         raise LakehouseError(
-            f"{error} If it has the replication slot {slot}, drop that, or its disk will fill."
+            f"{error} If the database still has the replication slot {slot}, drop it there, or the slot will "
+            "fill the database's disk."
         ) from None
     with database:
         statements = database.cleanup(slot)
-        question = "Drop its replication slot, which would else fill the database's disk? [y/N] "
+        question = "Drop its replication slot, which would otherwise fill the database's disk? [y/N] "
         if statements and (yes or ask(question).strip().lower() in ("y", "yes")):
             removal.clean_up(database, statements)
             print(f"Ran in the database: {' '.join(statements)}")

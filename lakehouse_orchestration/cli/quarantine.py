@@ -25,7 +25,7 @@ def list_held(
     examples: Annotated[int, typer.Option(min=1, help="For each reason.")] = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Group the held records by reason, with examples.
+    """Group the quarantined records by reason, with examples.
 
     Example: lakehouse quarantine list orders
     """
@@ -55,7 +55,7 @@ def print_held(engine: Engine, name: str, examples: int, *, as_json: bool = Fals
 
 @app.command()
 def replay(context: typer.Context, table: OneTable) -> None:
-    """Try the held records again under today's declaration, each in its original place.
+    """Try the quarantined records again under the current table file, each in its original order.
 
     Example: lakehouse quarantine replay orders
     """

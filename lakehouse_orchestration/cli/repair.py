@@ -20,7 +20,7 @@ def repair(
         bool, typer.Option("--reread", help="If bronze cannot be restored, read what it lost from the source again.")
     ] = False,
 ) -> None:
-    """Mend a damaged Delta log from its backup, or else rebuild the table from bronze.
+    """Restore a damaged Delta log from its backup, or else rebuild the table from bronze.
 
     Example: lakehouse repair orders
     """

@@ -51,7 +51,7 @@ def rewind(
     to: Annotated[str, typer.Option(metavar="VERSION|TIME", help="A version of silver, or a time (UTC by default).")],
     yes: Yes = False,
 ) -> None:
-    """Take silver, history, quarantine and progress back together, and pause the table. Bronze stays.
+    """Restore silver, history and the quarantine to an earlier version, and pause the table. Bronze stays.
 
     Example: lakehouse rewind orders --to 2026-03-01T12:00:00
     """

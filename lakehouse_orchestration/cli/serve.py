@@ -32,7 +32,9 @@ def serve(
 
     project = project_of(context)
     if not any(table.features for table in project.tables.values()):
-        raise UsageError("No table file has 'features', so there is nothing to serve.")
+        raise UsageError(
+            "No table file has 'features', so there is nothing to serve. Declare some in tables/NAME.yaml."
+        )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

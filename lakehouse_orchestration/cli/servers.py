@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 def up(
     context: typer.Context,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Left out: 3000, if it is free.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The UI's port. Defaults to 3000, if that is free.")
+    ] = None,
     host: Annotated[str, typer.Option(help="The address of the UI, which has no login.")] = "127.0.0.1",
     wait: Annotated[bool, typer.Option("--wait", help="Stay until Dagster ends, as a container needs.")] = False,
 ) -> None:
-    """Start the Dagster UI and daemon, with whatever is embedded. They go on in the background.
+    """Start the Dagster UI, its daemon and the embedded servers in the background.
 
     Example: lakehouse up --port 3001
     """
@@ -66,7 +68,7 @@ def _ensure_monitor(project: Project) -> str | None:
 def down(
     context: typer.Context, ui_only: Annotated[bool, typer.Option("--ui-only", help="Stop only Dagster.")] = False
 ) -> None:
-    """Stop all that the project started. Tables and topics stay.
+    """Stop every server that the project started. Tables and topics stay.
 
     Example: lakehouse down
     """

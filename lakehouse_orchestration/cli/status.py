@@ -21,7 +21,7 @@ def status(
     as_json: AsJson = False,
     files: Annotated[bool, typer.Option("--files", help="Also show the files of each stored table.")] = False,
 ) -> None:
-    """Show each table's rows and lag, those that need a person first, and each mirror's connector. Starts no server.
+    """Show each table's rows and lag, with stopped tables first, and each mirror's connector. Starts no server.
 
     Example: lakehouse status --files
     """
@@ -61,7 +61,7 @@ def status(
         if state.late_rows:
             print(f"{name}: {state.late_rows:,} rows came after their window had closed.")
     if is_erasing:
-        print("An erasure is unfinished. `lakehouse erase` goes on with it.")
+        print("An erasure is unfinished. Run `lakehouse erase` to finish it.")
 
 
 def print_statuses(project: Project, tables: list[str] | None) -> None:

@@ -23,7 +23,7 @@ def sync(
     tables: Tables = None,
     gold: Annotated[bool, typer.Option(help="Also build the dbt models.")] = True,
 ) -> None:
-    """Bring bronze and silver up to now, then gold.
+    """Load all new records into bronze and silver, and then build gold.
 
     Example: lakehouse sync orders
     """
@@ -52,7 +52,7 @@ def sync_tables(project: Project, names: list[str] | None, *, prints: bool = Tru
                 flush=True,
             )
         elif not (silver or ran.error):
-            log.warning("%s is paused. `lakehouse resume %s` goes on.", table.name, table.name)
+            log.warning("%s is paused. Run `lakehouse resume %s` to continue it.", table.name, table.name)
         with going_on(errors):
             tell(ran)
     return errors

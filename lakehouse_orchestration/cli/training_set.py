@@ -101,7 +101,7 @@ def list_sets(context: typer.Context) -> None:
 
 @app.command()
 def drop(context: typer.Context, name: Name, yes: Yes = False) -> None:
-    """Delete a training set, and let VACUUM have the version that it pinned.
+    """Delete a training set, and let VACUUM remove the version that it pinned.
 
     Example: lakehouse training-set drop fraud --yes
     """

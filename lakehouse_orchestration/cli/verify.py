@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def verify(context: typer.Context, tables: Tables = None, as_json: AsJson = False) -> None:
-    """Prove that bronze equals Kafka, that every record is accounted for, and that silver follows from them.
+    """Prove that bronze equals Kafka, that every record is accounted for, and that silver equals a rebuild.
 
     It also runs the checks that read whole tables. Example: lakehouse verify orders
     """

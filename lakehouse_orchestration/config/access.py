@@ -20,9 +20,13 @@ class Grant(Declared):
     rows: str | None = Field(
         None, min_length=1, description="A SQL condition. The role sees only the rows that meet it."
     )
-    masks: dict[str, str | None] = Field({}, description="By column: `null`, `hash`, or an expression in Trino's SQL.")
+    masks: dict[str, str | None] = Field(
+        {}, description="A mask for each column: `null`, `hash`, or an expression in Trino's SQL."
+    )
 
-    inherit: bool = Field(True, description="Whether it also has the masks and filters of the tables that it rests on.")
+    inherit: bool = Field(
+        True, description="Whether a gold model also gets the masks and filters of the tables that it is built from."
+    )
 
     @model_validator(mode="wrap")
     @classmethod
@@ -72,15 +76,16 @@ class Role(Declared):
 
 
 class AccessSettings(Declared):
-    roles: dict[str, Role] = Field({}, description="Nobody else reads anything.")
+    roles: dict[str, Role] = Field({}, description="The roles, by name. Whoever has no role can read nothing.")
     writers: Names = Field([], description="The ARNs that runs use. Lake Formation lets them register tables.")
     location_role: str | None = Field(
-        None, description="The role through which Lake Formation reads the storage. Else its service-linked one."
+        None,
+        description="The role through which Lake Formation reads the storage. Defaults to its service-linked role.",
     )
 
     @model_validator(mode="after")
     def _plain_names(self) -> Self:
         for name in self.roles:
             if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
-                raise Misdeclared("use a-z, digits and _, a letter first", "roles", name)
+                raise Misdeclared("start with a letter, and use only a-z, digits and _", "roles", name)
         return self

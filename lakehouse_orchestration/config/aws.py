@@ -86,7 +86,9 @@ def secret(reference: str) -> str:
     try:
         value = str(json.loads(text)[key]) if key else text
     except (ValueError, KeyError, TypeError):
-        raise LakehouseError(f"The secret {name} is no JSON object with the key '{key}'.") from None
+        raise LakehouseError(
+            f"The secret {name} is not a JSON object with the key '{key}'. Check the name after the # in the YAML file."
+        ) from None
     _references[value] = reference
     return value
 

@@ -17,26 +17,45 @@ Unit = Literal["days", "seconds", "millis", "micros", "nanos"]
 class SourceEncoding(Declared):
     """How a value is written in a record that carries no schema."""
 
-    unit: Unit | None = Field(None, description="What an integer counts. On a string column, a time of day.")
+    unit: Unit | None = Field(
+        None,
+        description="The unit of a date or time that arrives as an integer. On a string column, the integer is a "
+        "time of day.",
+    )
     source_scale: int | None = Field(
-        None, ge=0, le=1000, description="The scale of a base64 decimal. Else the scale declared at the first sync."
+        None,
+        ge=0,
+        le=1000,
+        description="The source's scale for a decimal that arrives as base64. Defaults to the scale that the "
+        "column had at the first sync.",
     )
     bits: int | None = Field(None, ge=1, le=4096, description="The width of a bit string.")
-    format: str | None = Field(None, description="A pattern such as `dd/MM/yyyy`.")
-    timezone: str | None = Field(None, description="The zone of times that name none. Else UTC.")
+    format: str | None = Field(
+        None, description="The pattern of a date or time that arrives as text, such as `dd/MM/yyyy`."
+    )
+    timezone: str | None = Field(None, description="The time zone of times that arrive without one. Defaults to UTC.")
     nanoseconds: Literal["quarantine", "cut"] = Field(
-        "quarantine", description="`cut` drops the digits of a time that are finer than a microsecond."
+        "quarantine",
+        description="What to do with a time that is finer than a microsecond. `cut` drops the extra digits.",
     )
     infinity: Literal["quarantine", "clamp"] = Field(
-        "quarantine", description="`clamp` takes it to the year 1 or 9999."
+        "quarantine",
+        description="What to do with PostgreSQL's infinite dates and times. `clamp` stores the year 1 or 9999.",
     )
 
 
 class Column(SourceEncoding):
     type: str = Field(description="A Spark SQL type. Inside `{ }`, quote one that has a comma.")
-    nullable: bool | None = Field(None, description="Else false for key columns, and true for others.")
+    nullable: bool | None = Field(
+        None, description="Whether it may be NULL. Defaults to false for key columns, and to true for others."
+    )
     description: str | None = Field(None, description="Shown in Dagster and in catalogs.")
-    source_field: str | None = Field(None, alias="from", min_length=1, description="The record's name for the field.")
+    source_field: str | None = Field(
+        None,
+        alias="from",
+        min_length=1,
+        description="The field's name in the records, if it differs from the column's.",
+    )
     renamed_from: str | None = Field(None, description="The column's name before a rename.")
     default: JsonValue = Field(None, description="The value when the field is absent.")
     references: str | None = Field(

@@ -19,14 +19,22 @@ _LISTS = ("partition_by", "zorder_by", "cluster_by", "bloom_filters", "statistic
 class Layout(Declared):
     partition_by: Names = Field([], description="Columns with few values, such as a date. One folder for each value.")
     zorder_by: Names = Field([], description="Columns that queries filter on. Upkeep sorts the files by them.")
-    cluster_by: Names = Field([], max_length=4, description="The same by liquid clustering, which is incremental.")
-    file_size: Bytes | None = Field(None, ge=1024, description="What upkeep compacts toward. Else upkeep.file_size.")
+    cluster_by: Names = Field(
+        [], max_length=4, description="Like `zorder_by`, but with Delta's liquid clustering, which is incremental."
+    )
+    file_size: Bytes | None = Field(
+        None, ge=1024, description="The file size that compaction aims for. Defaults to `upkeep.file_size`."
+    )
     optimize_writes: bool = Field(False, description="Shuffle before each write, for fewer files in each partition.")
     auto_compact: bool = Field(False, description="Have Delta compact after a write, once there are 50 small files.")
-    bloom_filters: Names = Field([], description="Parquet bloom filters. They skip row groups, not files.")
-    statistics: Names = Field([], description="The columns whose ranges the log keeps. Else the first 32.")
+    bloom_filters: Names = Field(
+        [], description="The columns that get Parquet bloom filters. These skip row groups, not whole files."
+    )
+    statistics: Names = Field(
+        [], description="The columns whose minimum and maximum the Delta log keeps. Defaults to the first 32."
+    )
     compression: Literal["zstd", "snappy", "gzip", "lz4", "uncompressed"] = Field(
-        "zstd", description="Of the files of silver and history."
+        "zstd", description="The compression of the files of silver and history."
     )
 
     def check_against(self, columns: Mapping[str, Column]) -> None:
@@ -35,7 +43,7 @@ class Layout(Declared):
             names: list[str] = getattr(self, key)
             for index, name in enumerate(names):
                 if name not in columns:
-                    raise Misdeclared(f"'{name}' is no column; {nearest(name, list(columns))}", "layout", key)
+                    raise Misdeclared(f"'{name}' is not a column; {nearest(name, list(columns))}", "layout", key)
                 problem = "is listed twice" if name in names[:index] else self._problem(key, name, columns)
                 if problem:
                     raise Misdeclared(f"'{name}' {problem}", "layout", key)
@@ -53,7 +61,7 @@ class Layout(Declared):
                 return f"is a {kind}, which gives a folder for nearly each row; derive a date with transform.sql"
             return None
         if name in self.partition_by:
-            return "is a partition column, which is in no file; remove it here"
+            return "is a partition column, which is not stored inside the files; remove it here"
         if kind.name == "boolean" or (kind.name == "binary" and key != "bloom_filters"):
             return f"is {kind}, for which this has no effect"
         if key in ("zorder_by", "cluster_by") and name not in (self.statistics or self._indexed(columns)):

@@ -36,27 +36,39 @@ def database_address(url: str) -> SplitResult:
 
 
 class ConnectSettings(Declared):
-    url: str | None = Field(None, pattern=r"^https?://", description="Its REST API. Else an embedded worker starts.")
+    url: str | None = Field(
+        None, pattern=r"^https?://", description="The URL of its REST API. Without it, an embedded worker starts."
+    )
     send_secrets: bool = Field(
         False,
-        description="Put passwords in a connector's configuration, which Connect stores. "
-        "Else its workers read them from their own environment.",
+        description="Put passwords in a connector's configuration, which Connect stores. If false, its "
+        "workers read them from their own environment.",
     )
 
 
 class Connector(Declared):
-    name: str = Field(pattern=r"^[a-z0-9_]{1,48}$", description="Of the connector, and of its replication slot.")
-    settings: Properties = Field({}, repr=False, description="Any setting of Debezium, over the built-in ones.")
+    name: str = Field(
+        pattern=r"^[a-z0-9_]{1,48}$", description="The name of the connector and of its replication slot."
+    )
+    settings: Properties = Field({}, repr=False, description="Debezium settings that override the built-in ones.")
 
 
 class Mirror(Declared):
-    topics: Names = Field(min_length=1, description="The topics to follow, now and later. Each may have `*` and `?`.")
-    excepted: Names = Field([], alias="except", description="Those of them to leave out.")
-    name: str = Field(
-        "{table}", description="A table's name, from the topic's last parts `{schema}` and `{table}`, and `{mirror}`."
+    topics: Names = Field(
+        min_length=1, description="The topics to follow, including those created later. Patterns may use `*` and `?`."
     )
-    merge: dict[str, Names] = Field({}, description="For shards: by a table's name, the topics that all go into it.")
-    tables: dict[str, Any] = Field({}, description="Any keys of a table file, as defaults.")
+    excepted: Names = Field([], alias="except", description="Topics or patterns to leave out.")
+    name: str = Field(
+        "{table}",
+        description="The pattern for table names. `{schema}` and `{table}` are the topic's last two parts, "
+        "and `{mirror}` is the mirror's name.",
+    )
+    merge: dict[str, Names] = Field(
+        {}, description="For sharded sources: maps a table's name to the topics that all go into that table."
+    )
+    tables: dict[str, Any] = Field(
+        {}, description="Defaults for all of the mirror's tables. It takes any key of a table file."
+    )
     database: Secret | None = Field(None, description="`postgresql://…` or `mysql://…`, for its catalog and `compare`.")
     password: Secret | None = Field(None, description="The database's password, if its URL has none.")
     connector: Connector | None = Field(
@@ -76,7 +88,9 @@ class Mirror(Declared):
             raise Misdeclared("needs {table}, and may have {schema}, {mirror}, a-z, digits and _", "name")
         for name in self.merge:
             if not TABLE_NAME.fullmatch(name):
-                raise Misdeclared("this names a table: use a-z, digits and _, a letter first", "merge", name)
+                raise Misdeclared(
+                    "this becomes a table's name, so start with a letter and use only a-z, digits and _", "merge", name
+                )
         for key in self.tables:
             if key not in (valid := [each for each in Table.model_fields if each != "name"]):
                 raise Misdeclared(f"unknown key '{key}'; {nearest(key, valid)}", "tables", key)

@@ -46,9 +46,13 @@ Address = Annotated[str, BeforeValidator(_port_alone, json_schema_input_type=int
 
 class S3Settings(Declared):
     endpoint: str | None = Field(
-        None, pattern=r"^https?://", description="For a store that is not AWS's. Else `AWS_ENDPOINT_URL`."
+        None,
+        pattern=r"^https?://",
+        description="The URL of an S3-compatible store that is not AWS. Defaults to `AWS_ENDPOINT_URL`.",
     )
-    region: str | None = Field(None, description="Else `AWS_REGION`, or the profile's.")
+    region: str | None = Field(
+        None, description="The bucket's region. Defaults to `AWS_REGION`, or the AWS profile's region."
+    )
     kms_key: str | None = Field(None, description="Encrypt all that is written with this KMS key (SSE-KMS).")
     allow_http: bool = Field(False, description="Allow an endpoint without TLS that is not on loopback.")
 
@@ -56,11 +60,14 @@ class S3Settings(Declared):
 class CatalogSettings(Declared):
     type: Literal["hive", "glue"] = Field("hive", description="A Hive Metastore, or AWS Glue.")
     uri: str | None = Field(None, description="The metastore, as `thrift://HOST:PORT`.")
-    region: str | None = Field(None, description="Glue's region. Else `AWS_REGION`, or the profile's.")
+    region: str | None = Field(
+        None, description="Glue's region. Defaults to `AWS_REGION`, or the AWS profile's region."
+    )
     prefix: str | None = Field(
         None,
         pattern=r"^([a-z][a-z0-9_]*)?$",
-        description="Put before each schema's name. Else the environment's name and `_`, except in `production`.",
+        description="A prefix for each schema's name. Defaults to the environment's name and `_`, and to none "
+        "in `production`.",
     )
 
     @model_validator(mode="after")
@@ -81,7 +88,7 @@ class DagsterSettings(Declared):
     key_prefix: str | None = Field(
         None,
         pattern=r"^[A-Za-z][A-Za-z0-9_]*$",
-        description="Put before each asset key, and each job's and group's name.",
+        description="A prefix for each asset key, and for the name of each job and group.",
     )
     groups: dict[str, Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]] = Field(
         {},
@@ -98,15 +105,19 @@ class DagsterSettings(Declared):
 class EmrSettings(Declared):
     application_id: str = Field(description="An EMR Serverless application whose image has this package.")
     execution_role_arn: str = Field(description="The role that its jobs run as.")
-    min_records: int = Field(50_000_000, ge=0, description="A backfill of at least so many records runs there.")
+    min_records: int = Field(
+        50_000_000, ge=0, description="A backfill of at least this many records runs on EMR Serverless."
+    )
     conf: Properties = Field({}, description="Spark settings for the job, such as its executors' size.")
 
 
 class MonitoringSettings(Declared):
     prometheus: Address | None = Field(None, description="The port, or `HOST:PORT`, that serves /metrics.")
     dogstatsd: Address | None = Field(None, description="The Datadog agent's UDP port, or `HOST:PORT`.")
-    webhook: Secret | None = Field(None, description="Called once for a failed run, a blocked table or too much lag.")
-    interval: Seconds = Field(30, ge=1, description="How often to measure.")
+    webhook: Secret | None = Field(
+        None, description="A URL that is called once for a failed run, a blocked table, an outage or too much lag."
+    )
+    interval: Seconds = Field(30, ge=1, description="How often the metrics are measured.")
 
     @property
     def is_on(self) -> bool:

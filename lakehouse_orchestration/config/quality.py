@@ -13,7 +13,7 @@ CHECK_NAME = r"^[A-Za-z][A-Za-z0-9_]*$"
 
 
 class Rule(Declared):
-    name: str = Field(pattern=CHECK_NAME, description="Its check is `rule_NAME`.")
+    name: str = Field(pattern=CHECK_NAME, description="The rule's name. Its asset check is `rule_NAME`.")
     sql: str = Field(min_length=1, description="A condition on a row. NULL passes.")
     on_fail: Literal["quarantine", "drop", "warn", "block"] = Field(
         "quarantine", description="What becomes of a row that fails."
@@ -26,9 +26,13 @@ class Expectation(Declared):
 
     model_config = ConfigDict(extra="allow")
 
-    type: str | None = Field(None, description="One of Great Expectations'. Its arguments go beside this key.")
-    suite: str | None = Field(None, description="Or a suite's JSON file.")
-    name: str | None = Field(None, pattern=CHECK_NAME, description="Of its check. Else its type and column.")
+    type: str | None = Field(
+        None, description="The type of an expectation of Great Expectations. Its arguments go beside this key."
+    )
+    suite: str | None = Field(None, description="Instead of a type: the JSON file of an expectation suite.")
+    name: str | None = Field(
+        None, pattern=CHECK_NAME, description="The name of its asset check. Defaults to its type and column."
+    )
     on_fail: Literal["warn", "block"] = Field("warn", description="`block` holds the batch back.")
     scope: Literal["batch", "table"] = Field(
         "batch", description="The batch before its MERGE, or the whole table after it."
@@ -51,6 +55,10 @@ class Expectation(Declared):
 class Bounds(Declared):
     """When the built-in checks warn."""
 
-    max_quarantined_share: float = Field(0.01, ge=0, le=1, description="Of all records.")
-    max_lag: Seconds = Field(600, description="For the oldest record that is not applied.")
-    reference_grace: Seconds = Field(300, description="How long a child may come before its parent.")
+    max_quarantined_share: float = Field(
+        0.01, ge=0, le=1, description="The largest share of all records that may be in quarantine."
+    )
+    max_lag: Seconds = Field(600, description="The largest age of the oldest record that silver has not applied.")
+    reference_grace: Seconds = Field(
+        300, description="How long a row may wait for the row that it `references` to arrive."
+    )

@@ -14,9 +14,11 @@ from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared, nea
 
 
 class Aggregate(Declared):
-    function: Literal["count", "sum", "mean", "min", "max", "distinct_count"] = Field(description="It skips NULLs.")
-    column: str | None = Field(None, description="Left out, `count` counts rows.")
-    window: Seconds = Field(ge=1, description="How far back from the instant of the lookup it reaches.")
+    function: Literal["count", "sum", "mean", "min", "max", "distinct_count"] = Field(
+        description="The aggregate function. It skips NULLs."
+    )
+    column: str | None = Field(None, description="The column to aggregate. Without it, `count` counts rows.")
+    window: Seconds = Field(ge=1, description="The window's length, counted back from the time of the lookup.")
 
     @model_validator(mode="after")
     def _has_its_column(self) -> Self:
@@ -27,9 +29,9 @@ class Aggregate(Declared):
 
 class FeatureSet(Declared):
     key: Names = Field(min_length=1, description="The string or integer columns that it is looked up by.")
-    time: str = Field(description="The timestamp column that places a row. A row counts from that time on.")
+    time: str = Field(description="The timestamp column with a row's event time. The row counts from that time on.")
     latest: Names = Field([], description="Columns of the key's latest row. Its time is always among them.")
-    aggregates: dict[str, Aggregate] = Field({}, description="Over trailing windows, by the feature's name.")
+    aggregates: dict[str, Aggregate] = Field({}, description="Aggregates over trailing windows, by the feature's name.")
     description: str | None = Field(None, description="Shown in Dagster.")
 
     @property
@@ -44,7 +46,7 @@ class FeatureSet(Declared):
 
         for column in (*self.key, *self.columns):
             if column not in columns:
-                raise refuse(f"'{column}' is no column; {nearest(column, list(columns))}")
+                raise refuse(f"'{column}' is not a column; {nearest(column, list(columns))}")
             if columns[column].data_type.is_nested:
                 raise refuse(f"'{column}' is nested; use a column with a single value")
         if odd := [column for column in self.key if columns[column].type not in ("string", *INTEGER_DIGITS)]:
@@ -54,7 +56,11 @@ class FeatureSet(Declared):
         taken = {each.lower() for each in (*self.key, self.time, *self.latest)}
         for feature, aggregate in self.aggregates.items():
             if not (feature.isidentifier() and feature[0].isalpha()) or feature.lower() in taken:
-                raise refuse("use a new name of letters, digits and _, a letter first", "aggregates", feature)
+                raise refuse(
+                    "use a name that is not taken, starts with a letter, and has only letters, digits and _",
+                    "aggregates",
+                    feature,
+                )
             taken.add(feature.lower())
             kind = columns[aggregate.column].data_type.name if aggregate.column else None
             if aggregate.function in ("sum", "mean") and kind not in (*INTEGER_DIGITS, "decimal", "float", "double"):
@@ -62,18 +68,27 @@ class FeatureSet(Declared):
 
 
 class Publish(Declared):
-    topic: str = Field(pattern=r"^[A-Za-z0-9._-]{1,200}$", description="It is created, compacted, unless it exists.")
+    topic: str = Field(
+        pattern=r"^[A-Za-z0-9._-]{1,200}$",
+        description="The topic's name. If it does not exist, it is created as a compacted topic.",
+    )
     format: Literal["upsert", "debezium"] = Field(
         "upsert", description="Rows and tombstones for Flink's `upsert-kafka`, or envelopes for its `debezium-json`."
     )
     key: Names = Field([], description="For a gold model: the columns that identify a row.")
-    partitions: int = Field(1, ge=1, description="Of the topic, when it is created.")
+    partitions: int = Field(1, ge=1, description="How many partitions the topic gets when it is created.")
 
 
 class ServingSettings(Declared):
-    url: Secret | None = Field(None, description="Redis or Valkey, as `redis://` or `rediss://`. Else SQLite files.")
-    prefix: str = Field("lakehouse", pattern=r"^[\w.:-]+$", description="Of this project's keys there.")
-    token: Secret | None = Field(None, description="What clients of `lakehouse serve` must send. Else one is made.")
+    url: Secret | None = Field(
+        None, description="A Redis or Valkey server, as `redis://` or `rediss://`. Without it, SQLite files are used."
+    )
+    prefix: str = Field(
+        "lakehouse", pattern=r"^[\w.:-]+$", description="The prefix of this project's keys in Redis or Valkey."
+    )
+    token: Secret | None = Field(
+        None, description="The bearer token that clients of `lakehouse serve` must send. Without it, one is generated."
+    )
 
     @model_validator(mode="after")
     def _is_redis(self) -> Self:

@@ -34,9 +34,9 @@ def _comma_joined(value: Any) -> Any:
 
 class OAuthSettings(Declared):
     token_url: str = Field(pattern=r"^https?://", description="The identity provider's token endpoint.")
-    client_id: str = Field(description="For the client credentials grant.")
-    client_secret: Secret = Field(description="Of that client.")
-    scope: str | None = Field(None, description="What the token is asked for.")
+    client_id: str = Field(description="The client ID for the client credentials grant.")
+    client_secret: Secret = Field(description="That client's secret.")
+    scope: str | None = Field(None, description="The scope to request for the token.")
     extensions: Properties = Field({}, description="SASL extensions, such as Confluent Cloud's `logicalCluster`.")
 
 
@@ -46,20 +46,26 @@ class KafkaSettings(Declared):
     ] = Field(description="`HOST:PORT`, or a list of them.")
     security_protocol: Annotated[
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(lambda name: str(name).upper())
-    ] = Field("PLAINTEXT", description="As the broker's listener has it.")
+    ] = Field("PLAINTEXT", description="The protocol of the broker's listener.")
     sasl_mechanism: str = Field(
-        "PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`, or `AWS_MSK_IAM` with the usual AWS keys."
+        "PLAIN",
+        description="`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, or `AWS_MSK_IAM`, which signs with the usual "
+        "AWS credentials.",
     )
-    oauth: OAuthSettings | None = Field(None, description="For OAuth bearer tokens, in the place of a password.")
-    sasl_username: str | None = Field(None, description="For SASL.")
-    sasl_password: Secret | None = Field(None, description="For SASL.")
-    ssl_ca_location: str | None = Field(None, description="A PEM file with the broker's authority.")
+    oauth: OAuthSettings | None = Field(None, description="Log in with OAuth bearer tokens instead of a password.")
+    sasl_username: str | None = Field(None, description="The username for SASL.")
+    sasl_password: Secret | None = Field(None, description="The password for SASL.")
+    ssl_ca_location: str | None = Field(
+        None, description="A PEM file with the certificate authority that signed the broker's certificate."
+    )
     ssl_certificate_location: str | None = Field(None, description="A PEM file with the client's certificate.")
-    ssl_key_location: str | None = Field(None, description="A PEM file with its key.")
-    ssl_key_password: Secret | None = Field(None, description="Of that key.")
-    librdkafka: Properties = Field({}, repr=False, description="Any other setting of the client.")
+    ssl_key_location: str | None = Field(None, description="A PEM file with the client's private key.")
+    ssl_key_password: Secret | None = Field(None, description="The password of that private key.")
+    librdkafka: Properties = Field(
+        {}, repr=False, description="Any other librdkafka setting, passed to the client as it is."
+    )
     java: Properties = Field({}, repr=False, description="Any other setting of the embedded Kafka Connect's clients.")
-    timeout: Seconds = Field(15, description="How long to wait for an answer.")
+    timeout: Seconds = Field(15, description="How long to wait for an answer from Kafka.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -81,12 +87,16 @@ class KafkaSettings(Declared):
 
 class SparkSettings(Declared):
     remote: Secret | None = Field(
-        None, description="A Spark Connect server, as `sc://HOST:PORT`. Else an embedded engine."
+        None, description="A Spark Connect server, as `sc://HOST:PORT`. Without it, an embedded engine starts."
     )
-    ui_url: str | None = Field(None, pattern=r"^https?://", description="Its UI, for links and metrics.")
-    memory: str = Field("4g", pattern=r"^\d+[mMgG]$", description="Of the embedded engine, and of `lakehouse engine`.")
-    tables_at_once: int = Field(2, ge=1, description="For `sync` and `stream`.")
-    idle_stop: Seconds = Field(3600, description="The embedded engine stops after so long with no client.")
+    ui_url: str | None = Field(
+        None, pattern=r"^https?://", description="The URL of that server's Spark UI, for links and metrics."
+    )
+    memory: str = Field(
+        "4g", pattern=r"^\d+[mMgG]$", description="The heap size of the embedded engine, and of `lakehouse engine`."
+    )
+    tables_at_once: int = Field(2, ge=1, description="How many tables `sync` and `stream` work on at the same time.")
+    idle_stop: Seconds = Field(3600, description="The embedded engine stops when it has had no client for this long.")
     conf: Properties = Field({}, repr=False, description="Any Spark setting.")
 
     @field_validator("remote")
@@ -98,16 +108,20 @@ class SparkSettings(Declared):
 
 
 class RegistrySettings(Declared):
-    url: str = Field(pattern=r"^https?://", description="Of a Confluent-compatible registry.")
-    username: str | None = Field(None, description="For basic authentication.")
-    password: Secret | None = Field(None, description="For basic authentication.")
-    token: Secret | None = Field(None, description="Or a bearer token.")
-    ssl_ca_location: str | None = Field(None, description="A PEM file with its authority.")
+    url: str = Field(pattern=r"^https?://", description="The URL of a Confluent-compatible registry.")
+    username: str | None = Field(None, description="The username for basic authentication.")
+    password: Secret | None = Field(None, description="The password for basic authentication.")
+    token: Secret | None = Field(None, description="A bearer token, instead of a username and password.")
+    ssl_ca_location: str | None = Field(
+        None, description="A PEM file with the certificate authority that signed the registry's certificate."
+    )
 
 
 class SensorSettings(Declared):
-    interval: Seconds = Field(5, description="How often a table's sensor looks.")
-    retries: int = Field(5, ge=0, description="After so many failed runs, it tries once an hour.")
+    interval: Seconds = Field(5, description="How often a table's sensor checks for new records.")
+    retries: int = Field(
+        5, ge=0, description="After this many failed runs in a row, the sensor tries only once an hour."
+    )
     backoff: Seconds = Field(10, description="The wait after a failed run. It doubles each time.")
     file_settle: Seconds = Field(
         10, description="How long a file must be unchanged before a sensor or stream reads it."
@@ -115,13 +129,13 @@ class SensorSettings(Declared):
 
 
 class ScheduleSettings(Declared):
-    timezone: str = Field("UTC", description="Of the cron lines below.")
-    table_checks: str = Field("*/10 * * * *", description="The checks that read whole tables.")
-    verify: str = Field("30 3 * * *", description="The proof that silver follows from the source.")
-    compare: str = Field("30 4 * * *", description="The proof that a mirror's tables equal their database.")
-    optimize: str = Field("15 * * * *", description="Compaction and ordering.")
-    vacuum: str = Field("45 2 * * *", description="The removal of old files.")
-    backup_logs: str = Field("5-55/10 * * * *", description="The copy of each Delta log.")
+    timezone: str = Field("UTC", description="The time zone of the cron expressions below.")
+    table_checks: str = Field("*/10 * * * *", description="When to run the checks that read whole tables.")
+    verify: str = Field("30 3 * * *", description="When to run `verify`.")
+    compare: str = Field("30 4 * * *", description="When to run `compare` on mirrored tables.")
+    optimize: str = Field("15 * * * *", description="When to compact and reorder files.")
+    vacuum: str = Field("45 2 * * *", description="When to remove old files.")
+    backup_logs: str = Field("5-55/10 * * * *", description="When to back up the Delta logs.")
 
     @field_validator("timezone")
     @classmethod
@@ -144,13 +158,16 @@ class ScheduleSettings(Declared):
 
 
 class UpkeepSettings(Declared):
-    file_size: Bytes = Field(128 << 20, ge=1024, description="What compaction aims for.")
+    file_size: Bytes = Field(128 << 20, ge=1024, description="The file size that compaction aims for.")
     retention: Seconds = Field(7 * 86400, description="How far back time travel and rewind reach.")
-    log_retention: Seconds = Field(30 * 86400, description="How long commits stay.")
+    log_retention: Seconds = Field(30 * 86400, description="How long commits stay in a Delta log.")
     log_backup: Storage | None = Field(
-        None, description="Where logs are copied. Else beside `storage`, with `-logs` added."
+        None, description="Where Delta logs are backed up. Defaults to `storage` with `-logs` appended."
     )
-    checkpoints: Names = Field([], description="The checkpoint folders of streams that VACUUM waits for.")
+    checkpoints: Names = Field(
+        [],
+        description="The checkpoint folders of your own streams. VACUUM keeps the files that they have not read yet.",
+    )
 
 
 class IngestSettings(Declared):
@@ -158,7 +175,7 @@ class IngestSettings(Declared):
         "auto", description="`auto` uses Spark only for a table that needs it. `local` refuses such a table."
     )
     batch_interval_ms: int = Field(
-        500, ge=0, description="The least time between two batches of a `stream`, unless it has a backlog."
+        500, ge=0, description="The minimum time between two batches of a table in a `stream`, unless it has a backlog."
     )
     feature_interval_ms: int = Field(200, ge=0, description="The same for a table with `features`, if it is shorter.")
 
@@ -168,7 +185,9 @@ class IngestSettings(Declared):
 
 
 class GoldSettings(Declared):
-    interval: Seconds = Field(60, description="How often gold follows silver.")
+    interval: Seconds = Field(
+        60, description="How often the sensor builds the models whose silver tables have changed."
+    )
 
 
 class Settings(Declared):
@@ -177,12 +196,20 @@ class Settings(Declared):
         min_length=1,
         description="A folder, relative to this file, or `s3://BUCKET/PREFIX`; also `gs://` and `abfss://`.",
     )
-    s3: S3Settings = Field(S3Settings(), description="For storage on S3.")
-    kafka: KafkaSettings | None = Field(None, description="Left out, an embedded broker starts.")
-    spark: SparkSettings = Field(SparkSettings(), description="The engine.")
+    s3: S3Settings = Field(S3Settings(), description="Settings for storage on S3.")
+    kafka: KafkaSettings | None = Field(
+        None, description="How to reach Kafka. Without this key, an embedded broker starts."
+    )
+    spark: SparkSettings = Field(
+        SparkSettings(), description="The Spark engine, which runs dbt, `sql`, windows and some upkeep."
+    )
     ingest: IngestSettings = Field(IngestSettings(), description="Where and how often batches run.")
-    schema_registry: RegistrySettings | None = Field(None, description="For Avro, Protobuf and JSON Schema.")
-    mirrors: dict[str, Mirror] = Field({}, description="Each makes a table of every topic that matches.")
+    schema_registry: RegistrySettings | None = Field(
+        None, description="The schema registry, for Avro, Protobuf and JSON Schema."
+    )
+    mirrors: dict[str, Mirror] = Field(
+        {}, description="Mirrors by name. A mirror makes a table for every topic that matches its patterns."
+    )
     connect: ConnectSettings = Field(ConnectSettings(), description="The Kafka Connect for mirrors' connectors.")
     sensors: SensorSettings = Field(SensorSettings(), description="When tables are synced.")
     schedules: ScheduleSettings = Field(ScheduleSettings(), description="When checks and upkeep run.")
@@ -194,7 +221,7 @@ class Settings(Declared):
     monitoring: MonitoringSettings = Field(MonitoringSettings(), description="Metrics and alerts.")
     dagster: DagsterSettings = Field(DagsterSettings(), description="Where Dagster keeps its history.")
     emr_serverless: EmrSettings | None = Field(None, description="Where big backfills run.")
-    first_day: datetime.date | None = Field(None, description="Where daily partitions start. Else 2025-01-01.")
+    first_day: datetime.date | None = Field(None, description="The first daily partition. Defaults to 2025-01-01.")
     environments: dict[str, Any] = Field(
         {}, repr=False, description="Overrides of all the above, chosen with `--env` or `LAKEHOUSE_ENV`."
     )
@@ -205,7 +232,9 @@ class Settings(Declared):
             raise Misdeclared("needs storage on S3", "emr_serverless")
         for name, mirror in self.mirrors.items():
             if not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", name):
-                raise Misdeclared("use up to 30 of a-z, digits and _, a letter first", "mirrors", name)
+                raise Misdeclared(
+                    "start with a letter, and use at most 30 characters from a-z, digits and _", "mirrors", name
+                )
             if mirror.connector and self.connect.url and not self.kafka:
                 raise Misdeclared("needs 'kafka': the cluster that this Connect writes to", "connect", "url")
         return self

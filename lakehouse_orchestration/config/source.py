@@ -14,6 +14,8 @@ from lakehouse_orchestration.config.units import Names
 from lakehouse_orchestration.config.yaml_files import Declared, Misdeclared
 
 MAX_RECORD_BYTES = 16 << 20
+# Each is a file of that name in core/formats. A record is recognised as the first of them that accepts it.
+FormatName = Literal["debezium", "debezium-mongodb", "canal", "maxwell", "dms", "goldengate", "debezium-flat", "plain"]
 
 
 def header_name(cell: str) -> str:
@@ -23,24 +25,33 @@ def header_name(cell: str) -> str:
 
 
 class CsvDialect(Declared):
-    delimiter: str | None = Field(None, min_length=1, max_length=1, description="Else it is found.")
-    header_line: int | None = Field(None, ge=1, description="Else it is found.")
-    charset: str | None = Field(None, description="Such as `windows-1252`. Else UTF-8, or what a byte order mark says.")
-    decimal_mark: Literal[".", ","] | None = Field(None, description="Of numbers.")
+    delimiter: str | None = Field(
+        None, min_length=1, max_length=1, description="The character between cells. By default it is detected."
+    )
+    header_line: int | None = Field(
+        None, ge=1, description="The number of the line with the column names. By default it is detected."
+    )
+    charset: str | None = Field(
+        None,
+        description="The character set, such as `windows-1252`. Defaults to UTF-8, or what a byte order mark says.",
+    )
+    decimal_mark: Literal[".", ","] | None = Field(None, description="The decimal mark in numbers.")
     null_values: Names = Field([], description="Texts that mean NULL, besides an empty cell.")
 
 
 class Source(Declared):
     topic: Names = Field([], description="A topic, or a list of them.")
-    files: Place | None = Field(None, description="Or a folder or pattern, in the project or at `s3://`.")
-    start: Literal["earliest", "latest"] | datetime.datetime = Field(
-        "earliest", description="For the first run only: `earliest`, `latest` or a time."
+    files: Place | None = Field(
+        None, description="Instead of a topic: a folder or glob pattern, in the project or at `s3://`."
     )
-    format: Literal[
-        "debezium", "debezium-flat", "debezium-mongodb", "canal", "maxwell", "dms", "goldengate", "plain"
-    ] = Field("plain", description="What a record is: a row, or a change as one of these tools writes it.")
+    start: Literal["earliest", "latest"] | datetime.datetime = Field(
+        "earliest", description="Where the first run starts reading: `earliest`, `latest` or a time."
+    )
+    format: FormatName = Field(
+        "plain", description="What a record is: a row, or a change as one of these tools writes it."
+    )
     encoding: Literal["json", "avro", "protobuf", "json-schema", "csv", "parquet"] = Field(
-        "json", description="A pattern that ends in `.csv` or `.parquet` implies that encoding."
+        "json", description="How a record is serialized. A `files` pattern that ends in `.csv` or `.parquet` sets it."
     )
     table: str | None = Field(
         None, description="In a topic with several source tables, the `DATABASE.TABLE` to take. It may have `*`."
@@ -52,14 +63,18 @@ class Source(Declared):
         "precise", description="Debezium's `decimal.handling.mode`."
     )
     resnapshot: Literal["warn", "sweep"] = Field(
-        "warn", description="`sweep` removes the rows that a later full snapshot lacks."
+        "warn", description="What to do about rows that are missing from a later full snapshot. `sweep` deletes them."
     )
-    order: Literal["source", "kafka"] = Field("source", description="`kafka` ignores the source's log positions.")
+    order: Literal["source", "kafka"] = Field(
+        "source", description="What orders a key's changes: the source's log positions, or only their order in Kafka."
+    )
     unavailable_value: str = Field(
         "__debezium_unavailable_value", min_length=1, description="Debezium's `unavailable.value.placeholder`."
     )
     csv: CsvDialect = Field(CsvDialect(), description="How CSV files are written.")
-    batch_records: int = Field(500_000, ge=1, description="A batch is also bounded at about 64 MB.")
+    batch_records: int = Field(
+        500_000, ge=1, description="The most records in one batch. A batch is also limited to about 64 MB."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -87,7 +102,7 @@ class Source(Declared):
             raise Misdeclared("give either 'topic' or 'files'")
         for topic in self.topic:
             if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
-                raise Misdeclared(f"'{topic}' is no topic name: use letters, digits, '.', '_', '-'", "topic")
+                raise Misdeclared(f"'{topic}' is not a valid topic name: use letters, digits, '.', '_', '-'", "topic")
         if len(set(self.topic)) < len(self.topic):
             raise Misdeclared("a topic is listed twice", "topic")
         if self.uses_registry if self.files else self.encoding in ("csv", "parquet"):

@@ -41,5 +41,5 @@ def _suite(entry: Expectation, path: Path, index: int) -> list[Expectation]:
     except json.JSONDecodeError as error:
         problem = f"{path}:{error.lineno} is not valid JSON: {error.msg}"
     except (KeyError, TypeError, AttributeError, ValueError):
-        problem = f"{path} is no Great Expectations suite: it needs 'expectations', each with 'type' and 'kwargs'"
+        problem = f"{path} is not a Great Expectations suite: it needs 'expectations', each with 'type' and 'kwargs'"
     raise Misdeclared(problem, "expectations", index, "suite")

@@ -28,7 +28,7 @@ def _by_kind(given: Any) -> Any:
 
 
 class Transform(Declared):
-    sql: dict[str, str] = Field({}, description="Expressions, by the column that they give.")
+    sql: dict[str, str] = Field({}, description="Maps a column to the SQL expression that computes it.")
     python: str | None = Field(
         None, pattern=r"^.+:\w+$", description="`file.py:function`, from a DataFrame to a DataFrame. It runs on Spark."
     )
@@ -53,45 +53,58 @@ class Table(Declared):
     owners: Names = Field([], description="E-mail addresses or teams, shown in Dagster.")
     source: Source = Field(description="Where the records come from.")
     columns: dict[str, Column] = Field(
-        min_length=1, max_length=MAX_COLUMNS, description="Each a Spark SQL type, or the keys below."
+        min_length=1,
+        max_length=MAX_COLUMNS,
+        description="The columns, by name. Each is a Spark SQL type, or a mapping with the keys below.",
     )
     key: Names = Field([], description="The primary key. Without one, each record is a row.")
-    unique_by: Names = Field([], description="With no key: the first record of each value is the row.")
-    order_by: Names = Field(
-        [], description="Which of a key's records is newer. Else Kafka's order. Only for `plain` and `debezium-flat`."
+    unique_by: Names = Field(
+        [],
+        description="For a table with no key: of the records that share these columns' values, only the first "
+        "becomes a row.",
     )
-    delete_when: str | None = Field(None, description="A SQL condition. It may name fields that are no column.")
+    order_by: Names = Field(
+        [],
+        description="The columns that say which of a key's records is newer. Defaults to their order in "
+        "Kafka. Only for `plain` and `debezium-flat`.",
+    )
+    delete_when: str | None = Field(
+        None, description="A SQL condition that makes a record a delete. It may name fields that are not columns."
+    )
     updates: Literal["full", "partial"] = Field(
         "full", description="`partial`: an absent field keeps its value, and null clears it."
     )
     new_columns: Literal["warn", "add", "ignore", "quarantine"] = Field(
-        "warn", description="What a field that is no column does. Bronze always keeps it."
+        "warn", description="What to do when a record has a field that is not a column. Bronze always keeps the field."
     )
     schema_changes: Literal["evolve", "hold"] | None = Field(
         None,
-        description="What a change in the records' schema does. A mirror's tables have `evolve`. "
-        "Left out, a table stops only when it loses a column.",
+        description="What to do when the records' schema changes. A mirror's tables have `evolve`. Without "
+        "this key, a table stops only when the source drops one of its columns.",
     )
     history: bool = Field(False, description="Also keep `silver.NAME_history`.")
-    untracked: Names = Field([], description="Columns whose change opens no new interval of history.")
+    untracked: Names = Field([], description="Columns whose changes do not start a new row in the history.")
     transform: Transform = Field(Transform(), description="Changes each row before the rules see it.")
     delta_features: list[Literal["type_widening", "column_mapping", "deletion_vectors"]] = Field(
-        [], description="`check` says which readers each shuts out."
+        [], description="Delta features to turn on. `check` names the readers that cannot read a table with them."
     )
     rules: list[Rule] = Field([], description="Checks on each row.")
     expectations: list[Expectation] = Field([], description="Checks on each batch.")
     checks: Bounds = Field(Bounds(), description="When the built-in checks warn.")
     layout: Layout = Field(Layout(), description="How silver's files are arranged.")
     change_feed: bool | None = Field(
-        None, description="Delta's change data feed. Else on once a model or window needs it."
+        None, description="Delta's change data feed. By default it is turned on when a model or a window needs it."
     )
     windows: dict[str, Window] = Field({}, description="Aggregates by event time, each the table `gold.NAME`.")
     features: dict[str, FeatureSet] = Field({}, description="Online features, which also make training sets.")
     publish: Publish | None = Field(None, description="Send silver's changes to a Kafka topic.")
-    bronze_retention: Seconds | None = Field(None, description="Remove superseded records after so long. Else never.")
+    bronze_retention: Seconds | None = Field(
+        None, description="Remove superseded records from bronze after this long. By default they are kept."
+    )
     subject: Annotated[dict[str, str], BeforeValidator(_by_kind, json_schema_input_type=str | dict[str, str])] = Field(
         {},
-        description="For `erase`: the column that says whose a row is, or such columns by kind. Else `references` say.",
+        description="For `erase`: the column that identifies the person whom a row is about, or a mapping "
+        "from kinds of person to such columns. Without it, `erase` follows `references`.",
     )
 
     @model_validator(mode="after")
@@ -126,7 +139,7 @@ class Table(Declared):
 
     def _must_be_column(self, name: str, *location: str) -> None:
         if name not in self.columns:
-            raise Misdeclared(f"'{name}' is no column; {nearest(name, list(self.columns))}", *location)
+            raise Misdeclared(f"'{name}' is not a column; {nearest(name, list(self.columns))}", *location)
 
     @model_validator(mode="after")
     def _keys_suit_each_other(self) -> Self:
@@ -148,7 +161,11 @@ class Table(Declared):
     def _windows_suit_the_table(self) -> Self:
         for name, window in self.windows.items():
             if not TABLE_NAME.fullmatch(name):
-                raise Misdeclared("this names a gold table: use a-z, digits and _, a letter first", "windows", name)
+                raise Misdeclared(
+                    "this becomes a gold table's name, so start with a letter and use only a-z, digits and _",
+                    "windows",
+                    name,
+                )
             if self.key or self.change_feed is False:
                 raise Misdeclared("needs an append-only table (no 'key') with its change feed on", "windows", name)
             for column in (window.time, *window.by):
@@ -164,7 +181,7 @@ class Table(Declared):
     def _outputs_suit_the_table(self) -> Self:
         for name, features in self.features.items():
             if not TABLE_NAME.fullmatch(name):
-                raise Misdeclared("use a-z, digits and _ in this name, a letter first", "features", name)
+                raise Misdeclared("start this name with a letter, and use only a-z, digits and _", "features", name)
             features.check_against(self.columns, name)
         if (self.features or self.publish) and self.change_feed is False:
             raise Misdeclared("must be on for 'features' and 'publish'", "change_feed")

@@ -60,7 +60,9 @@ class Lakehouse:
     def checkpoint(self, stream: str) -> str:
         """A checkpoint location that upkeep knows, so that VACUUM keeps what the stream has yet to read."""
         if not TABLE_NAME.fullmatch(stream):
-            raise UsageError(f"'{stream}' is no name for a stream: use a-z, digits and _, a letter first.")
+            raise UsageError(
+                f"'{stream}' is not a valid name for a stream. Start with a letter, and use only a-z, digits and _."
+            )
         return str(checkpoints_folder(self._engine.project) / stream)
 
     def build_training_set(

@@ -93,7 +93,10 @@ def _narrow(
     kind = next((kind for name, kind in columns.items() if name.lower() == column.lower()), None)
     if kind is None or (model.increment.by == "day" and kind.name != "date"):
         needed = "a date column" if model.increment.by == "day" else "a column"
-        raise UsageError(f"gold.{model.name}: incremental_by_{model.increment.by} needs {needed}; {column} is none.")
+        raise UsageError(
+            f"gold.{model.name}: incremental_by_{model.increment.by} needs {needed}, and {column} is not one. "
+            "Change the macro's first argument."
+        )
     parts = [
         _changed(engine, model, name, logs[name], last.tables.get(name)).selectExpr(f"CAST(_changed AS {kind})")
         for name, now in plan.reading.tables.items()
@@ -128,13 +131,13 @@ def _changed(engine: Engine, model: Model, name: str, stored: DeltaLog, last: Se
     assert model.increment
     mapping = model.increment.changes.get(name.removeprefix("silver."))
     if mapping is None:
-        raise _Unknown(f"{name} has changed, and the model does not say how that bears on it")
+        raise _Unknown(f"{name} has changed, and the model's incremental macro does not name it")
     if last is None or (last.id, last.columns) != (stored.id, Seen.of(stored).columns) or last.version > stored.version:
-        raise _Unknown(f"{name} has other columns, or was made again")
+        raise _Unknown(f"the columns of {name} have changed, or it was created again")
     if stored.newest().properties.get(CHANGE_FEED) != "true":
         raise _Unknown(f"{name} has no change feed")
     if LogFiles(stored.path).oldest > last.version + 1:
-        raise _Unknown(f"an erasure or a repair has removed the versions of {name} that it had yet to read")
+        raise _Unknown(f"an erasure or a repair has removed versions of {name} that it had not read yet")
     feed = {"readChangeFeed": "true", "startingVersion": str(last.version + 1), "endingVersion": str(stored.version)}
     try:
         engine.spark.read.format("delta").options(**feed).load(str(stored.path)).createOrReplaceTempView("changes")
@@ -147,7 +150,10 @@ def _changed(engine: Engine, model: Model, name: str, stored: DeltaLog, last: Se
         return rows.toDF("_changed").distinct().localCheckpoint()
     except Exception as error:
         if isinstance(error, AnalysisException) and "DELTA_" not in str(error):
-            raise UsageError(f"gold.{model.name}: its changes of {name}: {brief(error).splitlines()[0]}") from None
+            raise UsageError(
+                f"gold.{model.name}: the expression that its incremental macro gives for {name} failed: "
+                f"{brief(error).splitlines()[0]}"
+            ) from None
         raise _lost(error) from None
     finally:
         engine.spark.catalog.dropTempView("changes")

@@ -22,7 +22,7 @@ def read_labels(path: Path, required: Sequence[str]) -> Any:
     import pyarrow.parquet
 
     if not path.is_file():
-        raise UsageError(f"{path} is no file. Give the labels as a file, or as a table such as silver.chargebacks.")
+        raise UsageError(f"{path} is not a file. Give the labels as a file, or as a table such as silver.chargebacks.")
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is over the limit of 256 MiB for labels. Declare it as a table, and name that.")
     try:
@@ -51,7 +51,10 @@ def _rows(path: Path, required: Sequence[str]) -> list[dict[str, Any]]:
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, dict):
-            raise UsageError(f"{path}:{number} is no {'JSON object' if is_json else 'row as long as the header'}.")
+            raise UsageError(
+                f"{path}:{number} is not valid {'JSON object' if is_json else 'row as long as the header'}. Fix "
+                "that line of the labels."
+            )
         rows.append(row)
     return rows
 

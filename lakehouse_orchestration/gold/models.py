@@ -72,7 +72,11 @@ def hold_of(store: TableStore, table: Table) -> str | None:
     except LakehouseError as error:
         return str(error)
     failed = status_checks.failed_table_expectations(store, table)
-    return f"{name} fails {', '.join(failed)}. Mend it, or run `lakehouse accept {name}`." if failed else None
+    return (
+        f"{name} fails {', '.join(failed)}. Fix the data or the expectation, or run `lakehouse accept {name}`."
+        if failed
+        else None
+    )
 
 
 class Gold:

@@ -47,7 +47,9 @@ def published_models(gold: Gold) -> dict[str, Publish]:
                 f"gold.{model.name}: meta.publish.{'.'.join(map(str, first['loc']))}: {first['msg']}"
             ) from None
         if given and not (found[model.table_name].key and model.is_stored):
-            raise UsageError(f"gold.{model.name}: meta.publish needs 'key', and a model that is no view.")
+            raise UsageError(
+                f"gold.{model.name}: meta.publish needs a 'key', and the model must be a table, not a view."
+            )
     return found
 
 

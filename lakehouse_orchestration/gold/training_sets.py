@@ -115,12 +115,18 @@ def build(
     if "." not in features:
         table, declared = declared_features(project, features)
         if max_age or list(keys or declared.key) != declared.key or feature_time not in (None, declared.time):
-            raise UsageError(f"{features} says its own key, time and windows. Leave those out.")
+            raise UsageError(
+                f"{features} declares its own key, time and windows. Leave out --key, --feature-time and --max-age."
+            )
         features, keys, feature_time = f"silver.{table.name}{'_history' * table.history}", declared.key, declared.time
     if feature_time is None:
-        raise UsageError(f"Name the column of {features} that says from when a row was known, with --feature-time.")
+        raise UsageError(
+            f"Give --feature-time: the column of {features} that holds the time at which each row became known."
+        )
     if not TABLE_NAME.fullmatch(name) or not keys:
-        raise UsageError("A training set needs a key, and a name of a-z, digits and _, a letter first.")
+        raise UsageError(
+            "A training set needs a --key, and a name that starts with a letter and has only a-z, digits and _."
+        )
     with audited(engine, "build", f"training.{name}"), engine.explaining(f"training.{name}"), exclusive(engine, LOCK):
         if name in training_sets(project):
             raise UsageError(f"training.{name} exists. Give another name, or `lakehouse training-set drop {name}`.")
@@ -129,7 +135,10 @@ def build(
             if column not in stored.columns:
                 raise UsageError(f"{features} has no column '{column}'; {nearest(column, list(stored.columns))}")
         if stored.columns[feature_time].name != "timestamp":
-            raise UsageError(f"{features}.{feature_time} is no timestamp. Name the time from which a row was known.")
+            raise UsageError(
+                f"{features}.{feature_time} is not a timestamp. For --feature-time, name the column that holds the "
+                "time at which each row became known."
+            )
         recipe = TrainingSet(
             name=name,
             labels=Path(labels).name if isinstance(labels, str | Path) else "a DataFrame",
@@ -192,8 +201,8 @@ def write(engine: Engine, recipe: TrainingSet) -> None:
     stored = pinned(project, recipe)
     if stored is None:
         raise NeedsDecision(
-            f"{recipe.features} was made again, so version {recipe.features_version} is gone. "
-            f"training.{recipe.name} keeps its rows; build a new set for today's features."
+            f"{recipe.features} was dropped and created again, so version {recipe.features_version} is gone. "
+            f"training.{recipe.name} keeps its rows. To use the current features, build a new training set."
         )
     labels = read_table(engine.spark, labels_path(project, recipe.name))
     if recipe.declared:

@@ -94,8 +94,8 @@ class Windowed:
                 if not any(sign in str(error) for sign in ("FILE_NOT_EXIST", "DELTA_MISSING", "DELTA_LOG_FILE")):
                     raise
                 raise NeedsDecision(
-                    f"gold.{self.name}: changes that it had yet to read are gone. "
-                    f"`lakehouse backfill {self.table.name} --full` builds it again."
+                    f"gold.{self.name}: changes of silver that it had not read yet have been removed. Run "
+                    f"`lakehouse backfill {self.table.name} --full` to build it again."
                 ) from None
             self._count_late(store, state)
             state.revision = store.progress.revision

@@ -60,7 +60,7 @@ def inherited_grants(project: Project, role: str, named: Mapping[str, Grant], op
             if read.isdisjoint(restricted) or not own.inherit:
                 continue
             if query is None or any(restricted.get(each) is CLOSED for each in read):
-                raise CannotTell("it is not built by its present SQL, or rests on a table that is closed")
+                raise CannotTell("it was not built by its current SQL, or it reads a table that is closed")
             grant = _both(inherited(query, columns, restricted), own)
         except CannotTell as reason:
             if read.isdisjoint(restricted) or own.is_restricted or not own.inherit:
@@ -68,8 +68,8 @@ def inherited_grants(project: Project, role: str, named: Mapping[str, Grant], op
             grant = CLOSED
             if name in named or name.partition(".")[0] in opened:
                 log.warning(
-                    "%s is closed to %s: it rests on a restricted table, and %s. To open it, name it in the role, "
-                    "with 'rows' and 'masks' of its own, or with 'inherit: false'.",
+                    "%s is closed to %s: it is built from a restricted table, and %s. To open it, name it in "
+                    "the role, with 'rows' and 'masks' of its own, or with 'inherit: false'.",
                     *(name, role, reason),
                 )
         restricted |= {name: grant} if grant.is_restricted else {}

@@ -166,7 +166,11 @@ class LakeFormation:
             if access in wanted and not is_partial:
                 granted.add(access)
             elif "LFTagPolicy" in resource and principal in declared:
-                log.warning("%s also reads by LF-tags, past its role. Check that no table here has them.", principal)
+                log.warning(
+                    "%s also has grants by LF-tag, which bypass its role. Check that no table of this project has "
+                    "those tags.",
+                    principal,
+                )
             elif access[1:3] in ours and (principal in (_EVERYONE, *declared) or is_reader):
                 arguments = {key: each[key] for key in _OF_A_GRANT if each.get(key)}
                 if access[2] == _ALL_TABLES:

@@ -99,7 +99,7 @@ def _masks(origins: Mapping[str, Node], restricted: Mapping[str, Grant]) -> dict
 def _condition(tree: exp.Expr, origins: Mapping[str, Node], table: str, condition: str, uses: int) -> str:
     """The table's filter, on the result's own names for its columns."""
     if uses > 1 or tree.find(exp.Window, exp.Pivot):
-        raise CannotTell(f"one of its rows may rest on several of {table}, which has a row filter")
+        raise CannotTell(f"one of its rows may combine several rows of {table}, which has a row filter")
     passed = {source: name for name, node in origins.items() if _is_passed_on(node) for source in _sources(node)}
     try:
         parsed = sqlglot.parse_one(condition, read="trino")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def metastore_of(project: Project) -> Iterator[Metastore]:
     settings = project.settings.catalog
     if settings is None:
-        raise UsageError("lakehouse.yaml names no catalog. Add, for one, catalog: {uri: thrift://HOST:9083}")
+        raise UsageError("lakehouse.yaml names no catalog. Add one, for example catalog: {uri: thrift://HOST:9083}")
     if settings.type == "glue":
         is_governed = any(role.principals for role in project.settings.access.roles.values())
         with aws.explaining("Glue"):
@@ -90,7 +90,11 @@ def follow(project: Project, names: Iterable[str] | None = None) -> None:
         for line in register(project, names) if project.settings.catalog else ():
             log.info("catalog: %s", line)
     except LakehouseError as error:
-        log.warning("The catalog is behind, until `lakehouse catalog` or a later run. %s", error)
+        log.warning(
+            "The catalog is behind, since it could not be updated. `lakehouse catalog` or a later run will update "
+            "it. %s",
+            error,
+        )
 
 
 def follow_table(project: Project, table: Table) -> None:

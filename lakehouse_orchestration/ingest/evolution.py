@@ -47,7 +47,7 @@ def evolve(context: WriteContext) -> None:
             _alter_in_place(context, layer, columns, renamed)
         replacement = Replacement(columns, [renamed.get(name, name) for name in stored.log.partitioned_by])
         if layer == "history" and (not old.get("history") or old.get("untracked") != context.shape.get("untracked")):
-            log.info("%s: making the history again from the journal", table.name)
+            log.info("%s: rebuilding the history from the journal", table.name)
             rows = (fold.intervals(fold.published(versions), table) for (versions,) in refold.all_versions(context))
             store.writer(layer).append(rows, None, replacement)
         elif _changes_columns(stored, columns):
@@ -59,7 +59,8 @@ def evolve(context: WriteContext) -> None:
     store.save_progress()
     if old.get("history") and not table.history:
         log.warning(
-            "%s: silver.%s_history is no longer kept up; `lakehouse drop` removes it with the table", *[table.name] * 2
+            "%s: silver.%s_history is no longer updated. It stays until `lakehouse drop` removes the whole table.",
+            *[table.name] * 2,
         )
 
 

@@ -28,7 +28,7 @@ def unknown_names(table: Table, place: str) -> Iterator[str]:
     for name in (
         undeclared_types(written_sql(table)[place], [*table.columns, *_NILADIC]) if place != "delete_when" else ()
     ):
-        yield f"tables/{table.name}.yaml: {place}: '{name}' is no column; {nearest(name, list(table.columns))}"
+        yield f"tables/{table.name}.yaml: {place}: '{name}' is not a column; {nearest(name, list(table.columns))}"
 
 
 def analyse(engine: Engine, table: Table) -> None:

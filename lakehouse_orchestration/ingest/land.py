@@ -154,8 +154,8 @@ def refuse_gaps(store: TableStore, table: Table, states: Mapping[str, TopicState
 
 def gap_error(table: Table, gaps: list[Gap]) -> NeedsDecision:
     return NeedsDecision(
-        f"{table.name} has stopped: {'; '.join(map(str, gaps))}. "
-        f"`lakehouse accept {table.name}` puts that on record and goes on."
+        f"{table.name} has stopped: {'; '.join(map(str, gaps))}. Run `lakehouse accept {table.name}` to resume "
+        "it and record that decision in the audit table."
     )
 
 

@@ -72,8 +72,8 @@ def open_for_read(engine: Engine, declared: Table) -> ReadContext:
         has_other_shape = progress.shape | {"rules": None} != context.shape | {"rules": None}
         if has_other_shape or context.has_new_drop_rules or has_skips or progress.restoring:
             raise NeedsDecision(
-                f"{store.name} has yet to apply a change to its file, or a decision. "
-                f"Run `lakehouse sync {store.name}` first."
+                f"{store.name} has not yet applied a change to its table file, or a skip. Run `lakehouse sync "
+                f"{store.name}` first."
             )
         if context.declaration != progress.declaration:
             progress.earlier_declarations = progress.earlier_declarations | {str(progress.declaration): []}

@@ -204,5 +204,6 @@ def _look_at_kafka_key(context: ReadContext, batch: Batch, plan: Plan) -> None:
 def held_message(table: Table, plan: Plan) -> str:
     return (
         f"{table.name} is held by a change in its source: {'; '.join(plan.changes)}. {' '.join(plan.doubts)} "
-        f"To go on as it is, run `lakehouse accept {table.name}`. Bronze goes on meanwhile."
+        f"To continue with the table as it is, run `lakehouse accept {table.name}`. Records still land in "
+        "bronze meanwhile."
     )

@@ -111,7 +111,9 @@ def review(project: Project, statuses: Sequence[Status]) -> None:
         # No run starts then, so none fails. One call stands for all the tables.
         if unreadable:
             cause = unreadable[0].source_problem or unreadable[0].problem
-            _begin(project, OUTAGE, "tables", f"{', '.join(each.table for each in unreadable)} cannot go on: {cause}")
+            _begin(
+                project, OUTAGE, "tables", f"{', '.join(each.table for each in unreadable)} cannot continue: {cause}"
+            )
         else:
             _end(project, OUTAGE, "tables")
     for status in (each for each in statuses if each not in unreadable):

@@ -59,7 +59,7 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
         saved = json.loads(marker.read_bytes())
         done = saved["done"] if saved["task"] == task else ""
     if done:
-        log.info("%s: going on after %s, where an earlier backfill stopped", declared.name, done)
+        log.info("%s: continuing after %s, where an earlier backfill stopped", declared.name, done)
     for chunk in _chunks({day: count for day, count in days.items() if str(day) > done}, declared.source.batch_records):
         log.info("%s: redoing %s to %s", declared.name, chunk[0], chunk[-1])
         try:
@@ -68,7 +68,7 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
         except LakehouseError as error:
             named = str(chunk[0]) if len(chunk) == 1 else ", ".join(map(str, chunk))
             raise type(error)(
-                f"The backfill failed at {named}. {error}\nThe same command goes on from there."
+                f"The backfill failed at {named}. {error} Run the same command again to continue from there."
             ) from None
         write_atomically(marker, json.dumps({"task": task, "done": str(chunk[-1])}))
         share = sum(count for day, count in days.items() if day <= chunk[-1]) / total

@@ -29,12 +29,9 @@ def check_table(engine: Engine, declared: Table, *, may_write: bool = True) -> l
     store, table = context.store, context.table
     earlier = latest_results(store)
     with engine.explaining(table.name):
-        for name in table_checks.declared_checks(table):
-            if name in table_checks.OF_ONE_TABLE:
-                is_known = (
-                    name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
-                )
-                results.append(earlier[name] if is_known else table_checks.OF_ONE_TABLE[name](store, table))
+        for name, check in table_checks.CHECKS.of(table).items():
+            is_known = name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
+            results.append(earlier[name] if is_known else check.run(store, table))
         for column, (parent, _) in table.references.items():
             behind = backlog_now(TableStore(engine, parent), project.table(parent), kafka)
             results.append(

@@ -58,7 +58,7 @@ def accept(engine: Engine, table: Table) -> list[str]:
         elif failed := failed_table_expectations(store, table):
             results = latest_results(store)
             keep_results(store, [results[name].model_copy(update={"is_error": False}) for name in failed])
-            accepted.append(f"the rows of now, which fail {', '.join(failed)}")
+            accepted.append(f"the current rows, which fail {', '.join(failed)}")
         entry.detail = "; ".join(accepted) or None
         return accepted
 

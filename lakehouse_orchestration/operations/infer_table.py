@@ -58,8 +58,8 @@ def _scalar(text: str) -> str:
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable()).replace("${", "$${")
 
 
-def as_yaml(declared: Mapping[str, Any]) -> str:
-    """Each column, and each key of the source, is on a line of its own."""
+def as_yaml(declared: Mapping[str, Any], doubts: Mapping[tuple[str, ...], str | None] | None = None) -> str:
+    """Each column, and each key of the source, is on a line of its own. `doubts` are comments, by a key's path."""
 
     def inline(value: Any) -> str:
         if isinstance(value, dict):
@@ -69,12 +69,18 @@ def as_yaml(declared: Mapping[str, Any]) -> str:
             return f"[{', '.join(map(inline, value))}]"
         return _scalar(value) if isinstance(value, str) else json.dumps(value)
 
+    def marked(*path: str) -> str:
+        return f"  # {MARK}: {doubt}" if (doubt := (doubts or {}).get(path)) else ""
+
     lines = []
     for key, value in declared.items():
         if isinstance(value, dict):
-            lines += [f"{key}:", *(f"  {_scalar(name)}: {inline(own)}" for name, own in value.items())]
+            lines += [
+                f"{key}:",
+                *(f"  {_scalar(name)}: {inline(own)}{marked(key, name)}" for name, own in value.items()),
+            ]
         else:
-            lines.append(f"{key}: {inline(value)}")
+            lines.append(f"{key}: {inline(value)}{marked(key)}")
     return "\n".join(lines) + "\n"
 
 
@@ -90,13 +96,15 @@ def likely_partitions(surveys: Mapping[str, Survey]) -> dict[str, list[str]]:
 
 def draft(found: Survey) -> Draft:
     names = found.column_names
-    lines: list[tuple[str, str | None]] = [("source:", None)]
-    lines += [(f"  {key}: {_scalar(value)}", None) for key, value in found.source.items()]
-    lines.append((f"key: [{', '.join(_scalar(names[field]) for field in found.key)}]", found.key_doubt))
-    lines.append(("columns:", None))
-    for field, guess in found.guesses.items():
-        kind = _scalar(str(guess.type))
-        column = kind if names[field] == field else f"{{type: {kind}, from: {_scalar(field)}}}"
-        lines.append((f"  {_scalar(names[field])}: {column}", guess.doubt))
-    text = "".join(f"{line}  # {MARK}: {doubt}\n" if doubt else f"{line}\n" for line, doubt in lines)
-    return Draft(text, [f"{line.strip().partition(':')[0]}: {doubt}" for line, doubt in lines if doubt])
+    columns = {
+        names[field]: {"type": str(guess.type)} | ({} if names[field] == field else {"from": field})
+        for field, guess in found.guesses.items()
+    }
+    declared = {"source": dict(found.source), "key": [names[field] for field in found.key], "columns": columns}
+    doubts: dict[tuple[str, ...], str | None] = {
+        ("key",): found.key_doubt,
+        **{("columns", names[field]): own.doubt for field, own in found.guesses.items()},
+    }
+    return Draft(
+        as_yaml(declared, doubts), [f"{_scalar(path[-1])}: {doubt}" for path, doubt in doubts.items() if doubt]
+    )

@@ -48,7 +48,7 @@ def mistakes(project: Project, table: Table) -> Iterator[str]:
             gx.built(table, expectation)
             if (column := expectation.arguments.get("column")) and str(column).split(".")[0] not in table.columns:
                 yield (
-                    f"{file}: expectation {expectation.name}: '{column}' is no column; "
+                    f"{file}: expectation {expectation.name}: '{column}' is not a column; "
                     f"{nearest(str(column), list(table.columns))}"
                 )
     except UsageError as error:

@@ -111,7 +111,7 @@ def _fill(status: Status, context: ReadContext, backlog: Backlog, *, is_lag_know
     elif progress.blocked:
         status.state, status.problem = "blocked", status_checks.block_message(table, progress.blocked)
     elif store.is_paused:
-        status.state, status.problem = "paused", f"`lakehouse resume {table.name}` goes on."
+        status.state, status.problem = "paused", f"Run `lakehouse resume {table.name}` to continue it."
     elif not store.has("silver"):
         status.state = "new"
     elif backlog.unread or backlog.waiting:

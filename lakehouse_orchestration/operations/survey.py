@@ -13,7 +13,7 @@ from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.source import Source
 from lakehouse_orchestration.config.table import MAX_COLUMNS
 from lakehouse_orchestration.core.convert.field import fields_of
-from lakehouse_orchestration.core.formats import mongodb
+from lakehouse_orchestration.core.formats import debezium_mongodb
 from lakehouse_orchestration.core.formats.known import FORMATS, formats_of
 from lakehouse_orchestration.core.inference import Guess, Sample, column_name, guess_fields, load_json
 from lakehouse_orchestration.core.json_values import encode, field_of, text_of
@@ -92,7 +92,8 @@ def survey(kafka: Kafka, topic: str, per_end: int = _PER_END) -> list[Survey]:
         return usable
     count = len(found[0].guesses)
     raise UsageError(
-        f"{topic}: its records have {count} fields, and a table 1 to {MAX_COLUMNS}. Write its file by hand."
+        f"{topic}: its records have {count} fields, and a table must have 1 to {MAX_COLUMNS} columns. Write "
+        "its table file by hand."
     )
 
 
@@ -127,7 +128,7 @@ def _key(
     records: list[_Record], record_format: str, fields: list[str], *, has_deletes: bool
 ) -> tuple[list[str], str | None]:
     if record_format == "debezium-mongodb":
-        return [mongodb.KEY], None
+        return [debezium_mongodb.KEY], None
     listed = (field_of(each.value.payload, FORMATS[record_format].key_names or "") for each in records)
     shapes = Counter(tuple(map(str, names)) for names in listed if isinstance(names, list) and names)
     shapes = shapes or Counter(tuple(each.key.field_names) for each in records if each.key)

@@ -59,7 +59,7 @@ def reason_to_wait(
         return None
     if has_stopped:
         return (
-            f"Stopped after {len(failed)} failed runs; it now tries once an hour. "
-            f"See the last run, mend its cause, and run `{mend}`."
+            f"Stopped after {len(failed)} failed runs; it now tries once an hour. Fix the cause that the last "
+            f"run shows, and run `{mend}`."
         )
     return f"The last run failed; trying again in {left:.0f} s."

@@ -33,8 +33,10 @@ class Lakehouse(dg.Component, dg.Model, dg.Resolvable):
     """Delta tables that follow Kafka topics or a database, with their checks, sensors and upkeep."""
 
     project: str = Field(description="The folder with lakehouse.yaml, relative to the Dagster project's root.")
-    environment: str | None = Field(None, description="One of its environments. Else LAKEHOUSE_ENV.")
-    key_prefix: str | None = Field(None, description="Put before each asset key, and each job's and group's name.")
+    environment: str | None = Field(None, description="One of its environments. Defaults to LAKEHOUSE_ENV.")
+    key_prefix: str | None = Field(
+        None, description="A prefix for each asset key, and for the name of each job and group."
+    )
     groups: dict[str, str] = Field({}, description="Other names for its groups, such as `silver: finance`.")
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:

@@ -73,8 +73,8 @@ def run(
         result = emr_job.Result.model_validate_json((folder / emr_job.RESULT).read_bytes())
     except FileNotFoundError:
         raise LakehouseError(
-            f"The job on the EMR application {settings.application_id} ended without a result. "
-            "Its driver's log says why; the same command goes on from where it stopped."
+            f"The job on the EMR application {settings.application_id} ended without a result. Its driver's "
+            "log says why. Run the same command again to continue from where it stopped."
         ) from None
     except LakehouseError:
         # Pipes cancels a job only when its run is interrupted, and this one could no longer be watched.

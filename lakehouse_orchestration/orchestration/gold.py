@@ -161,7 +161,11 @@ def _explained(run: Any, gold: Gold) -> str:
         if result["status"] in ("error", "fail")
     ]
     return "\n".join(
-        [f"dbt failed. Mend it in {gold.project.dbt_folder}; its log is {run.target_path / 'dbt.log'}", *problems]
+        [
+            f"dbt failed. Fix the model or test in {gold.project.dbt_folder}. dbt's log is "
+            f"{run.target_path / 'dbt.log'}",
+            *problems,
+        ]
     )
 
 
@@ -181,7 +185,7 @@ def gold_sensor(watcher: ProjectWatcher, assets: dg.AssetsDefinition, job: Any) 
         job=job,
         minimum_interval_seconds=watcher.current().settings.gold.interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Builds the models whose silver has changed, unless a blocking check stands failed.",
+        description="Builds the models whose silver tables have changed, unless one of those fails a blocking check.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         try:

@@ -84,9 +84,9 @@ def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
 _EXAMPLES = {"table": "TABLE", "first_day": "YYYY-MM-DD", "last_day": "YYYY-MM-DD", "to": "VERSION OR TIME"}
 REPLAY, BACKFILL, REBUILD, REWIND = "replay_quarantine", "backfill_days", "rebuild_table", "rewind_table"
 _OPERATIONS: dict[str, tuple[Callable[[Engine, Table, Any, Applied], str], type[OfTable], str]] = {
-    REPLAY: (_replay, OfTable, "Tries a table's held records again under today's declaration."),
+    REPLAY: (_replay, OfTable, "Tries a table's quarantined records again under its current table file."),
     BACKFILL: (_backfill, OfDays, "Redoes a table's days (Kafka time, UTC) from bronze."),
-    REBUILD: (_rebuild, OfTable, "Makes a table again from bronze."),
+    REBUILD: (_rebuild, OfTable, "Rebuilds a table from bronze."),
     REWIND: (_rewind, ToVersion, "Takes a table back to a version or a time of silver, and pauses it."),
 }
 

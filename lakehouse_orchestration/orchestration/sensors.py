@@ -62,7 +62,7 @@ def table_sensor(watcher: ProjectWatcher, kafka: Kafka, declared: Table, job: An
 def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
     store, table, project = state.store, state.table, state.project
     if store.is_paused:
-        return f"Paused. `lakehouse resume {table.name}` goes on."
+        return f"Paused. Run `lakehouse resume {table.name}` to continue."
     if is_locked(project, stream_lock(table.name)):
         return "`lakehouse stream` follows this table."
     if is_locked(project, table.name):

@@ -113,7 +113,7 @@ def table_assets(project: Project, table: Table, begun: BegunSync | None = None)
         with reporting(context.log):
             synced = begun.outcome.result() if begun else None
             if synced is None and TableStore(engine, table.name).is_paused:
-                context.log.warning(f"{table.name} is paused. `lakehouse resume {table.name}` goes on.")
+                context.log.warning(f"{table.name} is paused. Run `lakehouse resume {table.name}` to continue it.")
                 return
             synced = synced or sync(
                 engine,
@@ -149,5 +149,5 @@ def sync_job(project: Project, table: Table) -> Any:
         project,
         f"sync_{table.name}",
         dg.AssetSelection.assets(*keys).without_checks() | dg.AssetSelection.checks(*checks),
-        description=f"Brings bronze and silver of {table.name} up to now.",
+        description=f"Brings bronze and silver of {table.name} up to date.",
     )

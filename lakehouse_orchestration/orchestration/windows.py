@@ -51,7 +51,9 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
             )
         ],
         check_specs=[
-            dg.AssetCheckSpec(_CHECK, asset=window_key(project, name), description="No row came behind the watermark.")
+            dg.AssetCheckSpec(
+                _CHECK, asset=window_key(project, name), description="No row arrived later than the watermark allows."
+            )
         ],
     )
     def windows(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
@@ -79,7 +81,7 @@ def window_definitions(project: Project, watcher: ProjectWatcher) -> dg.Definiti
     assets = [_asset(project, table, name) for table in project.tables.values() for name in table.windows]
     if not assets:
         return dg.Definitions()
-    job = asset_job(project, JOB, dg.AssetSelection.assets(*assets), description="Brings the windows up to now.")
+    job = asset_job(project, JOB, dg.AssetSelection.assets(*assets), description="Brings the windows up to date.")
 
     @dg.sensor(
         name=named(project, "windows" if "windows" in project.tables else "windows_sensor"),

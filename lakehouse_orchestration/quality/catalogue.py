@@ -15,7 +15,7 @@ def of_a_sync(table: Table) -> dict[str, str]:
     return {
         **{rules.check_name(rule): rule.description or f"{rule.sql} (else {rule.on_fail})" for rule in table.rules},
         **{str(each.name): f"{each.type} {json.dumps(each.arguments, default=str)}" for each in table.expectations},
-        **status_checks.CHECKS,
+        **{name: check.description for name, check in status_checks.CHECKS.of(table).items()},
         constraints.CHECK: "Required columns and quarantining rules are Delta constraints on the table.",
     }
 

@@ -110,7 +110,7 @@ def add_pending(store: WritableStore, table: Table) -> CheckResult:
     if not problems:
         return CheckResult(name=CHECK, passed=True, message=f"All {len(declared_constraints(table))} are on the table.")
     advice = (
-        f"New records already meet the rule. Mend the rows at the source, "
-        f"or run `lakehouse backfill {table.name} --full`."
+        "New records already meet the rule. Fix the old rows at the source, or run `lakehouse backfill "
+        f"{table.name} --full`."
     )
     return CheckResult(name=CHECK, passed=False, message=f"{'; '.join(problems)}. {advice}", samples=samples)

@@ -97,8 +97,8 @@ def _validate(
 def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows: Any) -> CheckResult:
     if crash := gx.crash_of(found):
         raise LakehouseError(
-            f"{table.name}: the expectation {expectation.name} crashed, so it says nothing about the data: {crash}. "
-            f"Mend it in tables/{table.name}.yaml."
+            f"{table.name}: the expectation {expectation.name} crashed, so it says nothing about the data: "
+            f"{crash}. Fix it in tables/{table.name}.yaml."
         )
     result = found["result"]
     numbers = {"expectation": _spelled(expectation)} | {
@@ -121,7 +121,7 @@ def _result(table: Table, expectation: Expectation, found: dict[str, Any], rows:
         elif blocks:
             message += f" Gold waits until it passes, or until `lakehouse accept {table.name}`."
         else:
-            message += f" The rows were applied. Mend the source, or the expectation in tables/{table.name}.yaml."
+            message += f" The rows were applied. Fix the source, or the expectation in tables/{table.name}.yaml."
     return CheckResult(
         name=expectation.name or "",
         passed=found["success"],

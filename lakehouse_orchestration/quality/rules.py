@@ -24,8 +24,9 @@ def explaining_failures(table: Table) -> Iterator[None]:
         yield
     except SqlFailure as error:
         raise LakehouseError(
-            f"{table.name}: a rule, transform or delete_when crashed on a record: {error} "
-            f"Nothing was applied. Mend it in tables/{table.name}.yaml; try_cast and try_divide give NULL instead."
+            f"{table.name}: a rule, transform or delete_when crashed on a record: {error} Nothing was applied. "
+            f"Fix the expression in tables/{table.name}.yaml. try_cast and try_divide return NULL where cast "
+            "and / fail."
         ) from None
 
 
@@ -48,8 +49,8 @@ def rule_result(rule: Rule, table: Table, changes: pa.Table, failed: Mask) -> Ch
             name=check_name(rule), passed=True, message=f"Every row has {rule.sql}.", numbers={"rows_failed": 0}
         )
     outcome = {
-        "quarantine": f"They are in quarantine.{table.name}. Mend the source, or change the rule and run "
-        f"`lakehouse quarantine replay {table.name}`.",
+        "quarantine": f"They are in quarantine.{table.name}. Fix the source, or change the rule "
+        f"and run `lakehouse quarantine replay {table.name}`.",
         "drop": "They were dropped, as the rule says, and stay in bronze.",
         "warn": "They were applied, as the rule says.",
         "block": block_advice(table),

@@ -5,31 +5,18 @@ from __future__ import annotations
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.types import narrowing, parse_type
 from lakehouse_orchestration.core.schema_diff import can_hold
+from lakehouse_orchestration.quality.registry import Checks
 from lakehouse_orchestration.quality.results import CheckResult, latest_results
 from lakehouse_orchestration.quality.rules import block_advice, check_name
 from lakehouse_orchestration.tables.progress import Block
 from lakehouse_orchestration.tables.store import TableStore
 
 SOURCE_SCHEMA = "source_schema"
-CHECKS = {
-    "not_blocked": "No batch is held back by a blocking rule or expectation.",
-    "quarantined_share": "The share of records in quarantine is within checks.max_quarantined_share.",
-    "new_columns": "Records have no field that the table file lacks.",
-    SOURCE_SCHEMA: "The columns and the key suit the newest schema of the source's records.",
-}
+CHECKS = Checks()
 
 
 def results(store: TableStore, table: Table) -> list[CheckResult]:
-    block = store.progress.blocked
-    message = block_message(table, block) if block else "No batch is held back."
-    not_blocked = CheckResult(name="not_blocked", passed=block is None, is_error=True, message=message)
-    return [
-        not_blocked,
-        _quarantined_share(store, table),
-        _new_columns(store, table),
-        _source_schema(store, table),
-        *_mended(store, table),
-    ]
+    return [*(check.run(store, table) for check in CHECKS.of(table).values()), *_no_longer_failing(store, table)]
 
 
 def holding_batches(table: Table) -> list[str]:
@@ -41,7 +28,7 @@ def holding_batches(table: Table) -> list[str]:
     ]
 
 
-def _mended(store: TableStore, table: Table) -> list[CheckResult]:
+def _no_longer_failing(store: TableStore, table: Table) -> list[CheckResult]:
     """A batch's failure would stand until the next batch, with advice that has been followed."""
     names = [] if store.progress.blocked else holding_batches(table)
     held = [] if store["quarantine"].log.rows else [check_name(r) for r in table.rules if r.on_fail == "quarantine"]
@@ -67,7 +54,15 @@ def failed_table_expectations(store: TableStore, table: Table) -> list[str]:
     return [name for name in blocking if name in found and not found[name].passed and found[name].is_error]
 
 
-def _quarantined_share(store: TableStore, table: Table) -> CheckResult:
+@CHECKS.add("No batch is held back by a blocking rule or expectation.")
+def not_blocked(store: TableStore, table: Table) -> CheckResult:
+    block = store.progress.blocked
+    message = block_message(table, block) if block else "No batch is held back."
+    return CheckResult(name="not_blocked", passed=block is None, is_error=True, message=message)
+
+
+@CHECKS.add("The share of records in quarantine is within checks.max_quarantined_share.")
+def quarantined_share(store: TableStore, table: Table) -> CheckResult:
     held, records, bound = (store["quarantine"].log.rows, store.progress.records, table.checks.max_quarantined_share)
     share = held / records if records else 0.0
     message = f"{held:,} of {records:,} records are in quarantine ({share:.2%}; the bound is {bound:.2%})."
@@ -80,7 +75,8 @@ def _quarantined_share(store: TableStore, table: Table) -> CheckResult:
     )
 
 
-def _new_columns(store: TableStore, table: Table) -> CheckResult:
+@CHECKS.add("Records have no field that the table file lacks.")
+def new_columns(store: TableStore, table: Table) -> CheckResult:
     progress, problems = store.progress, []
     if progress.undeclared and table.new_columns == "warn":
         problems.append(
@@ -94,7 +90,8 @@ def _new_columns(store: TableStore, table: Table) -> CheckResult:
     )
 
 
-def _source_schema(store: TableStore, table: Table) -> CheckResult:
+@CHECKS.add("The columns and the key suit the newest schema of the source's records.")
+def source_schema(store: TableStore, table: Table) -> CheckResult:
     progress, file, problems = store.progress, f"tables/{table.name}.yaml", []
     sent = {field: kind for schema in progress.source_schemas.values() for field, kind in schema.fields.items()}
     for name, column in table.columns.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,15 @@ from lakehouse_orchestration.core.columns import DELETES, DROPPED, HELD, RECORD_
 from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numbers, ranks, sorting_order
 from lakehouse_orchestration.core.fold import winners
 from lakehouse_orchestration.core.keys import Keys, codes, index_in
+from lakehouse_orchestration.quality.registry import Checks
 from lakehouse_orchestration.quality.results import CheckResult, count_and_samples, labelled
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 from lakehouse_orchestration.tables import journal
 from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
 from lakehouse_orchestration.tables.read_files import read_files
 from lakehouse_orchestration.tables.store import TableStore
+
+CHECKS = Checks()
 
 
 def reference_check(column: str) -> str:
@@ -34,15 +37,7 @@ def declared_checks(table: Table) -> dict[str, str]:
         reference_check(column): f"Each {column} is in {parent}.{parent_column}."
         for column, (parent, parent_column) in table.references.items()
     }
-    if table.identity:
-        checks["key_unique"] = f"No two rows have the same {', '.join(table.identity)}."
-    if table.key:
-        checks["stale_keys"] = "No key's newest change is quarantined or dropped."
-    if table.key and (table.is_debezium or table.has_partial_updates):
-        checks["unknown_values"] = "The source has sent every column of every row."
-    if table.key and table.source.format == "debezium":
-        checks["snapshot_leftovers"] = "The newest full snapshot holds every row that is older than it."
-    return checks
+    return checks | {name: check.description for name, check in CHECKS.of(table).items()}
 
 
 def _result(name: str, parts: Iterable[pa.Table], *, good: str, bad: str, is_error: bool = False) -> CheckResult:
@@ -53,6 +48,7 @@ def _result(name: str, parts: Iterable[pa.Table], *, good: str, bad: str, is_err
     )
 
 
+@CHECKS.add("No two rows have the same key.", lambda table: table.identity)
 def key_unique(store: TableStore, table: Table) -> CheckResult:
     def doubled(keys: pa.Table) -> pa.Table:
         _, firsts, counts = np.unique(codes(keys.columns), return_index=True, return_counts=True)
@@ -103,6 +99,7 @@ def references(store: TableStore, table: Table, column: str, parent_current_at: 
     return _result(reference_check(column), orphans, good=f"Each {column} is in {parent}.", bad=bad)
 
 
+@CHECKS.add("No key's newest change is quarantined or dropped.", lambda table: table.key)
 def stale_keys(store: TableStore, table: Table) -> CheckResult:
     stuck, names = journal.lookups(store, HELD, DROPPED), [*table.key, "_position"]
     stuck = stuck.filter(mask(stuck["_has_key"]))
@@ -126,6 +123,10 @@ def stale_keys(store: TableStore, table: Table) -> CheckResult:
     return _result("stale_keys", [shown], good="Every key shows its newest change.", bad=bad)
 
 
+@CHECKS.add(
+    "The source has sent every column of every row.",
+    lambda table: table.key and (table.is_debezium or table.has_partial_updates),
+)
 def unknown_values(store: TableStore, table: Table) -> CheckResult:
     parts = store["silver"].scan([*table.key, "_missing"]) if store.progress.seen.incomplete else ()
     bad = "rows show NULL for a column that the source never sent."
@@ -135,6 +136,10 @@ def unknown_values(store: TableStore, table: Table) -> CheckResult:
     return _result("unknown_values", unknown, good="Every value is known.", bad=bad)
 
 
+@CHECKS.add(
+    "The newest full snapshot holds every row that is older than it.",
+    lambda table: table.key and table.source.format == "debezium",
+)
 def snapshot_leftovers(store: TableStore, table: Table) -> CheckResult:
     seen = store.progress.seen
     later = [each for each in seen.snapshots or () if each.complete and (seen.first_emitted or 0) < each.started]
@@ -152,8 +157,3 @@ def snapshot_leftovers(store: TableStore, table: Table) -> CheckResult:
         "was filtered. To remove them, set source.resnapshot to sweep."
     )
     return _result("snapshot_leftovers", parts, good="No row is left over from before a snapshot.", bad=bad)
-
-
-OF_ONE_TABLE: dict[str, Callable[[TableStore, Table], CheckResult]] = {
-    check.__name__: check for check in (key_unique, stale_keys, unknown_values, snapshot_leftovers)
-}

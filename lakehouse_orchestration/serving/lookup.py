@@ -74,7 +74,8 @@ class Lookup:
         if text is None:
             self._known = None
             raise Unavailable(
-                f"The online store lacks {self.name}, which is new or wiped. `lakehouse sync` or `stream` builds it."
+                f"The online store lacks {self.name}: the features are new, or the store was wiped. Run "
+                "`lakehouse sync` or `lakehouse stream` to build them."
             )
         state = State.model_validate_json(text)
         features = known[2] if known and known[1] == state.layout.tag else state.layout.features

@@ -206,7 +206,7 @@ class OnlineFeatures(Output):
                     feed = read_feed(DeltaLog(newest.path, later[1].version), state.version, self.declared.key)
                     if feed is not None:
                         return self._compared(silver, features, keys, entries, Keys(feed.rows))
-        raise LakehouseError(f"{self.label} was built anew during each comparison. Try again.")
+        raise LakehouseError(f"{self.label} was rebuilt during each attempt to compare it. Try again.")
 
     def _sampled_keys(self, silver: DeltaLog, features: Features) -> pa.Table:
         key, found = self.declared.key, []

@@ -33,8 +33,8 @@ class Output(ABC):
         """Rows that gold must not build on do not leave the lake either."""
         if self.table and (failed := failed_table_expectations(TableStore(self.engine, self.table.name), self.table)):
             raise NeedsDecision(
-                f"{self.label} waits, since {self.table.name} fails {', '.join(failed)}. "
-                f"Mend it, or run `lakehouse accept {self.table.name}`."
+                f"{self.label} waits, since {self.table.name} fails {', '.join(failed)}. Fix the data or the "
+                f"expectation, or run `lakehouse accept {self.table.name}`."
             )
 
     @abstractmethod

@@ -68,7 +68,7 @@ class Publisher(Output):
         columns = {name: kind for name, kind in stored.columns.items() if not (self.table and name[0] == "_")}
         columns |= {messages.RECORD: parse_type("string")} if self.key == [messages.RECORD] else {}
         for name in (name for name in self.key if name not in columns):
-            raise UsageError(f"{self.source}: publish.key: '{name}' is no column; {nearest(name, list(columns))}")
+            raise UsageError(f"{self.source}: publish.key: '{name}' is not a column; {nearest(name, list(columns))}")
         for name in (name for name, kind in columns.items() if kind.contains("variant")):
             raise UsageError(f"{self.source} cannot be published, since {name} is a variant. Declare it as a string.")
         return columns

@@ -33,7 +33,7 @@ class Connect:
             answer = httpx.request(method, url, json=body, timeout=60, trust_env=not is_loopback(url))
             content = answer.json() if answer.content else {}
         except (httpx.HTTPError, ValueError) as error:
-            cause = "its answer is no JSON" if isinstance(error, ValueError) else str(error)
+            cause = "its answer is not JSON" if isinstance(error, ValueError) else str(error)
             raise self._failure(f"{where} did not answer: {cause}. Check that it runs, and connect.url.") from None
         if answer.status_code == 404 and method != "PUT":
             return None

@@ -50,8 +50,8 @@ def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[
             line = skipped + rows.line_num + 1
     except csv.Error as error:
         raise NeedsDecision(
-            f"{path}:{line}: a quoted cell is not closed properly ({error}). "
-            'Mend the line: a quote inside a cell is written twice, as "".'
+            f"{path}:{line}: a quoted cell is not closed properly ({error}). Fix the line: a quote inside a "
+            'cell is written twice, as "".'
         ) from None
 
 
@@ -59,7 +59,8 @@ def _within_limit(lines: Iterator[str], path: Location) -> Iterator[str]:
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_CELLS and max(map(_CELL_TEXT.sub("", line).count, _DELIMITERS)) > MAX_CELLS:
             raise NeedsDecision(
-                f"{path}:{number} has over {MAX_CELLS:,} cells, which is the limit. Are its line ends lost?"
+                f"{path}:{number} has over {MAX_CELLS:,} cells, which is the limit. Check that the file has "
+                "its line breaks."
             )
         yield line
 

@@ -78,4 +78,7 @@ def pem_of(project: Project, kafka: KafkaSettings, key: str) -> str | None:
     try:
         return project.path(declared).read_text() if declared else None
     except (OSError, UnicodeDecodeError):
-        raise UsageError(f"kafka.{key} in lakehouse.yaml: {project.path(declared)} is no readable PEM file.") from None
+        raise UsageError(
+            f"kafka.{key} in lakehouse.yaml: {project.path(declared)} is not a readable PEM file. Check the path "
+            "and its permissions."
+        ) from None

@@ -80,8 +80,9 @@ def _claim_schema(spark: SparkSession, project: Project, schema: str) -> None:
     is_remote = bool(project.settings.spark.remote)
     if is_remote and project.settings.catalog and project.catalog_prefix and _has_metastore(spark):
         raise UsageError(
-            f"This engine keeps its names in a metastore, where {project.environment}'s would replace production's. "
-            "Start it with spark.sql.catalogImplementation=in-memory; `catalog` registers the tables."
+            f"This engine keeps its table names in a metastore, where the tables of {project.environment} "
+            "would replace those of production. Start it with spark.sql.catalogImplementation=in-memory. The "
+            "`catalog` setting registers the tables for other readers."
         )
     spark.sql(f"CREATE SCHEMA IF NOT EXISTS {schema} COMMENT {sql.literal(own)} LOCATION {place}")
     for _, text in spark.sql(f"DESCRIBE SCHEMA {schema}").collect() if is_remote else ():

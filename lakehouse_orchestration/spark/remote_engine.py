@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The client's own pair.
 NEEDED = {"Spark": (4, 2), "Delta": (4, 4)}
-_SET_UP = "`lakehouse engine` starts one that suits; see docs/deployment.md."
+_SET_UP = "`lakehouse engine` starts one with the right settings; see docs/deployment.md."
 _DELTA_CATALOG = "spark.sql.catalog.spark_catalog"
 _SAFE_LOG_STORES = (s3a.LOG_STORE, "io.delta.storage.S3DynamoDBLogStore")
 # The in-process writer commits as these do.
@@ -99,6 +99,7 @@ def check_rivals(project: Project, log_store: str | None) -> None:
         write_new(record, own.encode())
     if (first := record.read_text()) != own:
         raise UsageError(
-            f"{project.storage} is written by {first}, and beside that {own} could lose commits. "
-            f"Set this engine up the same way, or stop the others for good and delete {record}. {_SET_UP}"
+            f"{project.storage} is written by {first}, and an engine with {own} could lose commits if it wrote "
+            f"there too. Set this engine up like the others, or stop them permanently and delete {record}. "
+            f"{_SET_UP}"
         )

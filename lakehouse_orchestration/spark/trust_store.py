@@ -26,5 +26,5 @@ def trust_options(folder: Path, *more_bundles: str) -> list[str]:
             named = [pkcs12.PKCS12Certificate(each, str(number).encode()) for number, each in enumerate(found)]
             write_atomically(store, pkcs12.serialize_java_truststore(named, NoEncryption()))
     except (FileNotFoundError, ValueError) as error:
-        raise UsageError(f"{' or '.join(bundles)} is no PEM file of certificates: {error}") from None
+        raise UsageError(f"{' or '.join(bundles)} is not a PEM file of certificates: {error}") from None
     return [f"-Djavax.net.ssl.trustStore={store}"]

@@ -26,7 +26,9 @@ def exclusive(engine: Engine, name: str) -> Iterator[None]:
     finally:
         waiting.cancel()
     if left is None:
-        raise Busy(f"{name} is locked by a long run, such as a rebuild, so it is left until next time.")
+        raise Busy(
+            f"{name} is locked by a long run, such as a rebuild. It is skipped now, and the next run tries again."
+        )
     # Ctrl-C leaves the session's name behind as a kill does, since the statement goes on in the engine.
     is_interrupted, engine.is_writer = True, True
     try:

@@ -110,7 +110,9 @@ class Bucket:
         code = re.search(r"<Code>(\w+)</Code>", text)
         cause = code[1] if code else " ".join(text.split())[:300]
         if "NoSuchBucket" in text:
-            return UsageError(f"The bucket {self.name} does not exist. Create it, or mend 'storage' in lakehouse.yaml.")
+            return UsageError(
+                f"The bucket {self.name} does not exist. Create it, or correct 'storage' in lakehouse.yaml."
+            )
         if re.search(r"403 Forbidden|401 Unauthorized|lacked the necessary|PermanentRedirect|Malformed|Expired", text):
             return LakehouseError(f"{self.url} refused: {cause}. Check the credentials, their policy and the region.")
         return Unavailable(f"{self.url} did not answer: {cause}. Nothing is lost: run it again once it does.")

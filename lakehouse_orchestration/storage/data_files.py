@@ -23,9 +23,7 @@ def stored_rows(log: DeltaLog, file: DataFile, names: Sequence[str] | None = Non
         parquet = open_parquet(log.path / file.path)
     except (FileNotFoundError, pa.ArrowInvalid):
         mend = f"`lakehouse repair {log.path.parent.name}.{log.path.name}`"
-        raise NeedsDecision(
-            f"{log.path / file.path} is missing or damaged. {mend} looks for a way to mend it."
-        ) from None
+        raise NeedsDecision(f"{log.path / file.path} is missing or damaged. Run {mend} to restore it.") from None
     with parquet:
         wanted, count = list(names or schema.columns), parquet.metadata.num_rows
         present = [own for name in wanted if (own := schema.physical_names[name]) in parquet.schema_arrow.names]

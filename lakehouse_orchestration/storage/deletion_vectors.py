@@ -47,7 +47,8 @@ def read(table: Location, vector: Descriptor | None) -> BitMap64:
         content = _from_z85(vector["pathOrInlineDv"])[: vector["sizeInBytes"]] if is_sound else b""
     if not (is_sound and content.startswith(_MAGIC)):
         raise NeedsDecision(
-            f"A deletion vector of {table} is damaged, or outside it. `lakehouse repair` looks for damage."
+            f"A deletion vector of {table} is damaged, or is stored outside the table. Run `lakehouse repair` "
+            "on the table."
         )
     return BitMap64.deserialize(content[len(_MAGIC) :])
 

@@ -66,7 +66,9 @@ def for_delta_rs(path: Location) -> dict[str, Any]:
 
 def unreadable(path: Location, cause: str) -> DamagedLog:
     mend = f"`lakehouse repair {path.parent.name}.{path.name}`"
-    error = DamagedLog(f"The Delta log of {path} cannot be read: {cause}. Nothing was written. {mend} mends it.")
+    error = DamagedLog(
+        f"The Delta log of {path} cannot be read: {cause}. Nothing was written. Run {mend} to restore it."
+    )
     error.cause = cause
     return error
 

@@ -38,7 +38,7 @@ def remembered(path: Location, runtime: Path) -> bytes | None:
     except Unavailable as error:
         if failures is None:
             raise
-        log.warning("%s Going by what this machine last saw there.", error)
+        log.warning("%s Using what this machine last read from there.", error)
         failures.append(error)
         return kept
     if content != kept and not isinstance(path, Path):

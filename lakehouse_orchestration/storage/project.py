@@ -202,7 +202,10 @@ def _load_tables(
                 raise UsageError(f"{path}: {files[path.stem].path.name} declares this table too; keep one")
             file = files[path.stem] = YamlFile(path)
             if not TABLE_NAME.fullmatch(path.stem):
-                raise UsageError(f"{path}: the file's name is the table's: use a-z, digits and _, a letter first")
+                raise UsageError(
+                    f"{path}: the file's name becomes the table's name, so start it with a letter and use only "
+                    "a-z, digits and _"
+                )
             if file.document.get("name", path.stem) != path.stem:
                 raise file.error(["name"], "the file's name is the table's name; remove this key")
             # Such a file waits for a mirror to find its table.

@@ -33,7 +33,10 @@ def _partition_columns(folder: Location) -> list[str]:
             if file.read() != b"PAR1":
                 raise UsageError(f"{path} is not Parquet, or is cut short. Move it away; nothing was changed.")
         if not all("=" in part for part in parts[:-1]):
-            raise UsageError(f"{path.parent} is no partition, such as day=2026-03-01. Convert each such folder alone.")
+            raise UsageError(
+                f"{path.parent} is not named like a partition, such as day=2026-03-01. Convert each such folder "
+                "separately."
+            )
         layouts.add(tuple(part.partition("=")[0] for part in parts[:-1]))
     if len(layouts) != 1:
         raise UsageError(f"{folder} has {'files under different partition columns' if layouts else 'no Parquet file'}.")
@@ -48,9 +51,12 @@ def convert(engine: Engine, given: Path | str, name: str | None, subject: str | 
         raise UsageError(f"{given} and the storage, {project.storage}, must both be folders or both in object stores.")
     name = name or re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")
     if not folder.is_dir():
-        raise UsageError(f"{given} is no folder. Name the folder that holds the Parquet files.")
+        raise UsageError(f"{given} is not a folder. Name the folder that holds the Parquet files.")
     if not TABLE_NAME.fullmatch(name):
-        raise UsageError(f"'{name}' is no table name. Give one with --name: a-z, digits and _, a letter first.")
+        raise UsageError(
+            f"'{name}' is not a valid table name. Give one with --name that starts with a letter and has only a-z, "
+            "digits and _."
+        )
     layers = [project.storage / schema for schema in (*catalog.SCHEMAS[:-1], "journal", "_lakehouse")]
     if any(is_inside(folder, layer) or is_inside(layer, folder) for layer in layers):
         raise UsageError(f"{folder} overlaps the project's own tables. Move the files elsewhere first.")
@@ -62,7 +68,9 @@ def convert(engine: Engine, given: Path | str, name: str | None, subject: str | 
         known = catalog.converted_folders(project)
         for other, path in known.items():
             if (other == name) != (project.place(path) == folder) and project.place(path).exists():
-                raise UsageError(f"converted.{other} is {project.place(path)} already. A name has one folder.")
+                raise UsageError(
+                    f"converted.{other} already stands for {project.place(path)}. Choose another name with --name."
+                )
         if not (folder / "_delta_log").exists():
             _convert(engine, folder, _partition_columns(folder))
         writer_of(engine, folder).set_properties(STAMP | {"delta.enableExpiredLogCleanup": "false"})

@@ -104,7 +104,7 @@ def health_of(project: Project, target: Target) -> Health:
 
 def checks_of(found: dict[str, Health], table: str) -> list[CheckResult]:
     """`found` has the layers of one table."""
-    mend = f"`lakehouse maintain {table}` mends that."
+    mend = f"Run `lakehouse maintain {table}`."
 
     def worst(check: str, measure: str, limit: float, told: str) -> CheckResult:
         name = max(found, key=lambda name: found[name].numbers[measure])

@@ -112,7 +112,7 @@ def repair(engine: Engine, targets: list[Target], *, rereads: bool = False) -> I
                 done, is_restored = _restore(project, target), True
                 if diagnosis(project, target):
                     lost.append(target)
-                    done = "the backup cannot mend that"
+                    done = "the backup cannot restore that"
                 yield f"{target.name}: {found}; {done}"
         if table:
             yield from _clear_layers(engine, table, [str(each.layer) for each in lost], rereads=rereads)
@@ -128,8 +128,9 @@ def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: boo
     store = WritableStore(engine, table.name)
     if "bronze" in lost and not rereads:
         raise NeedsDecision(
-            f"bronze.{table.name} cannot be mended here. Put its folder back from a backup, or run `lakehouse repair "
-            f"{table.name} --reread`, which goes back to its last sound version and reads the rest again."
+            f"bronze.{table.name} cannot be restored from the log backup. Put its folder back from your own "
+            f"backup, or run `lakehouse repair {table.name} --reread`, which goes back to its last undamaged "
+            "version and reads the rest from the source again."
         )
     if "bronze" in lost or (store.has("bronze") and store.is_ahead_of_bronze()):
         lost = [*lost, "silver"]
@@ -153,7 +154,10 @@ def _first_lost(bronze: Target) -> int:
     damaged = (int(name[:20]) for name in own.damage() if name[:20].isdecimal())
     first = min(damaged, default=max(own.commits, default=-1) + 1)
     if first <= own.oldest or missing_files(bronze.path, own.files_at(first - 1)):
-        raise NeedsDecision(f"{bronze.name} has no sound version. `lakehouse drop` starts again from the source.")
+        raise NeedsDecision(
+            f"{bronze.name} has no undamaged version. Run `lakehouse drop` on the table to read it from the source "
+            "again."
+        )
     return first
 
 
@@ -199,7 +203,7 @@ def _distrust(project: Project, target: Target) -> None:
 
 def _clear_other(engine: Engine, target: Target) -> str:
     if target.schema not in ("gold", "training"):
-        raise NeedsDecision(f"{target.name} follows from no other table. Put its folder back from a backup.")
+        raise NeedsDecision(f"{target.name} cannot be rebuilt from another table. Put its folder back from a backup.")
     catalog.forget(engine, target.path)
     backups.discard(engine.project, target)
     remove_tree(target.path)

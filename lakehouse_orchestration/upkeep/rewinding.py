@@ -21,7 +21,7 @@ def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
     progress, expired = progress_at(store, version), store.landed.expired
     if expired.records and progress.batch < expired.last_batch:
         raise UsageError(
-            f"bronze_retention has removed records that version {version} had yet to apply. Choose a later version."
+            f"bronze_retention has removed records that version {version} had not applied yet. Choose a later version."
         )
     own = {layer: progress.sides.get(layer, SideVersion()).version for layer in progress.side_layers} | {
         "silver": version
@@ -44,7 +44,7 @@ def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | N
         return f"the log of its {layer} no longer has that state"
     then = DeltaLog(path, version)
     if side and (then.sequence != side.sequence or side.id not in (None, now.id)):
-        return f"its {layer} was made again since"
+        return f"its {layer} was created again since then"
     if then.properties.get(COLUMN_MAPPING) != now.properties.get(COLUMN_MAPPING):
         return "column mapping was turned on since"
     return f"VACUUM has removed files of its {layer}" if missing_files(path, then.files) else None

@@ -76,7 +76,7 @@ def vacuum(project: Project, stats: FileStats) -> list[Task]:
             tasks.append(Task(name, "kept", reason, len(held), sum(stored[path].st_size for path in held)))
     if gone := sorted(doomed - kept):
         size = sum(stored[path].st_size for path in gone)
-        reason = f"no version from {horizon} on has them"
+        reason = f"no version from {horizon} onward uses them"
         tasks.append(
             Task(name, "vacuum", reason, len(gone), size, lambda engine: remove(engine, stats, gone), needs_spark=True)
         )

@@ -87,7 +87,7 @@ class LocalWriter(Writer):
         added = [file for key, file in want.items() if key not in have]
         if lost := next((path for file in added for path in file.paths if not (now.path / path).is_file()), None):
             raise NeedsDecision(
-                f"{now.path} cannot go back to version {version}: {lost} is gone. `lakehouse repair` mends it."
+                f"{now.path} cannot go back to version {version}: {lost} is gone. Run `lakehouse repair` on the table."
             )
         last_id = {
             key: value for key, value in now.properties.items() if key == _LAST_COLUMN_ID and key in then.properties

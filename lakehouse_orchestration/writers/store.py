@@ -143,7 +143,10 @@ class WritableStore(TableStore):
             if self[layer].log.sequence < saved[layer].sequence:
                 if rebuilding:
                     return
-                raise NeedsDecision(f"{self.paths[layer]} has lost commits. `lakehouse repair {self.name}` mends it.")
+                raise NeedsDecision(
+                    f"{self.paths[layer]} has lost commits. Run `lakehouse repair {self.name}` to restore or "
+                    "rebuild it."
+                )
             self.writer(layer).restore(saved[layer].version)
         self.save_progress()
 

@@ -22,6 +22,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     only_of,
     operations_of,
 )
+from lakehouse_orchestration.core.formats.format import Format, no_key
 from lakehouse_orchestration.core.json_values import field_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -85,3 +86,14 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         records=records,
     )
     return note_missing_parts(table, found, is_among(codes, ["UPDATE"])[records])
+
+
+FORMAT = Format(
+    envelope,
+    is_own,
+    objects=("mysqlType", "sqlType"),
+    key=no_key,
+    key_names="pkNames",
+    table_name=[["database"], ["table"]],
+    described=described,
+)

@@ -24,6 +24,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     note,
     operations_of,
 )
+from lakehouse_orchestration.core.formats.format import Format
 from lakehouse_orchestration.core.json_values import integers_in, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -154,3 +155,6 @@ def envelope(table: Table, documents: Documents) -> Envelope:
 def is_own(bodies: Objects) -> Mask:
     has_image = bodies.has("after") | bodies.has("before")
     return bodies.has("op") & has_image & ~is_among(texts_of(Objects(bodies["source"])["connector"]), ["mongodb"])
+
+
+FORMAT = Format(envelope, is_own, rows=("before", "after"), objects=("source",))

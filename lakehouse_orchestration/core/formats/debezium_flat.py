@@ -10,6 +10,7 @@ from lakehouse_orchestration.core.columns import DELETE
 from lakehouse_orchestration.core.comparison import Mask, is_among, where
 from lakehouse_orchestration.core.formats import plain
 from lakehouse_orchestration.core.formats.envelope import NEEDS_KEY, Documents, Envelope, instants, labelled, note
+from lakehouse_orchestration.core.formats.format import Format
 from lakehouse_orchestration.core.json_values import texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -30,3 +31,6 @@ def envelope(table: Table, documents: Documents) -> Envelope:
 
 def is_own(bodies: Objects) -> Mask:
     return bodies.has("__deleted") | bodies.has("__op") | bodies.has("__source_ts_ms")
+
+
+FORMAT = Format(envelope, is_own)

@@ -23,6 +23,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     operations_of,
     written_instants,
 )
+from lakehouse_orchestration.core.formats.format import Format, no_key
 from lakehouse_orchestration.core.json_values import texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -75,3 +76,13 @@ def _of_files(table: Table, documents: Documents) -> Envelope:
         is_metadata=lambda name: name == "Op",
     )
     return note_missing_parts(table, found, is_among(codes, ["U"]))
+
+
+FORMAT = Format(
+    envelope,
+    is_own,
+    rows=("data",),
+    objects=("metadata",),
+    key=no_key,
+    table_name=[["metadata", "schema-name"], ["metadata", "table-name"]],
+)

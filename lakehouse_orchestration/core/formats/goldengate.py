@@ -21,6 +21,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     operations_of,
     written_instants,
 )
+from lakehouse_orchestration.core.formats.format import Format, no_key
 from lakehouse_orchestration.core.json_values import texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -58,3 +59,8 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     if table.key and table.source.order == "source":
         note(problems, ~is_set(digits) & ~is_among(operations, [MARKER]), NO_POSITION)
     return found
+
+
+FORMAT = Format(
+    envelope, is_own, rows=("before", "after"), key=no_key, key_names="primary_keys", table_name=[["table"]]
+)

@@ -20,6 +20,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     only_of,
     operations_of,
 )
+from lakehouse_orchestration.core.formats.format import Format, no_key
 from lakehouse_orchestration.core.json_values import integers_in, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -53,3 +54,8 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         binlog=binlog if table.source.order == "source" else None,
     )
     return note_missing_parts(table, found, is_among(codes, ["update"]))
+
+
+FORMAT = Format(
+    envelope, is_own, rows=("data",), key=no_key, key_names="primary_key_columns", table_name=[["database"], ["table"]]
+)

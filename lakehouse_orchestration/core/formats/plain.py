@@ -6,6 +6,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import DELETE, MARKER, UPSERT
 from lakehouse_orchestration.core.convert.field import fields_of
 from lakehouse_orchestration.core.formats.envelope import Documents, Envelope, labelled, note
+from lakehouse_orchestration.core.formats.format import Format
 from lakehouse_orchestration.core.json_values import parse
 from lakehouse_orchestration.core.objects import Objects
 
@@ -21,3 +22,6 @@ def envelope(table: Table, documents: Documents) -> Envelope:
             problems[index] = "the value is JSON inside a string; for an outbox, set table.expand.json.payload to true"
     operations = labelled(len(rows), (is_tombstone, DELETE if table.key else MARKER), otherwise=UPSERT)
     return Envelope(operations, rows, fields_of(documents.schema), problems)
+
+
+FORMAT = Format(envelope, lambda bodies: bodies.is_object)

@@ -1,1 +1,1 @@
-"""The subset of Spark SQL that is evaluated in this process. docs/quality.md lists it."""
+"""The subset of Spark SQL that is evaluated in this process. docs/reference.md lists it."""

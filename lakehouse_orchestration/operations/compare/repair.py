@@ -35,8 +35,8 @@ def repair(engine: Engine, name: str, found: Comparison) -> None:
     wanted = [key for key, each in found.findings.items() if each.kind in ("changed", "missing")]
     if table.source.format != "debezium" or (wanted and not mirror.signals):
         raise UsageError(
-            f"{table.name}: a repair needs Debezium's envelopes, and its Kafka signal channel in "
-            f"mirrors.{name}.signal_topic. Else take a new snapshot of the table."
+            f"{table.name}: --repair needs format: debezium, and the connector's Kafka signal topic in "
+            f"mirrors.{name}.signal_topic. Without those, take a new snapshot of the table."
         )
     detail = f"{len(wanted):,} rows asked for again, and {len(extra):,} removed that the database lacks"
     with audit_trail.audited(engine, "repair", table.name, detail):

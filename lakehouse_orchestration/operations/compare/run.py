@@ -99,7 +99,7 @@ class Comparison:
     def as_check(self) -> CheckResult:
         found = "; ".join(f"{count:,} rows {_KINDS[kind]}" for kind, count in self.counts.items())
         found += f"; the search ends at {MAX_DIFFERENCES:,}" if self.is_cut_short else ""
-        verdict = f"{found}. `lakehouse compare {self.table.name} --repair` mends them." if found else ""
+        verdict = f"{found}. Run `lakehouse compare {self.table.name} --repair` to correct them." if found else ""
         verdict = str(self.error or verdict or ("" if self.reason else f"All {self.rows:,} rows equal the database."))
         return CheckResult(
             name=CHECK,
@@ -163,7 +163,7 @@ def _step(engine: Engine, intake: Intake, database: Database, found: Comparison,
     if not may_look:
         if found.suspects is None:
             raise NeedsDecision(f"{found.table.name} was truncated or altered during each comparison. Try again.")
-        found.excused["they changed during each look at them"] += len(found.suspects)
+        found.excused["they changed every time that they were compared"] += len(found.suspects)
         found.suspects = {}
         return
     labels = engine.project.mirrored[found.table.name].sources
@@ -189,7 +189,7 @@ def _step(engine: Engine, intake: Intake, database: Database, found: Comparison,
 def _caught_up(engine: Engine, intake: Intake, table: Table) -> ReadContext:
     if TableStore(engine, table.name).is_paused:
         raise NeedsDecision(
-            f"{table.name} is paused, so it cannot be compared. `lakehouse resume {table.name}` goes on."
+            f"{table.name} is paused, so it cannot be compared. Run `lakehouse resume {table.name}` first."
         )
     catch_up(engine, table, intake, synced := Synced())
     if synced.errors:
@@ -221,7 +221,7 @@ def _judge(found: Comparison, now: ReadContext) -> None:
                 for column, hashes in subjects.items()
             )
         ):
-            found.excused["they are of erased people"] += 1
+            found.excused["they belong to erased people"] += 1
         else:
             found.findings[key] = each
     found.suspects = {key: each for key, each in found.suspects.items() if key in changed}

@@ -76,7 +76,11 @@ def _fill_in(kafka: Kafka, database: Database, before: MirrorState, found: _Disc
         condition = "1 = 1" if is_retyped else " OR ".join(added)
         # An append-only log would get its rows a second time.
         if condition and (table.key or table.logs_old_rows) and database.has_rows(table, condition):
-            log.info("%s: asking for a snapshot of %s, to fill in what is new", database.mirror_name, table.label)
+            log.info(
+                "%s: asking Debezium for a snapshot of %s, since a migration gave rows values that are not in the log",
+                database.mirror_name,
+                table.label,
+            )
             request_snapshot(kafka, database.mirror, table, condition)
             asked = True
     return asked

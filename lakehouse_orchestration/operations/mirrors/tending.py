@@ -73,7 +73,10 @@ def _run_connector(kafka: Kafka, database: Database, catalog: Sequence[SourceTab
     if (state := connect.state()).name == "failed":
         restarted = worker_server(project, name).folder / "restarted"
         if restarted.exists() and time.time() - restarted.stat().st_mtime < _RESTART_SECONDS:
-            raise Unavailable(f"{name}: its connector has failed: {state.cause}. It goes on once that is mended.")
+            raise Unavailable(
+                f"{name}: its connector has failed: {state.cause}. Fix that cause, and the connector is restarted "
+                "automatically."
+            )
         log.warning("%s: restarting its connector, which has failed: %s.", name, state.cause)
         write_atomically(restarted, "")
         connect.restart()

@@ -28,9 +28,11 @@ from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import LOST_FROM_BRONZE, Findings, Report
 from lakehouse_orchestration.quality.constraints import reads_clock
 
-BY_THE_CLOCK = "records would fare otherwise today under a rule that reads the clock"
-REREAD = "records were read by an earlier release, and would be read otherwise today; `backfill --full` does that"
-EARLIER = "records were judged under an earlier declaration, and would fare otherwise today"
+BY_THE_CLOCK = "records would have another outcome today, under a rule that reads the clock"
+REREAD = (
+    "records were decoded by an earlier release, and this one decodes them differently; `backfill --full` updates them"
+)
+EARLIER = "records were validated under an earlier table file, and would have another outcome today"
 _CLASSES = {
     columns.MARKER: "marker",
     HELD: "quarantined",

@@ -114,14 +114,18 @@ class MySql(Database):
             )
         cascading = {f"{schema}.{name}" for schema, name in self.query(_CASCADES)}
         found.warnings += [
-            f"{table.label} has a foreign key with CASCADE or SET NULL, and InnoDB logs no row that this changes. "
-            "`lakehouse compare --repair` mends them."
+            (
+                f"{table.label} has a foreign key with CASCADE or SET NULL, and InnoDB does not log the rows that "
+                "this changes. `lakehouse compare --repair` corrects them."
+            )
             for table in tables
             if table.label in cascading
         ]
         found.warnings += [
-            f"{table.label}.{name}: Debezium 3.6 sends a wrong value for a UUID that ends in 00. The embedded Connect "
-            "avoids that; with another, `lakehouse compare --repair` mends the rows."
+            (
+                f"{table.label}.{name}: Debezium 3.6 sends a wrong value for a UUID that ends in 00. The embedded "
+                "Kafka Connect avoids that. With your own, `lakehouse compare --repair` corrects the rows."
+            )
             for table in tables
             for name, column in table.columns.items()
             if column.native_type == "uuid" and not is_embedded

@@ -62,7 +62,7 @@ def parsed(project: Project, given: Sequence[str]) -> list[tuple[str, str]]:
     declared = {kind for subject in subject_columns(project).values() for kind in subject if not is_link(kind)}
     kinds, subjects = sorted(declared - {ANY_KIND}), []
     if not declared:
-        raise UsageError("No table says whose its rows are. Add 'subject: COLUMN' to the table files.")
+        raise UsageError("No table declares which person its rows belong to. Add 'subject: COLUMN' to the table files.")
     for text in given:
         named = re.fullmatch(r"([A-Za-z_]\w*)=([^=].*)", text, re.DOTALL) if kinds else None
         if named and named[1] not in kinds:
@@ -71,7 +71,7 @@ def parsed(project: Project, given: Sequence[str]) -> list[tuple[str, str]]:
             raise UsageError(f"Say which kind of subject that is, as in {kinds[0]}=VALUE. Kinds: {', '.join(kinds)}.")
         kind, value = named.groups() if named else (next(iter(kinds), ANY_KIND), text)
         if not value.strip():
-            raise UsageError("--subject is empty.")
+            raise UsageError("--subject is empty. Give the person's value in the tables' subject column.")
         subjects.append((kind, _as_stored(project, kind, value)))
     return subjects
 

@@ -26,6 +26,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     note,
     operations_of,
 )
+from lakehouse_orchestration.core.formats.format import Format
 from lakehouse_orchestration.core.json_values import ABSENT, Fraction, field_of, integers_of, json_text, parse, texts_of
 from lakehouse_orchestration.core.objects import Objects
 
@@ -131,3 +132,6 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         snapshots=labelled(len(body), (is_copied, UNPOSITIONED)),
         is_partial=is_partial,
     )
+
+
+FORMAT = Format(envelope, is_own, objects=("source",), key=key)
