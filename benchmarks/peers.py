@@ -12,6 +12,7 @@ import psutil
 import pyarrow
 from deltalake import DeltaTable
 
+from benchmarks.chart import draw
 from benchmarks.memory import Peak
 from benchmarks.workload import COLUMNS
 
@@ -74,6 +75,7 @@ def _show(title, races):
     for label, seconds in medians.items():
         peak = max(race[label][1] for race in races)
         print(f"  {label:16} {seconds:5.2f} s, {medians['textbook'] / seconds:5.2f} times textbook, peak {peak:.1f} GB")
+    return medians
 
 
 def streamed(bench, name):
@@ -103,14 +105,17 @@ def peers(bench):
 
         bench.declare("orders")
         syncs = {"sync": lambda: bench.sync("orders")}
-        _show("1,000,000 events into an empty table", [_race(bench, others, "orders", range(1_000_000), "c", syncs)])
+        load = _show(
+            "1,000,000 events into an empty table", [_race(bench, others, "orders", range(1_000_000), "c", syncs)]
+        )
         _show("10,000 random updates into it", updates("orders", 1_000_000, syncs))
         for label, table in [("sync", bench.delta("orders")), *((peer.name, peer.delta("orders")) for peer in others)]:
             print(f"  the last merge of {label} rewrote {_rewritten(table)}")
         bench.pause_marker("orders").touch()
         with bench.streaming("orders"):
             streams = {"stream": lambda: streamed(bench, "orders")}
-            _show("The same, from produced to readable", updates("orders", 1_000_000, streams))
+            by_stream = _show("The same, from produced to readable", updates("orders", 1_000_000, streams))
     expected = rows_of(bench, bench.delta("orders"))
     assert all(rows_of(bench, peer.delta("orders")).equals(expected) for peer in others)
     print("  all tables are equal")
+    draw({"Load 1,000,000 changes into an empty table": load, "Stream 10,000 random updates into it": by_stream})

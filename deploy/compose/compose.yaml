@@ -1,4 +1,8 @@
 # The whole stack on one machine; see docs/deployment.md. Ports are published on loopback. No password has a default.
+# These commands start it. They have not been run, since the tests have no Docker:
+#   printf 'S3_SECRET=%s\nPOSTGRES_PASSWORD=%s\n' "$(openssl rand -hex 16)" "$(openssl rand -hex 16)" > .env
+#   docker compose up --build --detach
+#   docker compose exec dagster lakehouse demo
 name: lakehouse
 
 x-s3: &s3
