@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import sys
 import threading
@@ -10,6 +9,7 @@ import threading
 import psutil
 
 from chaos.object_store import new_bucket
+from chaos.stream_process import clock_file, start_stream
 from chaos.traffic import TOPIC
 from chaos.waiting import when
 from lakehouse_orchestration.config.errors import Unavailable
@@ -38,7 +38,7 @@ class Site:
     def __init__(self, root, object_store=None):
         self.root, self.object_store, self.traffic = root, object_store, None
         self.streams, self._up, self._started, self._closing = {}, None, [], threading.Event()
-        self._records = {}
+        self._records, self._forked = {}, {}
         self.tables = STREAMED | ({} if object_store else {"sensed": {}})
         (root / "tables").mkdir(parents=True)
         # A project on S3 cannot have an embedded broker, so an empty project beside it runs one.
@@ -57,10 +57,10 @@ class Site:
         self.project = load_project(root)
         self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
-    def start(self, *arguments, module="lakehouse_orchestration", **environment):
+    def start(self, *arguments):
         with (self.root / f"{arguments[0]}.log").open("a") as log:
-            command = [sys.executable, "-m", module, "--project", str(self.root), *arguments]
-            return self.adopt(psutil.Popen(command, stdout=log, stderr=log, env=os.environ | environment))
+            command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
+            return self.adopt(psutil.Popen(command, stdout=log, stderr=log))
 
     def adopt(self, process):
         self._started.append(process)
@@ -73,24 +73,25 @@ class Site:
         return Server(name, (self._broker_project if name == "kafka" else self.project).runtime / name)
 
     def set_clock_error(self, table, seconds):
-        write_atomically(self.root / f"{table}.clock", str(seconds))
+        write_atomically(clock_file(self.root, table), str(seconds))
 
     def start_services(self):
         self._supervisor.start()
 
     def _supervise(self):
-        while not self._closing.wait(0.2):
+        while not self._closing.wait(0.1):
             if not self.server("kafka").running():
                 # The killed one frees its port a moment after it has ended.
                 port = self.server("kafka").last_record()["port"]
                 when(lambda port=port: free_port(port) == port, 30)
                 assert ensure_broker(self._broker_project) == self.broker
             for name in STREAMED:
-                if name not in self.streams or self.streams[name].poll() is not None:
-                    if name in self.streams and (code := self.streams[name].returncode) != -signal.SIGKILL:
-                        print(f"The stream of {name} has ended by itself, with exit code {code}")
-                    clock = str(self.root / f"{name}.clock")
-                    self.streams[name] = self.start("stream", name, module="chaos.skewed", CHAOS_CLOCK=clock)
+                code = self._forked[name].exitcode if name in self._forked else -signal.SIGKILL
+                if code not in (None, -signal.SIGKILL):
+                    print(f"The stream of {name} has ended by itself, with exit code {code}")
+                if code is not None:
+                    self._forked[name] = start_stream(self.root, name)
+                    self.streams[name] = psutil.Process(self._forked[name].pid)
             is_starting = self._up and self._up.poll() is None
             if "sensed" in self.tables and not (self.server("ui").running() or is_starting):
                 self._up = self.start("up")
@@ -105,6 +106,9 @@ class Site:
     def close(self):
         self._closing.set()
         self._supervisor.join()
+        for stream in self._forked.values():
+            stream.kill()
+            stream.join()
         for process in self.commands():
             process.kill()
             process.wait()

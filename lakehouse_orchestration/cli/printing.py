@@ -25,7 +25,9 @@ _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?([eE][+-]?\d+)?|-Infinity")
 class ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        # A log on a full disk must not end a stream.
+        with contextlib.suppress(OSError):
+            print(prefix + record.getMessage(), file=sys.stderr)
         _silence.since = time.monotonic()
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pathlib
 import subprocess
 
 import pytest
@@ -110,3 +111,11 @@ def test_add_drafts_working_files_and_marks_what_it_cannot_know(lake):
     ]
     lake.sync("events")
     assert lake.rows("events", "Page_Name") == ["${x}"]
+
+
+def test_a_log_on_a_full_disk_does_not_end_a_command(lake):
+    lake.declare("t", {"id": "int"})
+    lake.produce("t", [{"id": 1}])
+    with pathlib.Path("/dev/full").open("w") as full:
+        assert lake.start("sync", stderr=full).wait() == 0
+    assert lake.rows("t", "id") == [1]

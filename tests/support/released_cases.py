@@ -1,7 +1,8 @@
 """Seeded tables and records of every kind, and all that a lake stores for them.
 
-`released/` has what the release of format 1 stored. To record it again, copy this file, what it imports and `test_released.py` into
-the tests of that commit, and run `RECORD_RELEASED=FOLDER pytest tests/test_released.py` there.
+`released/` has what the release of format 1 stored. To record it again, copy this file, what it imports
+and `test_released.py` into the tests of that commit, and run
+`RECORD_RELEASED=FOLDER pytest tests/test_released.py` there.
 """
 
 import contextlib
