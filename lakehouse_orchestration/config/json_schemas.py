@@ -38,7 +38,7 @@ def table_schema() -> dict[str, Any]:
     schema = _as_written(Table)
     del schema["properties"]["name"]
     # A file that overrides a mirrored table gives only what differs.
-    del schema["required"]
+    del schema["required"], schema["$defs"]["Column"]["required"]
     types = ["string", "bigint", "int", "boolean", "decimal(12,2)", "double", "date", "timestamp", "timestamp_ntz"]
     schema["$defs"]["Column"] = {"anyOf": [{"type": "string", "examples": types}, schema["$defs"]["Column"]]}
     return schema

@@ -133,6 +133,9 @@ def quarantine_groups(store: TableStore, examples: int) -> list[dict[str, Any]]:
 
 
 def _readable(value: bytes) -> str:
+    """An embedded schema would fill the whole excerpt, so it is left out."""
+    if value.startswith(b'{"schema":') and (start := value.find(b',"payload":')) >= 0:
+        value = b'{"schema":...' + value[start:]
     try:
         return value.decode()[:300]
     except UnicodeDecodeError:

@@ -22,9 +22,13 @@ pytestmark = pytest.mark.services
 
 # What each page's commands must print, worked out from the rows that the tutorial inserts.
 PRINTS = {
-    "tutorial": [r"orders +2 +0 +0 +0 +equal", "1 held: rule amount_not_negative", r"03-01 +55\.50\n.*03-02 +12\.00"],
+    "tutorial": [
+        r"orders +2 +0 +0 +0 +equal",
+        r'1 held: rule amount_not_negative\n.*"after":\{"id":4,',
+        r"03-01 +55\.50\n.*03-02 +12\.00",
+    ],
     "files": [r"silver\.countries: 2 inserted"],
-    "quality": ["index.html", "All 4 records are accounted for"],
+    "quality": ["index.html", r"orders +4 +3( +0){5} +1 +0 +0 +ok"],
     "changing-tables": [r"silver\.customers: ", r"silver\.orders: "],
     "gold": ["PASS=1"],
     "serving": [r"(?m)^20\.00 ", r'"amount_24h": ?"20\.00"', r"card-1 .* 20\.00"],
@@ -33,7 +37,7 @@ PRINTS = {
     "upkeep": [r"silver\.orders"],
     "access": [r"rewind +\S*orders"],
     "erasure": ["0 rows name the subject; 0 files have such a text"],
-    "operations": [r'lakehouse_rows\{.*"orders".*\} 2'],
+    "operations": [r'lakehouse_rows\{.*"silver",table="orders"\} 2'],
     "mirrors": [r"customers .* equal", "The mirror shop is removed"],
     "deployment": [],
 }
