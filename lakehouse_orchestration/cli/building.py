@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError]:
     """The windows and models that are behind; with `names`, only those that rest on these tables."""
-    errors: list[LakehouseError] = []
+    # First, since they read only silver, and dbt may take minutes.
+    errors = update_outputs(project, names)
     for build in (_build_windows, _build_models):
         with going_on(errors):
             ran = build(project, names) or Ran()
@@ -26,20 +27,20 @@ def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError
                 rows = f"{metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else "built"
                 print(f"{name}: {rows}")
             tell(ran)
-    return errors + update_outputs(project, names)
+    return errors + update_outputs(project, names, of_gold=True)
 
 
-def update_outputs(project: Project, names: list[str] | None, *, with_gold: bool = True) -> list[LakehouseError]:
-    """The online features and publications that are behind."""
+def update_outputs(project: Project, names: list[str] | None, *, of_gold: bool = False) -> list[LakehouseError]:
+    """The online features and publications that are behind: those of silver tables, or those of gold models."""
     tables, errors = project.select(names), list[LakehouseError]()
-    if not (any(table.features or table.publish for table in tables) or (with_gold and project.has_models)):
+    if not (project.has_models if of_gold else any(table.features or table.publish for table in tables)):
         return []
     from lakehouse_orchestration.gold import outputs
     from lakehouse_orchestration.orchestration import launching
 
     with engine_of(project) as engine:
-        found = outputs.all_outputs(engine) if with_gold else outputs.of_tables(engine, tables)
-        for output in (each for each in found if each.table is None or each.table in tables):
+        found = outputs.all_outputs(engine) if of_gold else outputs.of_tables(engine, tables)
+        for output in (each for each in found if each.table is None or not of_gold):
             with going_on(errors), contextlib.closing(output):
                 if output.is_due():
                     tell(ran := launching.update_output(project, output))

@@ -47,7 +47,7 @@ def erase(
     for table in (table for table in project.tables.values() if table.references):
         for column in (column for column in table.subject.values() if column in table.references):
             log.info(
-                "%s loses the rows whose %s refers to the person's in %s",
+                "The person's rows in %s are found through its column %s, which refers to %s.",
                 table.name,
                 column,
                 table.references[column][0],
@@ -58,6 +58,9 @@ def erase(
             ", ".join(unreached),
         )
     confirm("This cannot be undone. Erase?", yes=yes, otherwise="Nothing was erased.")
+    if not subjects:
+        log.info("Finishing the interrupted erasure. It goes through every step again, which is safe.")
+    log.info("If this is interrupted, the person is only partly erased. Run `lakehouse erase` again to finish.")
 
     from lakehouse_orchestration.orchestration.launching import forget_samples
 

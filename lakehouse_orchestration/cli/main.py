@@ -74,7 +74,7 @@ def _options(
     ] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
 ) -> None:
-    """Keeps Delta tables equal to their Kafka topics. Start with `lakehouse demo`."""
+    """Keeps Delta tables equal to a database or to Kafka topics. Start with `lakehouse demo`."""
     context.obj = Options(project, env)
     # These go on until they are stopped, or print as they go.
     if context.invoked_subcommand not in ("stream", "serve", "monitor", "up", "engine", "dbt"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import AsJson, OneTable, engine_of, project_of
-from lakehouse_orchestration.cli.printing import harmless
+from lakehouse_orchestration.cli.printing import harmless, pairs
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.spark.session import Engine
@@ -48,7 +48,8 @@ def print_held(engine: Engine, name: str, examples: int, *, as_json: bool = Fals
         print(f"{count:,} held: {harmless(reason)}")
         for row in members:
             detail = f" ({harmless(row['detail'])})" if row["detail"] else ""
-            print(f"    {harmless(row['topic'])}[{row['partition']}]@{row['offset']}{detail}: {harmless(row['value'])}")
+            shown = pairs(row["row"]) if "row" in row else harmless(row["value"])
+            print(f"    {harmless(row['topic'])}[{row['partition']}]@{row['offset']}{detail}: {shown}")
     if not groups:
         print(f"quarantine.{name} is empty.")
 

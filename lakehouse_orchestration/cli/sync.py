@@ -32,10 +32,7 @@ def sync(
     if project.settings.mirrors:
         errors, project = tend_mirrors(project, tables), project_of(context)
     errors += sync_tables(project, tables)
-    exit_for(
-        errors
-        + (build_gold(project, tables or None) if gold else update_outputs(project, tables or None, with_gold=False))
-    )
+    exit_for(errors + (build_gold(project, tables or None) if gold else update_outputs(project, tables or None)))
 
 
 def sync_tables(project: Project, names: list[str] | None, *, prints: bool = True) -> list[LakehouseError]:

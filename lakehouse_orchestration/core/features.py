@@ -62,7 +62,7 @@ def _function(name: str, kind: DataType | None) -> Callable[[list[Any]], Any]:
 
 class Features:
     def __init__(self, declared: FeatureSet, kinds: Mapping[str, DataType]) -> None:
-        self.declared, self._kinds, places = declared, kinds, {name: n for n, name in enumerate(declared.columns)}
+        self.declared, self.kinds, places = declared, kinds, {name: n for n, name in enumerate(declared.columns)}
         self._latest = [(name, places[name]) for name in declared.latest if name != declared.time]
         # By a window's length in microseconds, the longest first: each feature, its column's place, and its function.
         self._windows: dict[int, list[tuple[str, int, Callable[[list[Any]], Any]]]] = {}
@@ -83,13 +83,13 @@ class Features:
 
     @property
     def types(self) -> dict[str, DataType]:
-        latest = {name: self._kinds[name] for name in (self.declared.time, *self.declared.latest)}
+        latest = {name: self.kinds[name] for name in (self.declared.time, *self.declared.latest)}
         return latest | {name: self._type_of(each) for name, each in self.declared.aggregates.items()}
 
     def _type_of(self, aggregate: Aggregate) -> DataType:
         if aggregate.function in ("count", "distinct_count", "mean"):
             return parse_type("double" if aggregate.function == "mean" else "bigint")
-        kind = self._kinds[str(aggregate.column)]
+        kind = self.kinds[str(aggregate.column)]
         if aggregate.function != "sum":
             return kind
         wide = {"decimal": f"decimal(38,{kind.scale})", "float": "double", "double": "double"}

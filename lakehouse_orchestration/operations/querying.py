@@ -13,10 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.core.columns import HELD, RECORD_ID, record_ids
 from lakehouse_orchestration.core.comparison import is_among
+from lakehouse_orchestration.core.keys import index_in
+from lakehouse_orchestration.quality.results import samples_of
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine, brief
 from lakehouse_orchestration.storage.delta_log import DamagedLog, DeltaLog
+from lakehouse_orchestration.tables import journal
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.store import TableStore
 
@@ -124,10 +128,16 @@ def quarantine_groups(store: TableStore, examples: int) -> list[dict[str, Any]]:
                 counts[reason] += len(own)
                 own = pa.concat_tables([firsts.get(reason, own[:0]), own])
                 firsts[reason] = own.take(pc.sort_indices(own, order)[:examples])
-    groups = []
+    groups, held = [], journal.lookups(store, HELD)
     for reason in sorted(counts, key=lambda reason: (-counts[reason], reason)):
         shown = firsts[reason].drop_columns(["reason", "batch"]).to_pylist()
         members = [row | {"value": None if row["value"] is None else _readable(row["value"])} for row in shown]
+        if reason.startswith("rule "):
+            # Such a record was decoded, and its values say more than Debezium's spelling of them.
+            places = index_in(firsts[reason].select(RECORD_ID), record_ids(held))
+            own = held.select([name for name in held.column_names if not name.startswith("_")])
+            for member, place in zip(members, places, strict=True):
+                member |= {"row": samples_of(own.slice(place, 1))[0]} if place >= 0 else {}
         groups.append({"reason": reason, "records": counts[reason], "examples": members})
     return groups
 

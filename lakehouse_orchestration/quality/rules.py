@@ -51,7 +51,7 @@ def rule_result(rule: Rule, table: Table, changes: pa.Table, failed: Mask) -> Ch
     outcome = {
         "quarantine": f"They are in quarantine.{table.name}. Fix the source, or change the rule "
         f"and run `lakehouse quarantine replay {table.name}`.",
-        "drop": "They were dropped, as the rule says, and stay in bronze.",
+        "drop": "They were dropped, as the rule says. Silver keeps the previous row of each key, if it had one.",
         "warn": "They were applied, as the rule says.",
         "block": block_advice(table),
     }[rule.on_fail]
@@ -62,7 +62,7 @@ def rule_result(rule: Rule, table: Table, changes: pa.Table, failed: Mask) -> Ch
         name=check_name(rule),
         passed=False,
         is_error=rule.on_fail == "block",
-        message=f"{failures:,} rows fail {rule.sql}. {outcome}",
+        message=f"The rule {rule.sql} failed for {failures:,} of the new rows. {outcome}",
         numbers={"rows_failed": failures},
         samples=samples_of(labelled(changes.take(failed.nonzero()[0][:SAMPLE_ROWS]), shown)),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,8 +14,8 @@ from pydantic import BaseModel
 
 from lakehouse_orchestration.config.errors import Unavailable, UsageError
 from lakehouse_orchestration.config.serving import FeatureSet
-from lakehouse_orchestration.config.types import parse_type
-from lakehouse_orchestration.core.features import Features, instant, key_bytes
+from lakehouse_orchestration.config.types import INTEGER_DIGITS, parse_type
+from lakehouse_orchestration.core.features import Features, instant, key_bytes, key_texts
 from lakehouse_orchestration.serving.stores import Store
 from lakehouse_orchestration.tables.declaration import fingerprint
 
@@ -101,9 +102,18 @@ class Lookup:
                 if self.refreshed()[1] == tag:
                     raise Unavailable(f"The online store {self.store.place} is damaged. Delete it; it is built again.")
                 return self(keys)
+            if rows is None:
+                self._refuse_other_type(key, features)
             values = features.values(features.decode(rows[TAG_BYTES:]), now) if rows else None
             answers.append(Answer(key, values is not None, values, at, as_of))
         return answers
+
+    def _refuse_other_type(self, key: Any, features: Features) -> None:
+        """Such a key can never be found, so it is a mistake and not a miss."""
+        columns = features.declared.key
+        for name, text in zip(columns, key_texts(self._encoded(key, columns), len(columns)), strict=True):
+            if features.kinds[name].name in INTEGER_DIGITS and not re.fullmatch(r"-?[0-9]+", text):
+                raise UsageError(f"The key {name} of {self.name} is an integer, which '{text[:50]}' is not.")
 
     def _encoded(self, key: Any, columns: list[str]) -> bytes:
         if type(key) in (str, int) and len(columns) == 1:

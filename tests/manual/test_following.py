@@ -24,7 +24,7 @@ pytestmark = pytest.mark.services
 PRINTS = {
     "tutorial": [
         r"orders +2 +0 +0 +0 +equal",
-        r'1 held: rule amount_not_negative\n.*"after":\{"id":4,',
+        r"1 held: rule amount_not_negative\n.*amount\W+-5\.00",
         r"03-01 +55\.50\n.*03-02 +12\.00",
     ],
     "files": [r"silver\.countries: 2 inserted"],

@@ -234,3 +234,13 @@ def test_a_stream_keeps_http_current_and_goes_on_while_the_store_is_down(lake):
         assert [http.post("/features/activity", content=body).status_code for body in bodies] == [413, 413, 422, 422]
         assert "did you mean 'activity'" in http.get("/features/activty?card=a").text and http.get("/health").is_success
         assert 'lakehouse_looked_up_keys_total{features="activity",outcome="missing"}' in http.get("/metrics").text
+
+
+def test_a_text_for_an_integer_key_is_an_error_and_not_a_miss(lake):
+    lake.declare("t", {"id": "int", "at": "timestamp"}, features={"seen": {"key": "id", "time": "at"}})
+    lake.produce("t", [{"id": 1, "at": "2026-01-01T00:00:00Z"}])
+    lake.run("sync")
+    with connect(lake.root) as client:
+        assert [each.found for each in client.features("seen", [1, "1", -2])] == [True, True, False]
+        with pytest.raises(UsageError, match="id of seen is an integer"):
+            client.features("seen", ["abc"])

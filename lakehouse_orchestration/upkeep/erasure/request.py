@@ -17,7 +17,6 @@ from lakehouse_orchestration.ingest.erased_subjects import ANY_KIND
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import write_atomically
-from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import targets
@@ -121,5 +120,5 @@ def losses(project: Project, kinds: set[str]) -> list[str]:
         log = DeltaLog(target.path)
         readers = sorted({reader.who for reader in readers_of(project, log)})
         affects = f"; that affects {', '.join(readers)}" if readers else ""
-        lines.append(f"{target.name}: versions {LogFiles(target.path).oldest} to {log.version}{affects}")
+        lines.append(f"{target.name}: all up to version {log.version}{affects}")
     return lines
