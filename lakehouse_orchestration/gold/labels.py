@@ -52,7 +52,7 @@ def _rows(path: Path, required: Sequence[str]) -> list[dict[str, Any]]:
             row = None
         if not isinstance(row, dict):
             raise UsageError(
-                f"{path}:{number} is not valid {'JSON object' if is_json else 'row as long as the header'}. Fix "
+                f"{path}:{number} is not a valid {'JSON object' if is_json else 'row as long as the header'}. Fix "
                 "that line of the labels."
             )
         rows.append(row)

@@ -51,5 +51,5 @@ def test_labels_keep_text_that_only_looks_like_a_number_and_a_broken_line_is_nam
         "weight": [0.5, None],
     }
     (tmp_path / "b.jsonl").write_text('{"card": 7}\n{"card"\n')
-    with pytest.raises(UsageError, match=r"b\.jsonl:2 is no JSON object"):
+    with pytest.raises(UsageError, match=r"b\.jsonl:2 is not a valid JSON object"):
         read_labels(tmp_path / "b.jsonl", ["card"])

@@ -87,7 +87,10 @@ def test_secrets_come_from_secrets_manager_and_are_never_shown(cloud):
     cloud.configure(kafka=kafka | {"sasl_password": "${secret:lake/kafka#password}"})
     assert cloud.project.settings.kafka.sasl_username == "etl"
     assert cloud.project.redact("it is p${w}: #d") == "it is ***"
-    for reference, cause in (("lake/kafka#pin", "no JSON object with the key 'pin'"), ("absent", "ResourceNotFound")):
+    for reference, cause in (
+        ("lake/kafka#pin", "not a JSON object with the key 'pin'"),
+        ("absent", "ResourceNotFound"),
+    ):
         cloud.configure(kafka=kafka | {"sasl_password": f"${{secret:{reference}}}"})
         said = cloud.run("check", expect=1).stderr
         assert cause in said and "kafka.sasl_password" in said
@@ -125,7 +128,7 @@ def test_glue_follows_the_tables_and_leaves_others_alone(cloud):
         ("email", "string", "Where we write."),
         ("at", "timestamp", ""),
     ]
-    assert cloud.run("catalog").stdout == "The catalog is in step.\n"
+    assert cloud.run("catalog").stdout == "The catalog is up to date.\n"
 
     glue.create_table(DatabaseName=silver, TableInput={"Name": "theirs"})
     for name in ("people", "people_history"):

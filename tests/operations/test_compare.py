@@ -94,7 +94,7 @@ def test_what_is_known_to_differ_is_set_aside_and_a_repair_survives_a_rebuild(la
             server.run("SET sql_log_bin = 0", *hidden)
             found, message = findings(lake)
             assert found == [("changed", "a", "n"), ("extra", "b", None), ("missing", "?", None)]
-            assert all(each in message for each in ("email is set aside", "is quarantined", "of erased people"))
+            assert all(each in message for each in ("email is set aside", "is quarantined", "to erased people"))
             findings(lake, "--repair", expect=0)
             assert lake.rows("t", "id", "n") == [("?", 1), ("a", 2), ("c", 1)]
             lake.run("backfill", "t", "--full")

@@ -53,7 +53,7 @@ def test_each_rule_does_what_it_says_and_outside_writers_meet_the_constraints(la
     assert (pending.passed, pending.samples) == (False, [{"constraint": "tiny", "id": 4}])
     assert not any("constraints" in key for key in lake.delta("t").metadata().configuration)
     report = lake.verify("t")
-    assert report.damage == [] and "earlier declaration" in report.notes[0].what
+    assert report.damage == [] and "earlier table file" in report.notes[0].what
     lake.sync("t", [postgres("d", {"id": 4}, 50)])
     assert checks(lake, "t")["constraints"].passed
     assert any("tiny" in key for key in lake.delta("t").metadata().configuration)

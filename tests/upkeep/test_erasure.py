@@ -95,7 +95,8 @@ def test_erase_leaves_no_trace_resumes_after_a_stop_and_keeps_the_person_out(lak
         stdin.readline.return_value = "no\n"
         refused = lake.run("erase", "--subject", PERSON, expect=2).stderr
     assert (
-        "silver.people_history: all up to version" in refused and "affects the stream gold.hourly, the training" in refused
+        "silver.people_history: all up to version" in refused
+        and "affects the stream gold.hourly, the training" in refused
     )
     with mock.patch.object(past, "forget", side_effect=OSError("stopped")):
         lake.run("erase", "--subject", PERSON, "--subject", "nobody", "--yes", expect=1)
