@@ -8,8 +8,7 @@ import typer
 
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.mirror import tend_mirrors
-from lakehouse_orchestration.cli.printing import harmless, print_table
-from lakehouse_orchestration.cli.status import pairs
+from lakehouse_orchestration.cli.printing import harmless, pairs, print_table
 from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:

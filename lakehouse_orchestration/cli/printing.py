@@ -49,6 +49,10 @@ def signs_of_life() -> Iterator[None]:
         ended.set()
 
 
+def pairs(sample: dict[str, object]) -> str:
+    return ", ".join(f"{name}={harmless(value)}" for name, value in sample.items())
+
+
 def ask(question: str) -> str:
     print(question, end="", file=sys.stderr, flush=True)
     _silence.is_asking = True

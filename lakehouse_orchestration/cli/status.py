@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, project_of
-from lakehouse_orchestration.cli.printing import harmless, print_table
+from lakehouse_orchestration.cli.printing import harmless, pairs, print_table
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.operations.mirrors.status import MirrorStatus
@@ -103,10 +103,6 @@ def _mirror_lines(mirror: MirrorStatus) -> list[str]:
     parts += [] if mirror.slot_bytes is None else [f"its slot holds back {size_text(mirror.slot_bytes)} of log"]
     waiting = (f"{topic} is waiting: {reason}" for topic, reason in mirror.waiting.items())
     return [f"mirror {mirror.mirror}: {'; '.join(parts)}.", *mirror.problems, *waiting]
-
-
-def pairs(sample: dict[str, object]) -> str:
-    return ", ".join(f"{name}={harmless(value)}" for name, value in sample.items())
 
 
 def _print_health(stored: dict[str, Health]) -> None:
