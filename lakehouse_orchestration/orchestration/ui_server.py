@@ -44,7 +44,7 @@ def ensure_ui(project: Project, port: int | None, host: str = LOOPBACK) -> str:
     server = ui_server(project)
     with server.lock():
         if not server.running():
-            chosen = free_port(port or server.last_record().get("port", _USUAL_PORT))
+            chosen = free_port(port) if port else server.choose_port(server.last_record().get("port", _USUAL_PORT))
             if port and chosen != port:
                 raise UsageError(f"Port {port} is taken. Give another with --port.")
             log.info("Starting Dagster")

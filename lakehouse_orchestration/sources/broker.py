@@ -25,7 +25,7 @@ def ensure_broker(project: Project) -> str:
     server = broker_server(project)
     with server.lock():
         if not server.running():
-            start_broker(server, free_port(server.last_record().get("port", _USUAL_PORT)))
+            start_broker(server, server.choose_port(server.last_record().get("port", _USUAL_PORT)))
             # Another project's broker may have taken the port meanwhile, and would answer in its place.
             server.wait_until(server.has_its_port)
         port = server.last_record()["port"]

@@ -116,7 +116,11 @@ def submission(project: Project, folder: Path, conf: dict[str, str]) -> tuple[li
 
 
 def _start(project: Project, server: Server, settings: str) -> None:
-    port, ui, token = free_port(), free_port(server.last_record().get("ui", _USUAL_UI_PORT)), secrets.token_hex(24)
+    port, ui, token = (
+        free_port(),
+        server.choose_port(server.last_record().get("ui", _USUAL_UI_PORT)),
+        secrets.token_hex(24),
+    )
     shutil.rmtree(server.folder / "scratch", ignore_errors=True)
     conf = {"spark.ui.port": str(ui), "spark.local.dir": "scratch"} | _settings(project)
     command, environment = submission(project, server.folder, conf | {"spark.connect.grpc.binding.port": str(port)})

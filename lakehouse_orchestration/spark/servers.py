@@ -16,6 +16,7 @@ import psutil
 from filelock import FileLock
 
 from lakehouse_orchestration.config.errors import Unavailable
+from lakehouse_orchestration.spark.java import cache_folder
 from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.processes import identify, live_process
 
@@ -64,6 +65,18 @@ class Server:
 
     def running(self) -> dict[str, Any] | None:
         return self.last_record() if self.process() else None
+
+    def choose_port(self, preferred: int) -> int:
+        """A server takes seconds to bind its port, and another project's would find it free meanwhile."""
+        claims = cache_folder() / "ports"
+        claims.mkdir(parents=True, exist_ok=True)
+        with FileLock(claims / "ports.lock"):
+            claim, own = claims / str(preferred), str(self.folder)
+            is_recent = claim.exists() and time.time() - claim.stat().st_mtime < _START_SECONDS
+            port = free_port(0 if is_recent and claim.read_text() != own else preferred)
+            if port == preferred:
+                claim.write_text(own)
+            return port
 
     def has_its_port(self) -> bool:
         with contextlib.suppress(psutil.Error):

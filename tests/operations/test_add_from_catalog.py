@@ -36,4 +36,7 @@ def test_topics_that_look_like_partitions_are_pointed_out(lake):
         lake.create_topic(f"shop.public.{name}")
         lake.produce(f"shop.public.{name}", [postgres("r", row, 10)])
     (warning,) = lake.run("add", lake.topic("shop.*")).stderr.splitlines()
-    assert f"{lake.topic('shop.public.pay_2026')} may be partitions of {lake.topic('shop.public.pay')}," in warning
+    assert (
+        f"{lake.topic('shop.public.pay_2026')} may be partitions of the table {lake.topic('shop.public.pay')}."
+        in warning
+    )
