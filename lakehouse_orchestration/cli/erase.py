@@ -82,10 +82,12 @@ def erase(
 
 
 def _print(receipt: Receipt) -> None:
+    from lakehouse_orchestration.config.units import counted
+
     proof = receipt.proof
     print(f"\nErasure receipt, {receipt.at:%Y-%m-%d %H:%M:%S} UTC")
     for name, count in receipt.records.items():
-        print(f"  {name}: {count:,} records erased")
+        print(f"  {name}: {counted(count, 'record')} erased")
     if receipt.records:
         print(f"  {receipt.files_removed:,} old files removed from {', '.join(receipt.tables)}")
         print(f"  {proof.files:,} files scanned for the subject, and for {proof.texts:,} texts that only they had")

@@ -86,7 +86,7 @@ def _narrow(
     assert model.increment
     path, column = gold.path_of(model), model.increment.column
     if last is None or not is_table(path):
-        raise _Unknown("no earlier build is on record")
+        raise _Unknown("this is its first build, or an erasure, a repair or `lakehouse dbt` has reset it")
     if last.logic != plan.reading.logic:
         raise _Unknown("its code has changed")
     columns = DeltaLog(path).columns

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.units import counted
 from lakehouse_orchestration.ingest import batch_checks, publish, redo, schema_changes
 from lakehouse_orchestration.ingest.batch import count, summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
@@ -146,7 +147,7 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
     applied.outcomes += batch.outcomes
     applied.extents += parts
     applied.saw_snapshot |= batch.has_snapshot and before.last_emitted is not None
-    log.info("%s: applied %s records", store.name, f"{len(records):,}")
+    log.info("%s: processed %s", store.name, counted(len(records), "record"))
 
 
 def _last_of_step(context: WriteContext, goal: int) -> int:

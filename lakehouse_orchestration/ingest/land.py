@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.units import counted
 from lakehouse_orchestration.ingest import erasure_filter
 from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.intake import Intake
@@ -99,7 +100,7 @@ def append(store: WritableStore, table: Table, records: pa.Table, landed: Landed
     landed.records += len(rows)
     landed.batches.append(store.landed.batch)
     landed.extents += bronze.extents_of([rows])
-    log.info("%s: landed %s records in bronze", store.name, f"{len(rows):,}")
+    log.info("%s: landed %s in bronze", store.name, counted(len(rows), "record"))
     store.writer("bronze").compact()
     return rows
 

@@ -219,7 +219,7 @@ def test_an_erasure_follows_references(lake):
     lake.sync("orders", [{"id": n, "parent": who} for n, who in ((1, 2), (2, 1), (7, 1), (7, 2))])
     for name in ("a_line", "kept"):
         lake.sync(name, [{"id": n, "parent": n} for n in (1, 2, 7)])
-    assert "a_line: 1 records erased" in lake.run("erase", "--subject", "1", "--yes").stdout
+    assert "a_line: 1 record erased" in lake.run("erase", "--subject", "1", "--yes").stdout
     lake.sync("orders", [{"id": 3, "parent": 1}])
     lake.sync("a_line", [{"id": 10, "parent": 2}, {"id": 11, "parent": 3}])
     assert [lake.rows(name, "id") for name in ("customers", "orders", "a_line", "kept")] == [
