@@ -109,14 +109,14 @@ def test_the_page_on_dagster_and_a_table_materialized_in_the_browser(tmp_path):
         (lakehouse / "landing" / "1.csv").write_text("code,name\nDE,Germany\n")
         page.goto(f"{address}/locations/team/jobs/shop_sync_countries")
         page.get_by_role("button", name="Materialize all").click()
-        runs = "{runsOrError {... on Runs {results {status tags {key}}}}}"
-        # The sensor may have started one too.
-        wait_for(
-            lambda: any(
-                run["status"] == "SUCCESS" and {"key": "dagster/from_ui"} in run["tags"]
-                for run in ask(port, runs)["runsOrError"]["results"]
-            )
-        )
+
+        def has_succeeded():
+            # The page's requests pass through Playwright, which runs only during its own calls.
+            page.wait_for_timeout(500)
+            runs = ask(port, "{runsOrError {... on Runs {results {status tags {key}}}}}")["runsOrError"]["results"]
+            return any(run["status"] == "SUCCESS" and {"key": "dagster/sensor_name"} not in run["tags"] for run in runs)
+
+        wait_for(has_succeeded, 60)
         page.goto(f"{address}/assets/shop/silver/countries")
         expect(page.get_by_text("Materialized").first).to_be_visible()
         page.screenshot(path=tmp_path / "countries.png")
