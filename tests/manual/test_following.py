@@ -114,10 +114,9 @@ def test_the_page_on_dagster_and_a_table_materialized_in_the_browser(tmp_path):
             # The page's requests pass through Playwright, which runs only during its own calls.
             page.wait_for_timeout(500)
             runs = ask(port, "{runsOrError {... on Runs {results {status tags {key}}}}}")["runsOrError"]["results"]
-            return any(run["status"] == "SUCCESS" and {"key": "dagster/sensor_name"} not in run["tags"] for run in runs)
+            return any(run["status"] == "SUCCESS" and {"key": "dagster/from_ui"} in run["tags"] for run in runs)
 
         wait_for(has_succeeded, 60)
         page.goto(f"{address}/assets/shop/silver/countries")
-        expect(page.get_by_text("Materialized").first).to_be_visible()
-        page.screenshot(path=tmp_path / "countries.png")
+        expect(page.get_by_text("Row count").first).to_be_visible()
     assert DeltaTable(lakehouse / "lake/silver/countries").to_pyarrow_table()["name"].to_pylist() == ["Germany"]
