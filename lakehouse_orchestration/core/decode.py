@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,13 +21,15 @@ from lakehouse_orchestration.core.columns import DELETE, UPSERT
 from lakehouse_orchestration.core.comparison import Mask, is_among, is_set, mask, numbers, same_values, taken, where
 from lakehouse_orchestration.core.convert.field import SparkFunctions
 from lakehouse_orchestration.core.fields import ColumnReader, ReadColumn, field_names, key_fields, readable_columns
-from lakehouse_orchestration.core.formats.envelope import Documents, Encoding, KafkaKey, header, labelled, note
+from lakehouse_orchestration.core.formats.envelope import Documents, Encoding, KafkaKey, labelled, note
 from lakehouse_orchestration.core.formats.json_encoding import JsonEncoding, json_key
 from lakehouse_orchestration.core.formats.known import FORMATS, LOOKS_LIKE, formats_of
 from lakehouse_orchestration.core.formats.registry_encoding import RegistryEncoding
+from lakehouse_orchestration.core.headers import has_header, header
 from lakehouse_orchestration.core.json_values import ABSENT, encode
 from lakehouse_orchestration.core.objects import Objects
 from lakehouse_orchestration.core.position import just_after
+from lakehouse_orchestration.core.value_columns import absent_among, nothing, picked
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
 
 MAX_FIELDS = 10_000
@@ -35,6 +37,7 @@ MAX_FIELDS = 10_000
 RAW = ["key", "value", "headers"]
 # The header of a record that `compare --repair` has put in bronze.
 REMOVED = "lakehouse.removed"
+_OLD_KEY = "__debezium.oldkey"
 _TEXTS = parse_type("array<string>")
 
 
@@ -119,20 +122,22 @@ class _Decoder:
             self._take_keys(values, encoding)
         self.read = {name: self.reader.read(name, own, self.envelope.is_partial) for name, own in values.items()}
 
-    def _take_keys(self, values: dict[str, list[Any]], encoding: Encoding) -> None:
+    def _take_keys(self, values: dict[str, Sequence[Any]], encoding: Encoding) -> None:
         """The Kafka key gives what the row lacks. In a delete it comes first, as `before` may hold made-up values."""
         needs_key = self.is_delete | self.is_tombstone
-        for name in (name for name in self.table.identity if type(ABSENT) in set(map(type, values[name]))):
-            needs_key |= self.is_change & np.array([value is ABSENT for value in values[name]])
-        indexes = np.flatnonzero(needs_key)
+        for name in self.table.identity:
+            needs_key |= self.is_change & absent_among(values[name])
+        if not len(indexes := np.flatnonzero(needs_key)):
+            return
         contents, headers = (column.take(indexes).to_pylist() for column in self.beside.columns)
         self.keys.update(zip(indexes.tolist(), map(self.format.key, map(encoding.key, contents, headers)), strict=True))
         fields = Objects([key_fields(key, self.table) for key in self.keys.values()])
         for name in self.table.identity:
+            values[name] = own = list(values[name])
             for (index, key), value in zip(self.keys.items(), self.reader.values_of(name, fields), strict=True):
                 is_trusted = self.is_delete[index] and (key.text or "").lstrip(" ").startswith("{")
-                if value is not ABSENT and (is_trusted or values[name][index] is ABSENT):
-                    values[name][index] = value
+                if value is not ABSENT and (is_trusted or own[index] is ABSENT):
+                    own[index] = value
 
     def changes(self) -> pa.Table:
         table, envelope, read = self.table, self.envelope, self.read
@@ -179,12 +184,7 @@ class _Decoder:
 
     def _with_repairs(self, changes: pa.Table) -> pa.Table:
         """A copy of a row's record with the header `REMOVED` deletes the row, just after that record in the order."""
-        with_headers = np.flatnonzero(is_set(self.beside["headers"]))
-        names = whole(self.beside["headers"]).take(with_headers)
-        is_removal = np.zeros(self.count, bool)
-        is_removal[
-            with_headers[numbers(pc.list_parent_indices(names))[is_among(names.flatten().field("key"), [REMOVED])]]
-        ] = True
+        is_removal = has_header(self.beside["headers"], REMOVED)
         if not is_removal.any():
             return changes
         kept = {*self.table.identity, *self.table.order_by, "_emitted", "_has_key", "_is_placed", "_part"}
@@ -230,19 +230,21 @@ class _Decoder:
 
     def _old_keys(self, is_upsert: Mask) -> dict[str, Any]:
         """The key that an update took its row from: by `before`, or by a header of the create after a delete."""
-        table, before = self.table, self.envelope.old_rows or Objects([None] * self.count)
-        with_headers = np.flatnonzero(is_set(self.beside["headers"]) & ~before.is_object)
+        table, before = self.table, self.envelope.old_rows or Objects(nothing(self.count))
+        with_headers = np.flatnonzero(has_header(self.beside["headers"], _OLD_KEY) & ~before.is_object)
         if not (table.key and table.source.format != "plain" and (len(with_headers) or before.is_object.any())):
             return {"_vacates": False}
-        named = [header(each, "__debezium.oldkey") for each in self.beside["headers"].take(with_headers).to_pylist()]
+        named = [header(each, _OLD_KEY) for each in self.beside["headers"].take(with_headers).to_pylist()]
         keys = (json_key(content) for content in named)
         in_headers = Objects([None if key.text is None else key_fields(key, table) for key in keys])
         has_moved, is_known, old = np.zeros(self.count, bool), before.is_object & is_upsert, list[ReadColumn]()
         is_known[with_headers] = in_headers.is_object & is_upsert[with_headers]
         for name in table.key:
             values = self.reader.values_of(name, before)
-            for index, value in zip(with_headers, self.reader.values_of(name, in_headers), strict=True):
-                values[index] = value
+            if len(with_headers):
+                values = list(values)
+                for index, value in zip(with_headers, self.reader.values_of(name, in_headers), strict=True):
+                    values[index] = value
             old.append(self.reader.read(name, values))
             is_known &= table.is_nullable(name) | is_set(old[-1].values)
             has_moved |= ~same_values(old[-1].values, self.read[name].values)
@@ -273,9 +275,11 @@ class _Decoder:
 
     def _name_other_formats(self, problems: dict[int, str]) -> None:
         indexes = [index for index in problems if index not in self.documents.unreadable]
-        bodies = [self.documents.bodies[index] for index in indexes]
+        if not indexes:
+            return
+        bodies = picked(self.documents.bodies, np.array(indexes))
         could_be_row = np.zeros(len(bodies), bool)
-        for name in self.table.columns if bodies else ():
+        for name in self.table.columns:
             could_be_row |= Objects(bodies).has(self.table.field_of(name))
         for index, name, has_column in zip(indexes, formats_of(bodies).to_pylist(), could_be_row, strict=True):
             is_other = name != "plain" or (has_column and self.envelope.operations[index].as_py() is None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -23,6 +23,7 @@ from lakehouse_orchestration.core.convert.nested import Converted, convert
 from lakehouse_orchestration.core.formats.envelope import KafkaKey
 from lakehouse_orchestration.core.json_values import ABSENT, encode, parse
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.value_columns import absent_among, kinds_of, only_where
 
 
 @lru_cache(256)
@@ -70,29 +71,30 @@ class ColumnReader:
     keys: Mapping[int, KafkaKey]
     spark: SparkFunctions | None
 
-    def values_of(self, name: str, rows: Objects) -> list[Any]:
+    def values_of(self, name: str, rows: Objects) -> Sequence[Any]:
         return rows.first_of(field_names(self.table, name, readable_columns(self.table)[name]))
 
-    def read(self, name: str, values: list[Any], is_partial: Mask | None = None) -> ReadColumn:
+    def read(self, name: str, values: Sequence[Any], is_partial: Mask | None = None) -> ReadColumn:
         table, column = self.table, readable_columns(self.table)[name]
         unchanged = []
         if table.updates == "partial":
-            unchanged = [index for index, value in enumerate(values) if value is ABSENT]
-        elif is_partial is not None:
-            unchanged = [index for index in is_partial.nonzero()[0].tolist() if values[index] is ABSENT]
-        if table.updates != "partial" and column.default is not None and name not in table.identity:
+            unchanged = np.flatnonzero(absent_among(values)).tolist()
+        elif is_partial is not None and is_partial.any():
+            unchanged = np.flatnonzero(absent_among(values) & is_partial).tolist()
+        has_default = table.updates != "partial" and column.default is not None and name not in table.identity
+        if has_default and type(ABSENT) in kinds_of(values):
             default = parse(json.dumps(column.default))
             values = [default if value is ABSENT else value for value in values]
         if table.source.encoding == "csv":
             nulls = {"", *table.source.csv.null_values}
             values = [None if type(value) is str and value.strip(" ") in nulls else value for value in values]
         if table.is_debezium and toast.can_be_placeholder(column.data_type):
-            for index in toast.placeholders_among(values, table.source.unavailable_value):
-                values[index] = None
-                unchanged.append(index)
+            is_given = np.ones(len(values), bool)
+            is_given[placeholders := toast.placeholders_among(values, table.source.unavailable_value)] = False
+            values, unchanged = only_where(is_given, values), unchanged + placeholders
         return ReadColumn(**vars(self._converted(name, column, values)), unchanged=unchanged)
 
-    def _converted(self, name: str, column: Column, values: list[Any]) -> Converted:
+    def _converted(self, name: str, column: Column, values: Sequence[Any]) -> Converted:
         names = field_names(self.table, name, column)
         place = Field(name, column.data_type, column, self.table.source, schema_of(self.row_fields, *names), self.spark)
         by_schema: dict[bytes, list[int]] = defaultdict(list)

@@ -46,6 +46,15 @@ def parse(content: bytes | str) -> Any:
     return ABSENT if may_be_too_deep(raw) and _depth(value) >= MAX_DEPTH else value
 
 
+def parse_each(contents: list[bytes]) -> list[Any]:
+    """As `parse` does, and faster where all are valid. The caller has ruled out that they nest too deeply."""
+    with contextlib.suppress(ValueError, RecursionError):
+        values, joined = list(map(_decode, contents)), b"".join(contents)
+        if b"{" not in joined or has_every_key(joined, values):
+            return values
+    return list(map(parse, contents))
+
+
 def has_every_key(raw: bytes, parsed: Any) -> bool:
     """The parser keeps the last of two equal keys, so one that it dropped shows as a lost colon. False if in doubt."""
     return raw.count(b":") == encode(parsed).count(b":") and b"\\u003" not in raw
@@ -146,10 +155,6 @@ def integer_of(text: str | None) -> int | None:
     found = _INTEGER.fullmatch(text or "")
     number = int(found[1] + found[2]) if found else None
     return number if number is not None and -(2**63) <= number < 2**63 else None
-
-
-def with_nulls(values: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
-    return [None if value is ABSENT else value for value in values] if type(ABSENT) in kinds else values
 
 
 def texts_of(values: Sequence[Any]) -> pa.Array:

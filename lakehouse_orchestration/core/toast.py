@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from lakehouse_orchestration.config.types import DataType
+from lakehouse_orchestration.core.comparison import is_among
 from lakehouse_orchestration.core.json_values import json_text
+from lakehouse_orchestration.core.value_columns import Scalars, Structs
 
 WITHOUT_PLACEHOLDER = (
     "PostgreSQL's connector sends NULL for a large value of this type that an update left unchanged; "
@@ -40,6 +44,10 @@ def lacks_placeholder(kind: DataType) -> bool:
 def placeholders_among(values: Sequence[Any], marker: str) -> list[int]:
     forms = placeholders(marker)
     texts = {form for form in forms if isinstance(form, str)}
+    if isinstance(values, Scalars):
+        return np.flatnonzero(is_among(values.array, list(texts))).tolist() if values.kind is str else []
+    if isinstance(values, Structs) and marker not in values.fields:
+        return []
     try:
         if texts.isdisjoint(values):
             return []

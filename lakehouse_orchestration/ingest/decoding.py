@@ -1,4 +1,4 @@
-"""Decodes a batch a chunk at a time: in worker processes while more is being read, and in this one when it waits."""
+"""Decodes a batch a chunk at a time: beside the reading of more, and then also by whoever waits for the result."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -25,11 +26,13 @@ from lakehouse_orchestration.spark.frames import SparkEvaluator
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.writers.choice import decoding_needs
 
-_CHUNK_RECORDS, _CHUNK_BYTES = 10_000, 16 << 20
-# A worker takes as long to start as this many records take to decode.
-_WORTH_WORKERS = 60_000
+_CHUNK_RECORDS, _CHUNK_BYTES = 20_000, 32 << 20
+# Records that take longer than this are mostly decoded in Python, which runs only one thread of a process at a time.
+_SLOW_SECONDS_A_RECORD = 8e-6
+# A worker process takes about as long to start.
+_WORTH_A_PROCESS_SECONDS = 1.0
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Each thread talks to a process of its own.
+# Each thread may have a process of its own.
 _WORKERS, _own = ThreadPoolExecutor(max(1, min(6, _CORES - 1)), "decode"), threading.local()
 
 Schemas = Mapping[bytes, WriterSchema]
@@ -62,26 +65,36 @@ class Decoding:
     def __init__(self, engine: Engine, table: Table, expected: int) -> None:
         self.table, self._engine = table, engine
         self._registry = Registry(engine.project) if table.source.uses_registry else None
-        self._uses_workers = expected >= _WORTH_WORKERS and _CORES > 1 and not any(decoding_needs(table))
+        self._uses_workers = expected > _CHUNK_RECORDS and _CORES > 1 and not any(decoding_needs(table))
+        self._waiting: list[pa.Table] = []
+        self._expected, self._is_slow = expected, False
         self._chunks: list[tuple[pa.Table, Future[pa.Table | None] | None]] = []
 
     def add(self, records: pa.Table) -> Decoding:
-        records = records.select(RAW)
+        """What does not fill a chunk waits for more."""
+        records = pa.concat_tables([*self._waiting, records.select(RAW)])
         step = max(1, min(_CHUNK_RECORDS, _CHUNK_BYTES * len(records) // max(1, records.nbytes)))
-        for chunk in (records.slice(start, step) for start in range(0, len(records), step)):
+        whole_chunks = len(records) - len(records) % step
+        for chunk in (records.slice(start, step) for start in range(0, whole_chunks, step)):
             self._chunks.append((chunk, _WORKERS.submit(self._elsewhere, chunk) if self._uses_workers else None))
+        self._waiting = [records.slice(whole_chunks)] if whole_chunks < len(records) else []
         return self
 
     def _elsewhere(self, chunk: pa.Table) -> pa.Table | None:
-        return _in_worker(chunk, self.table, schemas_for(chunk, self._registry))
+        if self._is_slow:
+            return _in_worker(chunk, self.table, schemas_for(chunk, self._registry))
+        started, found = time.thread_time(), self._here(chunk)
+        each = (time.thread_time() - started) / len(chunk)
+        self._is_slow = each > max(_SLOW_SECONDS_A_RECORD, _WORTH_A_PROCESS_SECONDS / self._expected)
+        return found
 
     def _here(self, chunk: pa.Table) -> pa.Table:
         with explaining_failures(self.table):
             return decode(chunk, self.table, schemas_for(chunk, self._registry), SparkEvaluator(self._engine))
 
     def result(self) -> pa.Table:
-        """The workers go through the chunks from the first, and this process from the last."""
-        parts = []
+        """The workers go through the chunks from the first, and this thread from the last."""
+        parts, self._waiting = [self._here(rest) for rest in self._waiting], []
         while self._chunks:
             chunk, elsewhere = self._chunks.pop()
             found = None if elsewhere is None or elsewhere.cancel() else elsewhere.result()
@@ -92,4 +105,4 @@ class Decoding:
         for _, elsewhere in self._chunks:
             if elsewhere:
                 elsewhere.cancel()
-        self._chunks = []
+        self._chunks, self._waiting = [], []

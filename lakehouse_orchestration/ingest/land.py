@@ -50,8 +50,9 @@ class Fresh:
     has_more: bool
 
     def is_batch(self, now: DeltaLog, number: int) -> bool:
-        """False too if another writer has changed bronze since, as an erasure may have."""
-        return (now.id, now.version, number) == (self.log.id, self.log.version, self.number)
+        """False too if another writer has changed bronze's rows since, as an erasure may have."""
+        is_same = now.version == self.log.version or now.files == self.log.files
+        return is_same and (now.id, number) == (self.log.id, self.number)
 
 
 def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *, decodes: bool) -> Iterator[Fresh]:

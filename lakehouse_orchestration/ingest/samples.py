@@ -15,9 +15,10 @@ from lakehouse_orchestration.core.columns import UPSERT
 from lakehouse_orchestration.core.comparison import is_among
 from lakehouse_orchestration.core.convert.field import fields_of, schema_of
 from lakehouse_orchestration.core.fields import field_names
-from lakehouse_orchestration.core.formats.envelope import Documents, Headers
+from lakehouse_orchestration.core.formats.envelope import Documents
 from lakehouse_orchestration.core.formats.known import FORMATS
 from lakehouse_orchestration.core.formats.registry_encoding import KINDS, Reader, reader_of, tag_and_body
+from lakehouse_orchestration.core.headers import Headers
 from lakehouse_orchestration.core.inference import Sample, load_json, unwrap
 from lakehouse_orchestration.core.json_values import ABSENT, encode, parse
 from lakehouse_orchestration.sources.registry import Registry

@@ -20,7 +20,8 @@ RECORDS = pa.schema(
     {"topic": pa.string(), "partition": pa.int32(), "offset": pa.int64(), "timestamp": pa.int64()}
     | {"key": pa.binary(), "value": pa.binary(), "headers": _HEADERS}
 )
-_MESSAGES_A_CALL = 10_000
+# Messages that take more memory than this are not in the processor's cache, and come from fresh pages each time.
+_MESSAGES_A_CALL, _BYTES_A_CALL = 10_000, 4 << 20
 _SETTINGS = {
     "group.id": "lakehouse",
     "enable.auto.commit": False,
@@ -47,6 +48,7 @@ class TopicReader:
         self._fetching: dict[Lane, int] = {}
         # Every topic that was ever asked for, and so may be among the messages.
         self._topics: set[str] = set()
+        self._messages_a_call = _MESSAGES_A_CALL
 
     def close(self) -> None:
         if self._consumer is not None:
@@ -76,7 +78,11 @@ class TopicReader:
             with self._kafka.explaining():
                 consumer, deadline = self._start(ranges), time.monotonic() + self._kafka.timeout
                 while left := sum(end - reached[lane] for lane, (_, end) in ranges.items()):
-                    records = self._within(consumer.consume(min(left, _MESSAGES_A_CALL), 0.02), ranges, reached)
+                    records = self._within(consumer.consume(min(left, self._messages_a_call), 0.02), ranges, reached)
+                    if len(records):
+                        self._messages_a_call = min(
+                            _MESSAGES_A_CALL, _BYTES_A_CALL * len(records) // records.nbytes + 1
+                        )
                     if left > sum(end - reached[lane] for lane, (_, end) in ranges.items()):
                         yield records, {lane: (ranges[lane][0], end) for lane, end in reached.items()}
                         deadline = time.monotonic() + self._kafka.timeout

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import is_, length_hint
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from lakehouse_orchestration.core.json_values import (
     text_of,
 )
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.value_columns import kinds_of
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 
 
@@ -40,7 +42,9 @@ def convert(values: Sequence[Any], field: Field) -> Converted:
     if not field.target.children:
         return _convert(values, field)
     # A JSON column or a CSV cell holds its structure as text.
-    found = _convert([_unpacked(value) if type(value) is str else value for value in values], field)
+    if str in kinds_of(values):
+        values = [_unpacked(value) if type(value) is str else value for value in values]
+    found = _convert(values, field)
     fits = np.ones(len(values), bool)
     fits[list(found.misfits)] = False
     return replace(found, values=where(fits, found.values))
@@ -82,9 +86,11 @@ def _struct(values: Sequence[Any], field: Field) -> tuple[Converted, list[int]]:
 
 def _collection(values: Sequence[Any], field: Field) -> tuple[Converted, list[int]]:
     is_map, kind = field.target.name == "map", arrow_type(field.target)
-    parts = [_entries(value, field) if is_map else value if type(value) is list else None for value in values]
+    if is_map or kinds_of(values) != {list}:
+        values = [_entries(value, field) if is_map else value if type(value) is list else None for value in values]
+    parts = list(values)
     items = list(itertools.chain.from_iterable(filter(None, parts)))
-    offsets = np.cumsum([0, *(len(part or ()) for part in parts)])
+    offsets = np.cumsum([0, *map(length_hint, parts)])
     schema = field_of(field.schema, "values" if is_map else "items")
     inner = replace(field, label=f"{field.label}[]", target=field.target.item, schema=schema or None, is_nested=True)
     child = _convert([value for _, value in items] if is_map else items, inner)
@@ -94,7 +100,10 @@ def _collection(values: Sequence[Any], field: Field) -> tuple[Converted, list[in
     for index in sorted(child.undeclared):
         parent = int(parents[index])
         undeclared[parent] = list(dict.fromkeys([*undeclared.get(parent, ()), *child.undeclared[index]]))
-    starts, nulls = pa.array(offsets, pa.int32()), np.array([part is None for part in parts], bool)
+    starts, nulls = (
+        pa.array(offsets, pa.int32()),
+        np.fromiter(map(is_, parts, itertools.repeat(None)), bool, len(parts)),
+    )
     if is_map:
         keys = pa.array([key for key, _ in items], kind.key_type)
         built = pa.MapArray.from_arrays(starts, keys, child.values, type=kind, mask=pa.array(nulls))

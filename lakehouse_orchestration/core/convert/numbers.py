@@ -24,6 +24,7 @@ from lakehouse_orchestration.core.json_values import (
     text_of,
     written,
 )
+from lakehouse_orchestration.core.value_columns import Scalars
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 
 NUMERIC = (*INTEGER_DIGITS, "decimal", "float", "double")
@@ -179,8 +180,10 @@ def usual_numbers(values: Sequence[Any], kinds: set[type], field: Field) -> pa.A
         return None
     if kinds == {int} and target.name in INTEGER_DIGITS:
         return pa.array(values, kind)
-    if kinds <= {int, Fraction}:
-        texts = pc.split_pattern(pa.array([encode(values)[1:-1]], pa.string()), ",").flatten()
+    if isinstance(values, Scalars) and kinds <= {int, Fraction}:
+        texts = values.array.cast(pa.string())
+    elif kinds <= {int, Fraction}:
+        texts = pc.split_pattern(pa.array([encode(list(values))[1:-1]], pa.string()), ",").flatten()
         texts = pc.if_else(pc.equal(texts, "null"), None, texts)
     elif kinds != {str}:
         return None

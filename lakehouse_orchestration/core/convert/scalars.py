@@ -14,7 +14,8 @@ from lakehouse_orchestration.config.types import TEMPORAL
 from lakehouse_orchestration.core.comparison import is_set
 from lakehouse_orchestration.core.convert import numbers, times, variant
 from lakehouse_orchestration.core.convert.field import Field
-from lakehouse_orchestration.core.json_values import ABSENT, NOTHING, field_of, loses_digits, parse, text_of, with_nulls
+from lakehouse_orchestration.core.json_values import ABSENT, NOTHING, field_of, loses_digits, parse, text_of
+from lakehouse_orchestration.core.value_columns import ValueColumn, kinds_of
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 
 _BOOLEANS = dict.fromkeys(("t", "true", "y", "yes", "1"), True) | dict.fromkeys(("f", "false", "n", "no", "0"), False)
@@ -25,11 +26,13 @@ _LOOKS_NUMERIC = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?[df]?|inf
 
 def convert_scalars(values: Sequence[Any], field: Field) -> tuple[pa.Array, dict[int, str]]:
     """The column, and a reason for each value that does not fit."""
-    kinds = set(map(type, values))
+    kinds = kinds_of(values)
     if kinds <= NOTHING:
         return pa.nulls(len(values), arrow_type(field.target)), {}
+    if type(ABSENT) in kinds and not isinstance(values, ValueColumn):
+        values = [None if value is ABSENT else value for value in values]
     with contextlib.suppress(pa.ArrowInvalid, OverflowError):
-        if (usual := _usual_values(with_nulls(values, kinds), kinds - NOTHING, field)) is not None:
+        if (usual := _usual_values(values, kinds - NOTHING, field)) is not None:
             return usual, {}
     texts = list(map(text_of, values))
     if field.target.name in TEMPORAL:

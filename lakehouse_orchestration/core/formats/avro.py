@@ -5,12 +5,15 @@ from __future__ import annotations
 import base64
 import io
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import fastavro
 import numpy as np
+import pyarrow as pa
 
+from lakehouse_orchestration.core.comparison import Mask
+from lakehouse_orchestration.core.formats.avro_scan import scanned
 from lakehouse_orchestration.core.formats.avro_schemas import layout
 from lakehouse_orchestration.core.json_values import ABSENT, Fraction, double_text
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
@@ -27,6 +30,7 @@ class Reader:
             self._schema = fastavro.parse_schema(described.physical)
         except Exception:  # fastavro raises several kinds.
             raise ValueError("its schema is not valid Avro") from None
+        self._physical = described.physical
         self._connect, self._respell = described.connect, _respelling(described.physical)
 
     def split(self, body: bytes) -> tuple[Hashable, bytes]:
@@ -34,6 +38,9 @@ class Reader:
 
     def connect(self, _: Hashable) -> dict[str, Any]:
         return self._connect
+
+    def scan(self, bodies: pa.Array) -> tuple[Sequence[Any], Mask]:
+        return scanned(bodies, self._physical, RESPELLED)
 
     def read(self, _: Hashable, body: bytes) -> Any:
         """ABSENT unless the bytes are exactly one record."""

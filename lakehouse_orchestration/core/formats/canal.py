@@ -91,7 +91,6 @@ def envelope(table: Table, documents: Documents) -> Envelope:
 FORMAT = Format(
     envelope,
     is_own,
-    objects=("mysqlType", "sqlType"),
     key=no_key,
     key_names="pkNames",
     table_name=[["database"], ["table"]],

@@ -27,6 +27,7 @@ from lakehouse_orchestration.core.formats.envelope import (
 from lakehouse_orchestration.core.formats.format import Format
 from lakehouse_orchestration.core.json_values import integers_in, integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.value_columns import chosen, only_where
 
 OPERATIONS = {"r": columns.UPSERT, "c": columns.UPSERT, "u": columns.UPSERT, "d": columns.DELETE}
 OPERATIONS |= {"t": columns.TRUNCATE, "m": columns.MARKER}
@@ -105,12 +106,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     source, codes, before = Objects(body["source"]), texts_of(body["op"]), body["before"]
     problems: dict[int, str] = {}
     operations = operations_of(codes, OPERATIONS, documents, problems)
-    images, is_update = body["after"], is_among(codes, ["u"])
-    for index in np.flatnonzero(is_among(codes, ["d"])).tolist():
-        images[index] = before[index]
-    rows, old_rows = Objects(images), Objects(before)
-    if (old_rows.is_object & ~is_update).any():
-        old_rows = Objects([image if is_wanted else None for image, is_wanted in zip(before, is_update, strict=True)])
+    rows = Objects(chosen(is_among(codes, ["d"]), before, body["after"]))
 
     flags, connectors = texts_of(source["snapshot"]), texts_of(source["connector"])
     in_snapshot = is_among(flags, _SNAPSHOT_ROWS + _SNAPSHOT_ENDS)
@@ -138,7 +134,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         rows,
         fields_of(schema_of(fields_of(documents.schema), "after")),
         problems,
-        old_rows=old_rows,
+        old_rows=Objects(only_where(is_among(codes, ["u"]), before)),
         source_positions=positions,
         times=pc.coalesce(instants(millis=source["ts_ms"], micros=source["ts_us"]), emitted),
         emitted=emitted,
@@ -157,4 +153,4 @@ def is_own(bodies: Objects) -> Mask:
     return bodies.has("op") & has_image & ~is_among(texts_of(Objects(bodies["source"])["connector"]), ["mongodb"])
 
 
-FORMAT = Format(envelope, is_own, rows=("before", "after"), objects=("source",))
+FORMAT = Format(envelope, is_own)

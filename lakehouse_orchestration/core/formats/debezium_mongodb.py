@@ -134,4 +134,4 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     )
 
 
-FORMAT = Format(envelope, is_own, objects=("source",), key=key)
+FORMAT = Format(envelope, is_own, key=key)

@@ -81,8 +81,6 @@ def _of_files(table: Table, documents: Documents) -> Envelope:
 FORMAT = Format(
     envelope,
     is_own,
-    rows=("data",),
-    objects=("metadata",),
     key=no_key,
     table_name=[["metadata", "schema-name"], ["metadata", "table-name"]],
 )

@@ -18,10 +18,17 @@ from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_
 from lakehouse_orchestration.core.convert.field import Field
 from lakehouse_orchestration.core.convert.scalars import convert_scalars
 from lakehouse_orchestration.core.convert.times import LAST_MICROS
-from lakehouse_orchestration.core.json_values import ABSENT, integers_of, texts_of
+from lakehouse_orchestration.core.headers import Headers
+from lakehouse_orchestration.core.json_values import integers_of, texts_of
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.value_columns import (
+    Structs,
+    absent_among,
+    chosen,
+    only_where,
+    picked,
+)
 
-Headers = list[dict[str, Any]] | None
 # As the last part of a position: after every number that a source gives.
 LAST = 2**63 - 1
 _TIME = Column.model_validate({"type": "timestamp", "nanoseconds": "cut"})
@@ -50,7 +57,7 @@ class Documents:
         numbered, tombstones = list(enumerate(records.tolist())), set(self.tombstones)
         return Documents(
             self.places[records],
-            [self.bodies[record] for _, record in numbered],
+            picked(self.bodies, records),
             self.schema,
             [index for index, record in numbered if record in tombstones],
             {index: self.unreadable[record] for index, record in numbered if record in self.unreadable},
@@ -112,10 +119,6 @@ def labelled(count: int, *cases: tuple[Mask, str | None], otherwise: str | None 
     return pa.array([*(label for _, label in cases), otherwise], pa.string()).take(chosen)
 
 
-def header(headers: Headers, name: str) -> bytes | None:
-    return next((each["value"] for each in reversed(headers or ()) if each["key"] == name), None)
-
-
 def operations_of(
     codes: pa.Array, known: Mapping[str, str], documents: Documents, problems: dict[int, str]
 ) -> pa.Array:
@@ -156,13 +159,9 @@ def old_keys_in(table: Table, rows: Objects, earlier: Sequence[Any], prefix: str
     """The key that each update began with, from the `earlier` values of the fields that it changed."""
     fields, before = list(map(table.field_of, table.key)), Objects(earlier)
     old = [before[prefix + name] for name in fields]
-    changed = {index for values in old for index, value in enumerate(values) if value is not ABSENT}
-    keys: list[Any] = [None] * len(rows)
-    now = [rows[name] for name in fields] if changed else []
-    for index in changed:
-        values = (new[index] if own[index] is ABSENT else own[index] for own, new in zip(old, now, strict=True))
-        keys[index] = dict(zip(fields, values, strict=True))
-    return Objects(keys)
+    keys = {name: chosen(absent_among(own), rows[name], own) for name, own in zip(fields, old, strict=True)}
+    has_changed = ~np.all([np.ones(len(rows), bool), *map(absent_among, old)], axis=0)
+    return Objects(only_where(has_changed, Structs(keys, np.ones(len(rows), bool))))
 
 
 def log_positions(table: Table, has_position: Mask, *parts: Indexes) -> pa.Array | None:

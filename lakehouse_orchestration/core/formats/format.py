@@ -17,9 +17,6 @@ from lakehouse_orchestration.core.objects import Objects
 class Format:
     envelope: Callable[[Table, Documents], Envelope]
     is_own: Callable[[Objects], Mask]
-    # The fields of a record that hold objects with the same fields from record to record: rows, and others.
-    rows: Sequence[str] = ()
-    objects: Sequence[str] = ()
     # What the Kafka key says of the row's key.
     key: Callable[[KafkaKey], KafkaKey] = lambda key: key
     # The field of a record that lists the columns of the primary key.

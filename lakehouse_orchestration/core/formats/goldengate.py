@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,6 +23,7 @@ from lakehouse_orchestration.core.formats.envelope import (
 from lakehouse_orchestration.core.formats.format import Format, no_key
 from lakehouse_orchestration.core.json_values import texts_of
 from lakehouse_orchestration.core.objects import Objects
+from lakehouse_orchestration.core.value_columns import chosen, only_where
 
 _OPERATIONS = {"I": UPSERT, "U": UPSERT, "D": DELETE, "T": TRUNCATE}
 
@@ -34,12 +34,9 @@ def is_own(bodies: Objects) -> Mask:
 
 def envelope(table: Table, documents: Documents) -> Envelope:
     body, problems = Objects(documents.bodies), dict[int, str]()
-    codes, images, before = texts_of(body["op_type"]), body["after"], body["before"]
+    codes, before = texts_of(body["op_type"]), body["before"]
     operations = only_of(table, operations_of(codes, _OPERATIONS, documents, problems), problems, body["table"])
-    for index in np.flatnonzero(is_among(codes, ["D"])).tolist():
-        images[index] = before[index]
-    is_update, rows = is_among(codes, ["U"]), Objects(images)
-    earlier = [image if is_wanted else None for image, is_wanted in zip(before, is_update.tolist(), strict=True)]
+    is_update, rows = is_among(codes, ["U"]), Objects(chosen(is_among(codes, ["D"]), before, body["after"]))
     # The trail file's number and the place in it, which together are too long for one integer.
     digits = texts_of(body["pos"])
     digits = pc.ascii_lpad(pc.if_else(pc.match_substring_regex(digits, r"^\d{1,36}$"), digits, None), 36, "0")
@@ -49,7 +46,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         rows,
         None,
         problems,
-        old_rows=old_keys_in(table, rows, earlier),
+        old_rows=old_keys_in(table, rows, only_where(is_update, before)),
         source_positions=log_positions(table, is_set(digits), *halves),
         times=written_instants(table, body["op_ts"]),
         # By default a trail has only the columns that an update changed.
@@ -61,6 +58,4 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     return found
 
 
-FORMAT = Format(
-    envelope, is_own, rows=("before", "after"), key=no_key, key_names="primary_keys", table_name=[["table"]]
-)
+FORMAT = Format(envelope, is_own, key=no_key, key_names="primary_keys", table_name=[["table"]])

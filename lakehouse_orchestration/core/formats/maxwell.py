@@ -56,6 +56,4 @@ def envelope(table: Table, documents: Documents) -> Envelope:
     return note_missing_parts(table, found, is_among(codes, ["update"]))
 
 
-FORMAT = Format(
-    envelope, is_own, rows=("data",), key=no_key, key_names="primary_key_columns", table_name=[["database"], ["table"]]
-)
+FORMAT = Format(envelope, is_own, key=no_key, key_names="primary_key_columns", table_name=[["database"], ["table"]])

@@ -5,15 +5,17 @@ from __future__ import annotations
 import importlib
 import uuid
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse_orchestration.core.formats.envelope import Documents, Headers, KafkaKey, header
-from lakehouse_orchestration.core.formats.json_encoding import json_key
+from lakehouse_orchestration.core.comparison import Indexes, Mask, mask
+from lakehouse_orchestration.core.formats.envelope import Documents, KafkaKey
+from lakehouse_orchestration.core.formats.json_encoding import FEW, json_key
+from lakehouse_orchestration.core.headers import Headers, has_header, header
 from lakehouse_orchestration.core.json_values import ABSENT, json_text
 from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS, WriterSchema
 
@@ -31,6 +33,14 @@ class Reader(Protocol):
 
     def read(self, which: Hashable, body: bytes) -> Any:
         """ABSENT unless the bytes are exactly one record."""
+
+
+@runtime_checkable
+class Scanning(Protocol):
+    """A reader, of a schema with one type, that can also read many records at once."""
+
+    def scan(self, bodies: pa.Array) -> tuple[Sequence[Any], Mask]:
+        """Some of the records, and which ones they are. The others are left to `read`."""
 
 
 def reader_of(schema: WriterSchema) -> Reader:
@@ -62,7 +72,7 @@ def tags_in(records: pa.Table) -> set[bytes]:
     """Of every schema that the records may name."""
     found = set()
     for part in ("key", "value"):
-        contents, has_headers = records[part], pc.is_valid(records["headers"])
+        contents, has_headers = records[part], pa.array(has_header(records["headers"], f"__{part}_schema_id"))
         bare = contents.filter(pc.invert(has_headers))
         for first, length in TAG_LENGTHS.items():
             found |= set(pc.binary_slice(bare.filter(pc.starts_with(bare, first)), 0, length).unique().to_pylist())
@@ -96,9 +106,20 @@ class RegistryEncoding:
         return KafkaKey(None if value is ABSENT else json_text(value), value, reader.connect(which))
 
     def documents(self, values: pa.Array, headers: pa.Array) -> Iterator[Documents]:
+        is_left, is_bare = np.ones(len(values), bool), ~has_header(headers, "__value_schema_id")
+        for tag, reader in self._readers.items():
+            if tag and isinstance(reader, Scanning) and tag not in self._refusals:
+                places = np.flatnonzero(mask(pc.starts_with(values, tag)) & is_bare)
+                if len(places) >= FEW:
+                    bodies, fits = reader.scan(pc.binary_slice(values.take(places), len(tag), 2**31))
+                    is_left[places[fits]] = False
+                    yield from [Documents(places[fits], bodies, reader.connect(None))] if fits.any() else []
+        yield from self._one_by_one(values.filter(is_left), headers.filter(is_left), np.flatnonzero(is_left))
+
+    def _one_by_one(self, values: pa.Array, headers: pa.Array, places: Indexes) -> Iterator[Documents]:
         tagged: dict[bytes | None, dict[int, bytes]] = defaultdict(dict)
         tombstones = []
-        for index, (content, own) in enumerate(zip(values.to_pylist(), headers.to_pylist(), strict=True)):
+        for index, content, own in zip(places.tolist(), values.to_pylist(), headers.to_pylist(), strict=True):
             if content is None:
                 tombstones.append(index)
             else:

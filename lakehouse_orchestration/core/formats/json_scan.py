@@ -1,0 +1,174 @@
+"""Reads JSON objects that are laid out like a sample of them, a field at a time and without parsing each one.
+
+The sample gives the text between the values, such as `,"status":`. An object that is these texts in turn, with one
+valid JSON value between each two, is valid JSON and has exactly the sample's fields. So finding the texts may go by
+guesses, as long as each value is then checked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakehouse_orchestration.core.comparison import Indexes, Mask, mask
+from lakehouse_orchestration.core.json_values import MAX_DEPTH, Fraction, may_be_too_deep, parse, parse_each
+from lakehouse_orchestration.core.record_bytes import RecordBytes
+from lakehouse_orchestration.core.value_columns import Scalars, Structs, absent_among, nothing, picked, repeated, spread
+
+# Past these, values are parsed one by one: fields of an object, colons inside a value, and objects inside each other.
+_MAX_FIELDS, _MAX_COLONS, _MAX_LEVELS = 2000, 4000, 8
+_UP_TO_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
+_NUMBER = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$"
+_written_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+# Values, and which of them are valid JSON.
+Checked = tuple[Sequence[Any], Mask]
+
+
+def like_the_sample(records: pa.Array, sample: bytes) -> Checked:
+    """The records that `parse` accepts and that have the sample's layout, and which ones they are."""
+    scanner = _Scanner(records)
+    objects, fits = scanner.objects(scanner.starts, scanner.ends, sample, 1)
+    for index in np.flatnonzero(fits & (scanner.ends - scanner.starts >= 2 * MAX_DEPTH)).tolist():
+        fits[index] = not may_be_too_deep(records[index].as_py())
+    return picked(objects, np.flatnonzero(fits)), fits
+
+
+def _layout(sample: bytes) -> list[tuple[str, bytes, bytes]]:
+    """Each field's name, the text before its value, and its value. Empty unless the sample is an object."""
+    if type(parsed := parse(sample)) is not dict or len(parsed) > _MAX_FIELDS:
+        return []
+    found, place = [], 0
+    for name, value in _written_fields(sample).items():
+        before = _UP_TO_VALUE.match(sample, place)
+        assert before
+        found.append((name, before[0], bytes(value)))
+        place = before.end() + len(value)
+    return found
+
+
+class _Scanner(RecordBytes):
+    def __init__(self, records: pa.Array) -> None:
+        super().__init__(records)
+        # In pieces that stay in the processor's cache.
+        pieces = range(0, len(self.content), 1 << 18)
+        colons = [np.flatnonzero(self.content[at : at + pieces.step] == ord(":")) + at for at in pieces]
+        self._colons = np.concatenate([*colons, [len(self.content)]])
+
+    def objects(self, starts: Indexes, ends: Indexes, sample: bytes, level: int) -> Checked:
+        """Here a value with another layout counts as not valid."""
+        if not (layout := _layout(sample)):
+            return nothing(len(starts)), np.zeros(len(starts), bool)
+        closing = sample[sum(len(before) + len(value) for _, before, value in layout) :]
+        ends = ends - len(closing)
+        fits = self.holds(starts, layout[0][1]) & self.holds(ends, closing)
+        colons, starts = self._colons.searchsorted(starts), starts + len(layout[0][1])
+        # None for a field that has the sample's value in all of them.
+        spans: list[tuple[Indexes, Indexes] | None] = []
+        for (_, _, value), (_, before, _) in itertools.pairwise(layout):
+            # Where a value has as many colons as the sample's, this is the colon of the next field.
+            likely = colons + (value + before).count(b":")
+            if value[0] not in b"{[" and self.all_hold(starts[fits], value + before):
+                spans.append(None)
+                colons, places = likely, starts + len(value)
+            else:
+                colons, places = self._next(before, colons, likely, ends, fits)
+                fits &= places > starts
+                spans.append((starts, places))
+            starts = places + len(before)
+        fits &= ends > starts
+        spans.append((starts, ends))
+        kept, count, fields = slice(None) if fits.all() else np.flatnonzero(fits), int(fits.sum()), {}
+        are_valid = np.ones(count, bool)
+        for (name, _, value), span in zip(layout, spans, strict=True):
+            if span is None:
+                fields[name] = repeated(parse(value), count)
+            else:
+                fields[name], valid = self._values(span[0][kept], span[1][kept], level)
+                are_valid &= valid
+        objects = spread(Structs(fields, np.ones(count, bool)), fits)
+        fits[kept] = are_valid
+        return objects, fits
+
+    def _next(
+        self, text: bytes, colons: Indexes, likely: Indexes, ends: Indexes, wanted: Mask
+    ) -> tuple[Indexes, Indexes]:
+        """Which colon after `colons` is the text's, and where the text starts; -1 if it is not there."""
+        places = self._colons.take(likely, mode="clip") - text.rindex(b":")
+        searching = np.flatnonzero(wanted & ~(self.holds(places, text) & (places + len(text) < ends)))
+        likely[searching], places[searching] = colons[searching], -1
+        for _ in range(_MAX_COLONS):
+            if not len(searching):
+                break
+            likely[searching] += 1
+            tried = self._colons.take(likely[searching], mode="clip") - text.rindex(b":")
+            is_inside = tried + len(text) < ends[searching]
+            is_found = is_inside & self.holds(tried, text)
+            places[searching[is_found]] = tried[is_found]
+            searching = searching[is_inside & ~is_found]
+        return likely, places
+
+    def _values(self, starts: Indexes, ends: Indexes, level: int) -> Checked:
+        is_null, are_valid = self.at(starts) == ord("n"), np.ones(len(starts), bool)
+        if is_null.any():
+            is_null[is_null] = self.holds(starts[is_null], b"null") & ((ends - starts)[is_null] == 4)
+            starts, ends = starts[~is_null], ends[~is_null]
+        if not len(starts):
+            return nothing(len(is_null)), are_valid
+        values = self._of_one_kind(starts, ends, level)
+        if values is None:
+            values = parse_each(self.cut(starts, ends).to_pylist())
+            are_valid[~is_null] = ~absent_among(values)
+        return spread(values, ~is_null), are_valid
+
+    def _of_one_kind(self, starts: Indexes, ends: Indexes, level: int) -> Sequence[Any] | None:
+        """None unless all are valid, and are of the first one's kind in its usual spelling."""
+        first = self.content[starts[0] : ends[0]].tobytes()
+        with contextlib.suppress(pa.ArrowInvalid):
+            if first.startswith(b'"'):
+                return self._strings(starts, ends)
+            if first in (b"true", b"false"):
+                is_true = (ends - starts == 4) & self.holds(starts, b"true")
+                is_false = (ends - starts == 5) & self.holds(starts, b"false")
+                return Scalars(bool, pa.array(is_true)) if (is_true | is_false).all() else None
+            if first.startswith(b"{") and level < _MAX_LEVELS:
+                objects, fits = self.objects(starts, ends, first, level + 1)
+                return objects if fits.all() else None
+            if first[0] in b"-0123456789":
+                return self._numbers(starts, ends, first)
+        return None
+
+    def _strings(self, starts: Indexes, ends: Indexes) -> Scalars | None:
+        if not ((self.at(starts) == ord('"')) & (self.at(ends - 1) == ord('"')) & (ends - starts > 1)).all():
+            return None
+        texts = self.cut(starts + 1, ends - 1)
+        content = RecordBytes(texts).content if (ends - starts > 2).any() else np.full(1, ord(" "))
+        is_quote, is_backslash = content == ord('"'), content == ord("\\")
+        if content.min() < ord(" "):
+            return None
+        if is_backslash.any() or is_quote.any():
+            # JSON inside a string has only escaped quotes. Any other escape is left to the parser.
+            is_paired = not (is_quote[0] or is_backslash[-1]) and np.array_equal(is_backslash[:-1], is_quote[1:])
+            if not is_paired or (self.at(ends - 2) == ord("\\")).any():
+                return None
+            texts = pc.replace_substring(texts, "\\", "")
+        return Scalars(str, texts.cast(pa.string()))
+
+    def _numbers(self, starts: Indexes, ends: Indexes, first: bytes) -> Scalars | None:
+        texts, leading = self.cut(starts, ends).view(pa.string()), self.at(starts + (self.at(starts) == ord("-")))
+        # Arrow would also take 007, 0x7 and +7.
+        is_canonical = (leading <= ord("9")) & (leading >= ord("0") + (ends - starts > 1))
+        if first.lstrip(b"-").isdigit() and is_canonical.all():
+            with contextlib.suppress(pa.ArrowInvalid):
+                return Scalars(int, texts.cast(pa.int64()))
+        # The parser refuses an integer of thousands of digits.
+        is_usual = (ends - starts < 100).all() and mask(pc.match_substring_regex(texts, _NUMBER)).all()
+        return Scalars(Fraction, texts) if is_usual else None

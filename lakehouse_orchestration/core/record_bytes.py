@@ -1,0 +1,46 @@
+"""The bytes of many records as one array, in which a reader works on the same field of all of them at once."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lakehouse_orchestration.core.comparison import Indexes, Mask
+
+
+class RecordBytes:
+    """Record `n` is `content[starts[n] : ends[n]]`. A place past the last record reads as some other place."""
+
+    def __init__(self, records: pa.Array) -> None:
+        _, offsets, content = records.buffers()
+        bounds = np.frombuffer(offsets, np.int32)[records.offset : records.offset + len(records) + 1].astype(np.int64)
+        self._buffer = content[bounds[0] : bounds[-1]] if bounds[-1] > bounds[0] else pa.py_buffer(b"\0")
+        self.content: NDArray[np.uint8] = np.frombuffer(self._buffer, np.uint8)
+        self.starts, self.ends = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
+
+    def at(self, places: Indexes) -> NDArray[np.uint8]:
+        return self.content.take(places, mode="clip")
+
+    def holds(self, places: Indexes, literal: bytes) -> Mask:
+        """Whether the bytes from each place on are those of the literal, which has no zero byte."""
+        count = len(self.content) - len(literal) + 1
+        if count < 1:
+            return np.zeros(len(places), bool)
+        windows = np.ndarray((count,), f"S{len(literal)}", self._buffer, strides=(1,))
+        inside = places.clip(0, count - 1)
+        found, is_inside = windows[inside], inside == places
+        holds: Mask = is_inside if found.tobytes() == literal * len(places) else is_inside & (found == literal)
+        return holds
+
+    def all_hold(self, places: Indexes, literal: bytes) -> bool:
+        """A look at a few of them mostly tells."""
+        return bool(self.holds(places[:: len(places) // 8 + 1], literal).all() and self.holds(places, literal).all())
+
+    def cut(self, starts: Indexes, ends: Indexes) -> pa.Array:
+        """The pieces, as binary values. Each lies within the content."""
+        bounds = np.zeros(2 * len(starts) + 1, np.int32)
+        bounds[1::2], bounds[2::2] = starts, ends
+        # Every second value of this array is a piece. The others are never looked at.
+        with_gaps = pa.Array.from_buffers(pa.binary(), 2 * len(starts), [None, pa.py_buffer(bounds), self._buffer])
+        return with_gaps.take(np.arange(1, len(with_gaps), 2))
