@@ -52,7 +52,7 @@ class Bench:
         self._producer.flush()
 
     def create_topic(self, name):
-        admin = AdminClient({"bootstrap.servers": self.broker})
+        admin = AdminClient({"bootstrap.servers": self.broker, "log_level": 0})
         admin.create_topics([NewTopic(name, 2)])[name].result()
 
     def declare(self, name, rules=ONE_RULE, source=None, **keys):

@@ -11,7 +11,6 @@ from lakehouse_orchestration.cli.context import Tables, project_of
 from lakehouse_orchestration.config.errors import UsageError
 
 if TYPE_CHECKING:
-    from lakehouse_orchestration.config.table import Table
     from lakehouse_orchestration.ingest.sync import Synced
     from lakehouse_orchestration.spark.session import Engine
 
@@ -36,21 +35,11 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    from lakehouse_orchestration.cli.stream_workers import follow
     from lakehouse_orchestration.gold.following import follow_windows
     from lakehouse_orchestration.gold.outputs import OutputFollower
-    from lakehouse_orchestration.governance import audit
-    from lakehouse_orchestration.ingest.stream import stream as follow
     from lakehouse_orchestration.operations.mirrors.tending import keep_tending
     from lakehouse_orchestration.orchestration.stream_reports import StreamReporter
-    from lakehouse_orchestration.tables.store import TableStore
-    from lakehouse_orchestration.upkeep.maintenance import compact
-    from lakehouse_orchestration.writers.choice import choice_for
-
-    def tidy(engine: Engine, table: Table) -> None:
-        # The in-process writer merges small files as it goes.
-        if choice_for(TableStore(engine, table.name), table).engine == "spark":
-            compact(engine, table)
-        audit.collect(engine.project)
 
     reporter = StreamReporter()
     windows = threading.Thread(
@@ -69,7 +58,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
     threading.Thread(target=keep_tending, args=(project, stopping), daemon=True).start()
     log.info("Following %s", ", ".join(names) or "the mirrors, which have no table yet")
     try:
-        follow(project, names if tables else None, stopping, report, tidy)
+        follow(project, names if tables else None, stopping, report)
     finally:
         stopping.set()
         windows.join()

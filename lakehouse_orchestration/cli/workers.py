@@ -31,7 +31,7 @@ def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:
     if count < 2:
         yield from (_sync(project, table) for table in tables)
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (_log.level,))
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), start_worker, (_log.level,))
     try:
         yield from pool.map(_sync, [project] * len(tables), tables)
     finally:
@@ -48,7 +48,7 @@ def _sync(project: Project, table: Table) -> Ran:
     return launching.sync_table(project, table, begun)
 
 
-def _start_worker(level: int) -> None:
+def start_worker(level: int) -> None:
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()

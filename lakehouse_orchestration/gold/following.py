@@ -32,7 +32,7 @@ def follow_windows(
             problems = set()
             # The followers of bronze and silver report a wrong file.
             with contextlib.suppress(Exception):
-                engine.project = watcher.current()
+                engine.project = watcher.recent()
             for windowed in windows_of(
                 engine, [table for table in engine.project.tables.values() if not names or table.name in names]
             ):

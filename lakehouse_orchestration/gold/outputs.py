@@ -93,7 +93,7 @@ class OutputFollower(threading.Thread):
             is_last = self._is_closing
             # The stream itself says which file is wrong.
             with contextlib.suppress(LakehouseError):
-                if (current := watcher.current()) is not project:
+                if (current := watcher.recent()) is not project:
                     for each in outputs:
                         each.close()
                     project, tables = (

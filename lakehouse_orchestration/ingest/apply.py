@@ -89,10 +89,11 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
     store, progress, table = context.store, context.progress, context.table
     first = progress.batch + 1
     if fresh and fresh.is_batch(store["bronze"].log, first) and not progress.blocked:
-        last, records, begun = first, fresh.records, fresh.decoding
+        last, records, parts, begun = first, fresh.records, fresh.extents, fresh.decoding
     else:
         last = _last_of_step(context, goal)
         records, begun = bronze.read(store, first, last), None
+        parts = bronze.extents_of([records])
     if not len(records):
         progress.batch, progress.blocked = last, None
         store.save_progress()
@@ -128,11 +129,7 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
         block(reasons)
         return
 
-    before, journal_before, parts = (
-        progress.seen.model_copy(deep=True),
-        store["journal"].log,
-        bronze.extents_of([records]),
-    )
+    before, journal_before = progress.seen.model_copy(deep=True), store["journal"].log
     summarize(context, batch)
     count(context, batch)
     progress.offsets |= {f"{part.topic}[{part.partition}]": part.last_offset for part in parts if table.source.topic}

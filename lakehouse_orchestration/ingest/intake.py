@@ -35,6 +35,8 @@ class Intake:
         self._ahead: Future[Fetched] | None = None
         self._topic_ids: dict[str, str] = {}
         self._record_bytes = 1.0
+        # Set while tables take turns on it.
+        self.is_shared = False
 
     def take(
         self, unread: Ranges, states: Mapping[str, TopicState], limit: int, decode: StartDecoding | None
@@ -76,6 +78,8 @@ class Intake:
                 decoding.add(records)
             if (size := size + records.nbytes) >= MAX_BATCH_BYTES:
                 break
+        if self.is_shared:
+            self._reader.rest()
         records = pa.concat_tables(parts[1:] or parts)
         self._record_bytes = size / len(records) if len(records) else self._record_bytes
         return Fetched(ranges, records, decoding)

@@ -45,6 +45,7 @@ class Fresh:
 
     number: int
     records: pa.Table
+    extents: list[bronze.Extent]
     log: DeltaLog
     decoding: Decoding | None
     has_more: bool
@@ -79,7 +80,8 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
             if has_more := bool(rest := _until(unread_ranges(store, states), goal)):
                 intake.read_ahead(rest, limit, decode)
             records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
-        yield Fresh(store.landed.batch, records, store["bronze"].log, fetched.decoding, has_more)
+            parts = [part for part in landed.extents if part.batch == store.landed.batch]
+        yield Fresh(store.landed.batch, records, parts, store["bronze"].log, fetched.decoding, has_more)
         if fetched.decoding:
             fetched.decoding.cancel()
         del fetched, records

@@ -6,7 +6,9 @@ import contextlib
 import logging
 import threading
 import time
+import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.ingest.follower import Follower, Report, States, Tidy
@@ -26,13 +28,28 @@ def stream_lock(name: str) -> str:
     return f"{name}.stream"
 
 
+@dataclass(frozen=True)
+class Share:
+    """The part of a stream that is the work of one of its `count` processes."""
+
+    number: int = 0
+    count: int = 1
+
+    def has(self, table: str) -> bool:
+        return zlib.crc32(table.encode()) % self.count == self.number
+
+    def of(self, turns: int) -> int:
+        return len(range(self.number, turns, self.count))
+
+
 class _Stream(contextlib.ExitStack):
     """`spark.tables_at_once` turns run at a time. There is one consumer for each of them, however many tables."""
 
-    def __init__(self, project: Project, stopping: threading.Event, report: Report, tidy: Tidy) -> None:
+    def __init__(self, project: Project, stopping: threading.Event, report: Report, tidy: Tidy, share: Share) -> None:
         super().__init__()
+        self._share = share
         self._project, self._stopping, self._report, self._tidy = project, stopping, report, tidy
-        self._kafka, self._slots = Kafka(project), project.settings.spark.tables_at_once
+        self._kafka, self._slots = Kafka(project), share.of(project.settings.spark.tables_at_once)
         self._followers: dict[str, Follower] = {}
         self._turns: dict[str, Future[None]] = {}
         # The consumers that are free, each with the table that it last read.
@@ -44,7 +61,7 @@ class _Stream(contextlib.ExitStack):
 
     def follow(self, project: Project, names: list[str]) -> None:
         self._project = self._kafka.project = project
-        for name in (name for name in names if name not in self._followers):
+        for name in (name for name in names if name not in self._followers and self._share.has(name)):
             refusal = f"Another `lakehouse stream` already follows {name}."
             self._held.enter_context(claimed(project, stream_lock(name), refusal))
             self._followers[name] = Follower(project, name, self._report, self._tidy)
@@ -82,6 +99,7 @@ class _Stream(contextlib.ExitStack):
             # The one that read this table last is already fetching its next records.
             self._free.sort(key=lambda free: (free[0] != follower.name, free[0] != ""))
             _, intake = self._free.pop(0)
+        intake.is_shared = len(self._turns) > self._slots
         try:
             if not self._stopping.is_set():
                 follower.take_turn(self._project, states, intake, should_stop)
@@ -91,18 +109,23 @@ class _Stream(contextlib.ExitStack):
 
 
 def stream(
-    project: Project, names: list[str] | None, stopping: threading.Event, report: Report, tidy: Tidy = lambda *_: None
+    project: Project,
+    names: list[str] | None,
+    stopping: threading.Event,
+    report: Report,
+    tidy: Tidy = lambda *_: None,
+    share: Share | None = None,
 ) -> None:
     """With no `names` it follows every table, also those that are declared later.
 
     It returns when `stopping` is set and each table has finished its batch.
     """
     watcher, problem = ProjectWatcher(project), ""
-    with _Stream(project, stopping, report, tidy) as running:
+    with _Stream(project, stopping, report, tidy, share or Share()) as running:
         running.follow(project, names or list(project.tables))
         while not stopping.is_set():
             try:
-                project = watcher.current()
+                project = watcher.recent()
                 running.follow(project, names or list(project.tables))
             except LakehouseError as error:
                 if problem != (problem := str(error)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 
@@ -16,8 +17,9 @@ from lakehouse_orchestration.orchestration.outputs import job_name, output_key
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
 from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.project import Project
 
-_SECONDS = 10
+_SECONDS, _FEW_TABLES = 10, 5
 
 
 class StreamReporter(threading.Thread):
@@ -47,12 +49,8 @@ class StreamReporter(threading.Thread):
             self._outputs[output.label] = output, numbers
 
     def run(self) -> None:
-        pause = float(_SECONDS)
-        while not self._closing.wait(pause):
-            started = time.monotonic()
+        while not self._closing.wait(_SECONDS):
             self._send()
-            # Dagster takes a third of a second for each table, and ingest needs the same processor.
-            pause = max(_SECONDS, 10 * (time.monotonic() - started))
         self._send()
 
     def close(self) -> None:
@@ -64,24 +62,33 @@ class StreamReporter(threading.Thread):
         with self._lock:
             unsent, self._unsent, windows, self._windows = self._unsent, {}, self._windows, {}
             outputs, self._outputs = self._outputs, {}
-        for output, numbers in outputs.values():
-            alerts.run_ended(output.engine.project, job_name(output), has_failed=numbers is None)
-            if numbers:
-                with alerts.tolerated(f"Reporting {output.label}"), instance_of(output.engine.project) as instance:
-                    instance.report_runless_asset_event(
-                        dg.AssetMaterialization(output_key(output.engine.project, output), metadata=numbers)
-                    )
-        for name, (engine, synced) in unsent.items():
-            project = engine.project
-            alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
-            with alerts.tolerated(f"Reporting {name}"):
-                registering.follow_table(project, project.table(name))
-            with alerts.tolerated(f"Reporting {name}"), instance_of(project) as instance:
-                report_sync(instance, engine, project.table(name), synced)
-        for name, windowed in windows.items():
-            registering.follow(windowed.engine.project, [f"gold.{name}"])
-            with alerts.tolerated(f"Reporting {name}"), instance_of(windowed.engine.project) as instance:
-                made = dg.AssetMaterialization(
-                    window_key(windowed.engine.project, name), metadata=window_metadata(windowed)
-                )
-                instance.report_runless_asset_event(made)
+        with contextlib.ExitStack() as opened:
+            instances: list[dg.DagsterInstance] = []
+
+            def instance(project: Project) -> dg.DagsterInstance:
+                if not instances:
+                    instances.append(opened.enter_context(instance_of(project)))
+                return instances[0]
+
+            for output, numbers in outputs.values():
+                project = output.engine.project
+                alerts.run_ended(project, job_name(output), has_failed=numbers is None)
+                if numbers:
+                    with alerts.tolerated(f"Reporting {output.label}"):
+                        made = dg.AssetMaterialization(output_key(project, output), metadata=numbers)
+                        instance(project).report_runless_asset_event(made)
+            for name, (engine, synced) in unsent.items():
+                project, started = engine.project, time.monotonic()
+                alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
+                with alerts.tolerated(f"Reporting {name}"):
+                    registering.follow_table(project, project.table(name))
+                with alerts.tolerated(f"Reporting {name}"):
+                    report_sync(instance(project), engine, project.table(name), synced)
+                # Dagster takes a fifth of a second for each table, and ingest needs the same processor.
+                self._closing.wait(5 * (time.monotonic() - started) if len(unsent) > _FEW_TABLES else 0)
+            for name, windowed in windows.items():
+                project = windowed.engine.project
+                registering.follow(project, [f"gold.{name}"])
+                with alerts.tolerated(f"Reporting {name}"):
+                    made = dg.AssetMaterialization(window_key(project, name), metadata=window_metadata(windowed))
+                    instance(project).report_runless_asset_event(made)

@@ -46,14 +46,18 @@ class TopicReader:
         self._consumer: Consumer | None = None
         # For each partition that is being fetched, the offset that comes next.
         self._fetching: dict[Lane, int] = {}
-        # Every topic that was ever asked for, and so may be among the messages.
-        self._topics: set[str] = set()
+        # Every topic that this consumer was asked for, and so may be among the messages.
+        self._known_topics: set[str] = set()
         self._messages_a_call = _MESSAGES_A_CALL
 
     def close(self) -> None:
         if self._consumer is not None:
             self._consumer.close()
-        self._consumer, self._fetching = None, {}
+        self._consumer, self._fetching, self._known_topics = None, {}, set()
+
+    def rest(self) -> None:
+        """Fetch no more. For when another table's range comes next, which would wait behind an idle fetch."""
+        self._stop(list(self._fetching))
 
     def _stop(self, lanes: list[Lane]) -> None:
         if lanes and self._consumer is not None:
@@ -65,10 +69,13 @@ class TopicReader:
         if self._consumer is None:
             self._consumer = self._kafka.consumer(_SETTINGS)
         self._stop([lane for lane, offset in self._fetching.items() if lane in ranges and ranges[lane][0] != offset])
+        for topic in {topic for topic, _ in ranges} - self._known_topics:
+            # Else the consumer learns where a topic is only on a timer, once a second.
+            self._consumer.list_topics(topic, self._kafka.timeout)
+            self._known_topics.add(topic)
         if new := {lane: start for lane, (start, _) in ranges.items() if lane not in self._fetching}:
             self._consumer.incremental_assign([TopicPartition(*lane, start) for lane, start in new.items()])
         self._fetching |= new
-        self._topics |= {topic for topic, _ in new}
         return self._consumer
 
     def read(self, ranges: Ranges) -> Iterator[tuple[pa.Table, Ranges]]:
@@ -102,7 +109,7 @@ class TopicReader:
                 # The last offsets of a range may be markers of transactions, or compacted away.
                 ends[event.topic(), event.partition()] = event.offset()
             messages = [message for message in messages if not message.error()]
-        records = _as_table(messages, self._topics)
+        records = _as_table(messages, self._known_topics)
         topics, wanted = records["topic"].combine_chunks().dictionary_encode(), np.zeros(len(records), bool)
         offsets = records["offset"].to_numpy()
         lanes = topics.indices.to_numpy().astype(np.int64) << 32 | records["partition"].to_numpy()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +42,8 @@ def is_table(path: Location) -> bool:
         first = next((path / "_delta_log").files(), None)
         return first.name != _DROPPED if first else any(each.suffix == ".parquet" for each in path.files())
     # The first test spares a listing of the log.
-    has_log = (path / "_delta_log" / "_last_checkpoint").exists() or any(path.glob("_delta_log/[0-9]*"))
+    has_log = any(os.access(f"{path}/_delta_log/{name}", os.F_OK) for name in (f"{0:020}.json", "_last_checkpoint"))
+    has_log = has_log or any(path.glob("_delta_log/[0-9]*"))
     return has_log or any(path.glob("*.parquet")) or any(path.glob("*=*"))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lakehouse_orchestration.storage.delta_schema import all_fields, parsed_schema
+from lakehouse_orchestration.storage.delta_schema import parsed_schema
 
 CHANGE_FEED = "delta.enableChangeDataFeed"
 DELETION_VECTORS = "delta.enableDeletionVectors"
@@ -33,17 +33,16 @@ def writer_features(protocol: dict[str, Any]) -> set[str]:
 
 def features_in_use(metadata: dict[str, Any]) -> set[str]:
     properties, schema = metadata.get("configuration") or {}, parsed_schema(metadata["schemaString"])
-    marks = {key for _, field in all_fields(schema.fields) for key in field["metadata"]}
     used = {
         "appendOnly": properties.get("delta.appendOnly", "").lower() == "true",
         "invariants": bool(schema.required),
         "checkConstraints": any(key.startswith(CONSTRAINT) for key in properties),
         "changeDataFeed": properties.get(CHANGE_FEED, "").lower() == "true",
-        "generatedColumns": "delta.generationExpression" in marks,
+        "generatedColumns": "delta.generationExpression" in schema.marks,
         "columnMapping": properties.get(COLUMN_MAPPING, "none") != "none",
-        "identityColumns": "delta.identity.start" in marks,
-        "timestampNtz": any(kind.contains("timestamp_ntz") for kind in schema.columns.values()),
-        "variantType": any(kind.contains("variant") for kind in schema.columns.values()),
+        "identityColumns": "delta.identity.start" in schema.marks,
+        "timestampNtz": "timestamp_ntz" in schema.late_types,
+        "variantType": "variant" in schema.late_types,
         "deletionVectors": properties.get(DELETION_VECTORS, "").lower() == "true",
         "typeWidening": properties.get(TYPE_WIDENING, "").lower() == "true",
     }

@@ -35,6 +35,17 @@ class DeltaSchema:
         """By each column's own name. The fields inside have the names that they have in files."""
         return {field["name"]: _from_delta(field["type"], is_physical=True) for field in self.fields}
 
+    @cached_property
+    def marks(self) -> set[str]:
+        """The keys in the metadata of any field."""
+        return {key for _, field in all_fields(self.fields) for key in field["metadata"]}
+
+    @cached_property
+    def late_types(self) -> set[str]:
+        """Which of the types that need a table feature it has."""
+        kinds = self.columns.values()
+        return {name for name in ("timestamp_ntz", "variant") if any(kind.contains(name) for kind in kinds)}
+
     @property
     def comments(self) -> dict[str, str]:
         return {each["name"]: each["metadata"]["comment"] for each in self.fields if each["metadata"].get("comment")}

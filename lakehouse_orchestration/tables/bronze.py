@@ -53,10 +53,12 @@ def extents_of(parts: Iterable[pa.Table]) -> list[Extent]:
     found = [rows.group_by(_LANE, use_threads=False).aggregate(_MEASURES) for rows in parts]
     if not found:
         return []
-    again = [(f"{column}_{measure}", measure.replace("count", "sum")) for column, measure in _MEASURES]
-    totals = pa.concat_tables(found).group_by(_LANE, use_threads=False).aggregate(again)
-    totals = totals.select([*_LANE, *map("_".join, again)]).sort_by([(name, "ascending") for name in _LANE])
-    return [Extent(*row.values()) for row in totals.to_pylist()]
+    totals, names = pa.concat_tables(found), list(map("_".join, _MEASURES))
+    if len(found) > 1:
+        again = [(f"{column}_{measure}", measure.replace("count", "sum")) for column, measure in _MEASURES]
+        totals, names = totals.group_by(_LANE, use_threads=False).aggregate(again), list(map("_".join, again))
+    rows = (Extent(*row.values()) for row in totals.select([*_LANE, *names]).to_pylist())
+    return sorted(rows, key=lambda each: (each.batch, each.topic, each.partition))
 
 
 def extents(store: TableStore, first_batch: int, last_batch: int) -> list[Extent]:

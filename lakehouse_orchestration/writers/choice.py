@@ -17,7 +17,6 @@ from lakehouse_orchestration.core.pandas_rows import outside_pandas
 from lakehouse_orchestration.spark import remote_engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, CONSTRAINT, features_in_use, writer_features
-from lakehouse_orchestration.storage.delta_schema import all_fields
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
 
@@ -95,7 +94,7 @@ def writing_needs(log: DeltaLog) -> Iterator[str]:
         yield f"{log.path.parent.name}.{log.path.name} has the Delta feature {feature}"
     if log.properties.get(COLUMN_MAPPING) == "id":
         yield "its columns are mapped by id"
-    if any("delta.invariants" in field["metadata"] for _, field in all_fields(log.schema.fields)):
+    if "delta.invariants" in log.schema.marks:
         yield "a column has an invariant"
     for key, condition in log.properties.items():
         if key.startswith(CONSTRAINT) and (part := outside_subset(condition, log.columns)):

@@ -28,7 +28,7 @@ from lakehouse_orchestration.core.json_values import (
 from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS
 
 # With fewer records than this, looking for what they share costs more than it saves.
-FEW = 200
+FEW = 300
 
 
 def _payload(content: bytes) -> bytes:
