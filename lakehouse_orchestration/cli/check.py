@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import project_of
+from lakehouse_orchestration.cli.context import engine_of, project_of
 from lakehouse_orchestration.cli.printing import harmless
 from lakehouse_orchestration.config.errors import UsageError
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def check(
     context: typer.Context,
     live: Annotated[
-        bool, typer.Option("--live", help="Also compare with the stored tables and the newest schemas.")
+        bool, typer.Option("--live", help="Also check the stored tables, the newest schemas and a remote engine.")
     ] = False,
 ) -> None:
     """Validate lakehouse.yaml and the table files. Needs no Java.
@@ -52,6 +52,9 @@ def check(
         problems += incompatible
         for note in notes:
             log.warning("%s", note)
+    if live and project.settings.spark.remote:
+        with engine_of(project) as engine, engine.explaining("spark.remote"):
+            log.info("The engine has Spark %s.", engine.spark.version)
     if problems:
         raise UsageError("\n".join(problems))
     count = len(project.tables)

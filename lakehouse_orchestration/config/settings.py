@@ -177,6 +177,12 @@ class IngestSettings(Declared):
     batch_interval_ms: int = Field(
         500, ge=0, description="The minimum time between two batches of a table in a `stream`, unless it has a backlog."
     )
+    cluster_records: int | None = Field(
+        5_000_000,
+        ge=1,
+        description="With `spark.remote`, a backlog, rebuild or `verify` of this many records runs on the executors. "
+        "With `null`, none does.",
+    )
     feature_interval_ms: int = Field(200, ge=0, description="The same for a table with `features`, if it is shorter.")
 
     def batch_interval(self, *, has_features: bool) -> float:

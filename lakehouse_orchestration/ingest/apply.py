@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.units import counted
-from lakehouse_orchestration.ingest import batch_checks, publish, redo, schema_changes
+from lakehouse_orchestration.core.columns import TRUNCATE
+from lakehouse_orchestration.ingest import backlog, batch_checks, publish, redo, schema_changes
 from lakehouse_orchestration.ingest.batch import count, summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.land import Fresh
@@ -39,6 +40,7 @@ class Applied:
     blocked: Block | None = None
     saw_snapshot: bool = False
     schema_changes: list[str] = field(default_factory=list)
+    records_on_cluster: int = 0
 
     def wrote(self, written: Written | None) -> None:
         if written is not None:
@@ -77,7 +79,7 @@ def apply_pending(
             applied.wrote(redo.apply_skips(context))
             # Looked at under the lock, or a run that was waiting for it would take a step past a rewind.
             is_held = context.is_blocked or context.store.is_paused
-            if context.progress.batch < goal and not is_held:
+            if context.progress.batch < goal and not is_held and not _step_on_cluster(context, goal, applied):
                 _step(context, goal, applied, fresh)
             if context.progress.batch >= goal or is_held or context.is_blocked or stop():
                 is_last = not (fresh and fresh.has_more)
@@ -132,8 +134,7 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
     before, journal_before = progress.seen.model_copy(deep=True), store["journal"].log
     summarize(context, batch)
     count(context, batch)
-    progress.offsets |= {f"{part.topic}[{part.partition}]": part.last_offset for part in parts if table.source.topic}
-    progress.batch, progress.blocked, progress.revision = last, None, progress.revision + 1
+    _move_on(context, last, parts)
 
     store.writer("journal").append([journal.as_stored(batch.entries, context.table)])
     store.writer("quarantine").append([batch.held])
@@ -145,6 +146,40 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
     applied.extents += parts
     applied.saw_snapshot |= batch.has_snapshot and before.last_emitted is not None
     log.info("%s: processed %s", store.name, counted(len(records), "record"))
+
+
+def _move_on(context: WriteContext, last: int, parts: list[Extent]) -> None:
+    progress, has_offsets = context.progress, bool(context.table.source.topic)
+    progress.offsets |= {f"{part.topic}[{part.partition}]": part.last_offset for part in parts if has_offsets}
+    progress.batch, progress.blocked, progress.revision = last, None, progress.revision + 1
+
+
+def _step_on_cluster(context: WriteContext, goal: int, applied: Applied) -> bool:
+    """Many batches in one step. False if the next one is left to `_step`."""
+    store, progress, table = context.store, context.progress, context.table
+    if not (executors := backlog.executors_for_backlog(context, goal)):
+        return False
+    before, journal_before = progress.seen.model_copy(deep=True), store["journal"].log
+    layers = ["journal", "quarantine", *([] if table.identity else ["silver"])]
+    transactions = {layer: store.writer(layer).begin() for layer in layers}
+    if not (taken := backlog.take(executors, context, goal, transactions)).extents:
+        return False
+    applied.found(taken.results)
+    _move_on(context, taken.last_batch, taken.extents)
+    transactions["journal"].commit()
+    transactions["quarantine"].commit()
+    if not table.identity:
+        applied.wrote(transactions["silver"].commit(store.closing_note()))
+    elif taken.outcomes[TRUNCATE] or publish.epochs_moved(before, progress.seen):
+        applied.wrote(publish.refold_all(context))
+    else:
+        applied.wrote(publish.publish_on_cluster(executors, context, journal_before))
+    applied.outcomes += taken.outcomes
+    applied.extents += taken.extents
+    applied.saw_snapshot |= taken.has_snapshot
+    applied.records_on_cluster += (records := sum(part.records for part in taken.extents))
+    log.info("%s: processed %s on the cluster", store.name, counted(records, "record"))
+    return True
 
 
 def _last_of_step(context: WriteContext, goal: int) -> int:

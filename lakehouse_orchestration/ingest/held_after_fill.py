@@ -36,6 +36,15 @@ class HeldAfterFill:
             self._released.append(self._quarantined.pick(record_ids(sound)))
         return fold.published(versions)
 
+    def found(self) -> tuple[list[pa.Table], list[pa.Table], bool]:
+        """For `take`, in another process."""
+        return self._held, self._released, self._seen.held_after_fill
+
+    def take(self, held: list[pa.Table], released: list[pa.Table], has_any: bool) -> None:
+        self._held += held
+        self._released += released
+        self._seen.held_after_fill |= has_any
+
     def commit(self) -> None:
         store = self._store
         if any(self._released):

@@ -68,8 +68,12 @@ class Intake:
         # A failure shows again when the same range is read.
         return ahead.result() if ahead and not ahead.exception() else None
 
+    def batch_size(self, limit: int) -> int:
+        """In records, by the size of those that it read last."""
+        return max(1, min(limit, int(0.9 * MAX_BATCH_BYTES / self._record_bytes)))
+
     def _fetch(self, unread: Ranges, limit: int, decode: StartDecoding | None) -> Fetched:
-        ranges = offsets.first_part(unread, max(1, min(limit, int(0.9 * MAX_BATCH_BYTES / self._record_bytes))))
+        ranges = offsets.first_part(unread, self.batch_size(limit))
         decoding = decode and decode(offsets.size(unread))
         parts, size = [RECORDS.empty_table()], 0
         for records, ranges in self._reader.read(ranges):  # noqa: B007, B020

@@ -15,11 +15,16 @@ from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.units import counted
 from lakehouse_orchestration.ingest import erasure_filter
+from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.decoding import Decoding
+from lakehouse_orchestration.ingest.erased_subjects import Erased
 from lakehouse_orchestration.ingest.intake import Intake
+from lakehouse_orchestration.ingest.land_on_cluster import land_slices
 from lakehouse_orchestration.sources import offsets
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges, TopicState
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
+from lakehouse_orchestration.sources.topic_reader import RECORDS
+from lakehouse_orchestration.spark.executors import Executors
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.tables import bronze
@@ -41,7 +46,10 @@ class Landed:
 
 @dataclass
 class Fresh:
-    """A batch that has just landed, with bronze's log as it was then. `has_more` if another is to follow."""
+    """A batch that has just landed, with bronze's log as it was then. `has_more` if another is to follow.
+
+    After the cluster has landed many, it has the number 0 and no records.
+    """
 
     number: int
     records: pa.Table
@@ -59,7 +67,7 @@ class Fresh:
 def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *, decodes: bool) -> Iterator[Fresh]:
     """Up to the offsets of now. Each batch is planned under the lock, from what bronze itself says."""
     goal: Mapping[str, TopicState] | None = None
-    has_more, limit = True, table.source.batch_records
+    has_more = is_first = True
     while has_more:
         with locked(engine, table.name) as store:
             states = intake.kafka.describe(table.source.topic)
@@ -71,20 +79,62 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
                 if is_unsaved:
                     store.save_landed()
                 return
-            in_force_next = _next_to_apply(store, table) if decodes else None
-            decode = partial(Decoding, engine, in_force_next) if in_force_next else None
-            fetched = intake.take(unread, states, limit, decode)
             carry_order_times(store)
-            for (topic, partition), (_, end) in fetched.ranges.items():
-                store.landed.topics[topic].offsets[partition] = end
-            if has_more := bool(rest := _until(unread_ranges(store, states), goal)):
-                intake.read_ahead(rest, limit, decode)
-            records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
-            parts = [part for part in landed.extents if part.batch == store.landed.batch]
-        yield Fresh(store.landed.batch, records, parts, store["bronze"].log, fetched.decoding, has_more)
-        if fetched.decoding:
-            fetched.decoding.cancel()
-        del fetched, records
+            # The batches that this process has read tell how many records fill one.
+            if is_first or not _land_on_cluster(store, table, intake, unread, states, landed):
+                fresh = _land_here(store, table, intake, unread, states, landed, decodes=decodes)
+            else:
+                fresh = Fresh(0, RECORDS.empty_table(), [], store["bronze"].log, None, has_more=False)
+            is_first, has_more = False, bool(_until(unread_ranges(store, states), goal))
+            fresh.has_more = has_more
+        yield fresh
+        if fresh.decoding:
+            fresh.decoding.cancel()
+        del fresh
+
+
+def _land_here(
+    store: WritableStore,
+    table: Table,
+    intake: Intake,
+    unread: Ranges,
+    states: Mapping[str, TopicState],
+    landed: Landed,
+    *,
+    decodes: bool,
+) -> Fresh:
+    in_force_next, limit = _next_to_apply(store, table) if decodes else None, table.source.batch_records
+    decode = partial(Decoding, store.engine, in_force_next) if in_force_next else None
+    fetched = intake.take(unread, states, limit, decode)
+    for (topic, partition), (_, end) in fetched.ranges.items():
+        store.landed.topics[topic].offsets[partition] = end
+    if (rest := offsets.after(unread, fetched.ranges)) and not _executors(store, table, rest):
+        intake.read_ahead(rest, limit, decode)
+    records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
+    parts = [part for part in landed.extents if part.batch == store.landed.batch]
+    return Fresh(store.landed.batch, records, parts, store["bronze"].log, fetched.decoding, has_more=False)
+
+
+def _executors(store: TableStore, table: Table, unread: Ranges) -> Executors | None:
+    """They cannot reach the embedded broker. And which keys are erased follows from the records in their order."""
+    project, found = store.engine.project, executors_for(store.engine, table, offsets.size(unread))
+    has_erased = found and table.subject and Erased(project).has_any(table.subject)
+    return found if project.settings.kafka and not has_erased else None
+
+
+def _land_on_cluster(
+    store: WritableStore, table: Table, intake: Intake, unread: Ranges, states: Mapping[str, TopicState], landed: Landed
+) -> bool:
+    if executors := _executors(store, table, unread):
+        with or_in_process(store.engine, table.name):
+            first, size = store.landed.batch + 1, intake.batch_size(table.source.batch_records)
+            parts = land_slices(executors, store, unread, states, size)
+            landed.records += (records := sum(part.records for part in parts))
+            landed.batches += range(first, store.landed.batch + 1)
+            landed.extents += parts
+            log.info("%s: landed %s in bronze, on the cluster", store.name, counted(records, "record"))
+            return True
+    return False
 
 
 def _next_to_apply(store: TableStore, table: Table) -> Table | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold, position
 from lakehouse_orchestration.core.columns import DELETES, TRUNCATE, has_op
 from lakehouse_orchestration.core.comparison import mask
@@ -16,12 +17,19 @@ from lakehouse_orchestration.core.position import Snapshot
 from lakehouse_orchestration.core.tombstones import is_tombstone, keys_with_lone_tombstones
 from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.batch import Batch
+from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.context import ReadContext, WriteContext
+from lakehouse_orchestration.ingest.fold_on_cluster import fold_slices
 from lakehouse_orchestration.ingest.held_after_fill import HeldAfterFill
+from lakehouse_orchestration.spark.executors import Executors
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.tables import journal
+from lakehouse_orchestration.tables.cluster_slices import Files
 from lakehouse_orchestration.tables.progress import JournalSummary
-from lakehouse_orchestration.writers.base import Written
+from lakehouse_orchestration.writers.base import Transaction, Written
+
+# Some keys' versions, and the rows of silver and history that these take the place of.
+Part = list[pa.Table]
 
 
 def publish(context: WriteContext, batch: Batch, before: JournalSummary, journal_before: DeltaLog) -> Written:
@@ -33,21 +41,39 @@ def publish(context: WriteContext, batch: Batch, before: JournalSummary, journal
         )
     if batch.outcomes[TRUNCATE] or epochs_moved(before, seen):
         return refold_all(context)
-    entries = seen.with_epochs(batch.entries)
+    return _write(context, [_folded(context, seen.with_epochs(batch.entries), journal_before)])
+
+
+def publish_on_cluster(executors: Executors, context: WriteContext, journal_before: DeltaLog) -> Written:
+    """What the journal has gained since `journal_before`, which holds no truncate and moves no epoch."""
+    stored, old = context.store["journal"], {file.path for file in journal_before.files}
+
+    def folded(entries: pa.Table) -> Part:
+        return _folded(context, journal.as_changes(context.store, entries), journal_before)
+
+    with or_in_process(context.store.engine, context.table.name):
+        new = [file for file in stored.log.files if file.path not in old]
+        return _write_on_cluster(executors, context, {"journal": (stored, new)}, folded)
+    return refold_all(context)
+
+
+def _folded(context: ReadContext, entries: pa.Table, journal_before: DeltaLog) -> Part:
+    """For the keys of some new journal entries."""
+    store, table, seen = context.store, context.table, context.progress.seen
     changes = fold.taking_part(entries, table)
     tombstones = entries.filter(is_tombstone(entries))
     keys = pa.concat_tables([each.select(table.identity) for each in (changes, tombstones)])
     # A snapshot row with no log position takes its place from the changes that were sent before it.
     first_sent = pc.min(changes["_emitted"]).as_py() or 0
     if seen.held_after_fill or (seen.last_unpositioned is not None and first_sent <= seen.last_unpositioned):
-        return refold_keys(context, keys)
+        return _from_journal(context, refold.with_linked(context, keys, keys))
     earlier = journal.lookups_of(store, Keys(keys), journal_before) if seen.deletes or seen.incomplete else changes[:0]
     if seen.deletes and len(lone := keys_with_lone_tombstones(pa.concat_tables([earlier, entries]), table)):
         # What such a tombstone deletes is known only from its key's whole past.
         past = refold.with_linked(context, lone, keys)
         rest = _carried_on(context, past.leave_out(changes), past.leave_out(earlier))
-        return _write(context, [list(map(pa.concat_tables, zip(rest, _from_journal(context, past), strict=True)))])
-    return _write(context, [_carried_on(context, changes, earlier)])
+        return list(map(pa.concat_tables, zip(rest, _from_journal(context, past), strict=True)))
+    return _carried_on(context, changes, earlier)
 
 
 def epochs_moved(before: JournalSummary, now: JournalSummary) -> bool:
@@ -58,15 +84,11 @@ def epochs_moved(before: JournalSummary, now: JournalSummary) -> bool:
     return before.last_emitted is not None and any(start <= before.last_emitted for start in new_starts)
 
 
-def _layers(context: ReadContext) -> list[str]:
-    return ["silver", "history"] if context.table.history else ["silver"]
-
-
-def _carried_on(context: ReadContext, changes: pa.Table, earlier: pa.Table) -> list[pa.Table]:
+def _carried_on(context: ReadContext, changes: pa.Table, earlier: pa.Table) -> Part:
     """Folds each key from its stored row, and only those for which a change came late from the journal."""
     store, table, seen = context.store, context.table, context.progress.seen
     keys, truncates = Keys(changes.select(table.identity)), journal.truncates(store, table)
-    stored = [store[layer].pick(keys) for layer in _layers(context)]
+    stored = [store[layer].pick(keys) for layer in refold.folded_layers(context.table)]
     earlier = keys.pick(earlier)
     newest = fold.as_versions(fold.winners(stored[-1], table), table)
     if not (table.history or seen.incomplete or len(truncates)):
@@ -81,8 +103,11 @@ def _carried_on(context: ReadContext, changes: pa.Table, earlier: pa.Table) -> l
     return list(map(pa.concat_tables, zip(on_time, _from_journal(context, late), strict=True))) if late else on_time
 
 
-def _from_journal(context: ReadContext, keys: Keys) -> list[pa.Table]:
-    return [refold.versions_of(context, keys), *(context.store[layer].pick(keys) for layer in _layers(context))]
+def _from_journal(context: ReadContext, keys: Keys) -> Part:
+    return [
+        refold.versions_of(context, keys),
+        *(context.store[layer].pick(keys) for layer in refold.folded_layers(context.table)),
+    ]
 
 
 def refold_keys(context: WriteContext, keys: pa.Table) -> Written:
@@ -91,23 +116,57 @@ def refold_keys(context: WriteContext, keys: pa.Table) -> Written:
 
 
 def refold_all(context: WriteContext) -> Written:
-    return _write(context, refold.all_versions(context, *_layers(context)))
+    store, layers = context.store, refold.folded_layers(context.table)
+
+    def folded(entries: pa.Table, *stored: pa.Table) -> Part:
+        return [refold.versions_in(context, entries), *stored]
+
+    if executors := executors_for(store.engine, context.table, store["journal"].log.rows):
+        with or_in_process(store.engine, store.name):
+            inputs = {layer: (store[layer], store[layer].log.files) for layer in ("journal", *layers)}
+            return _write_on_cluster(executors, context, inputs, folded)
+    return _write(context, refold.all_versions(context, *layers))
 
 
-def _write(context: WriteContext, parts: Iterable[Sequence[pa.Table]]) -> Written:
-    """Each part has some keys' versions, and the rows of silver and history that these take the place of."""
-    store, table, held = context.store, context.table, HeldAfterFill(context)
-    silver, *history = (store.writer(layer).begin() for layer in _layers(context))
-    for versions, rows, *intervals in parts:
-        versions = held.sift(versions)
-        for transaction, stored in zip(history, intervals, strict=True):
-            interval_key = [*table.key, "_opened_by"]
-            transaction.merge(*fold.difference(stored, fold.intervals(versions, table), interval_key), interval_key)
-        silver.merge(*fold.difference(rows, fold.live_rows(versions, table), table.identity), table.identity)
+def _differences(table: Table, held: HeldAfterFill, part: Part) -> Iterator[tuple[pa.Table, pa.Table, list[str]]]:
+    """For each folded layer: its upserts, its deletes, and its key."""
+    versions, rows, *intervals = part
+    versions, interval_key = held.sift(versions), [*table.key, "_opened_by"]
+    yield *fold.difference(rows, fold.live_rows(versions, table), table.identity), table.identity
+    for stored in intervals:
+        yield *fold.difference(stored, fold.intervals(versions, table), interval_key), interval_key
+
+
+def _commit(context: WriteContext, held: HeldAfterFill, silver: Transaction, *history: Transaction) -> Written:
     held.commit()
     for transaction in history:
         transaction.commit()
-    return silver.commit(store.closing_note())
+    return silver.commit(context.store.closing_note())
+
+
+def _write(context: WriteContext, parts: Iterable[Part]) -> Written:
+    held = HeldAfterFill(context)
+    transactions = [context.store.writer(layer).begin() for layer in refold.folded_layers(context.table)]
+    for part in parts:
+        for transaction, difference in zip(transactions, _differences(context.table, held, part), strict=True):
+            transaction.merge(*difference)
+    return _commit(context, held, *transactions)
+
+
+def _write_on_cluster(
+    executors: Executors, context: WriteContext, inputs: Mapping[str, Files], folded: Callable[..., Part]
+) -> Written:
+    """By Delta's MERGE. Into an empty table, the tasks' own files are committed as they are."""
+    store, layers = context.store, refold.folded_layers(context.table)
+    is_empty = not any(store[layer].log.files for layer in layers)
+    transactions = [(store.writer(layer) if is_empty else store.on_spark(layer)).begin() for layer in layers]
+
+    def write(held: HeldAfterFill, *rows: pa.Table) -> None:
+        differences = _differences(context.table, held, folded(*rows))
+        for transaction, (upserts, deletes, on) in zip(transactions, differences, strict=True):
+            transaction.append(upserts) if is_empty else transaction.merge(upserts, deletes, on)
+
+    return _commit(context, fold_slices(executors, context, inputs, transactions, write), *transactions)
 
 
 def sweep(context: WriteContext) -> Written | None:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+
+import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.ingest import add_columns, batch_checks, evolution, publish, refold, table_layout
 from lakehouse_orchestration.ingest.batch import Batch, count, summarize, validated
+from lakehouse_orchestration.ingest.cluster import TASKS_A_JOB, executors_for, or_in_process
 from lakehouse_orchestration.ingest.compatibility import Shape
 from lakehouse_orchestration.ingest.context import WriteContext
+from lakehouse_orchestration.ingest.decode_on_cluster import decoded
+from lakehouse_orchestration.ingest.fold_on_cluster import fold_slices
 from lakehouse_orchestration.ingest.held_after_fill import HeldAfterFill
 from lakehouse_orchestration.quality import constraints
+from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.tables import bronze, journal
 from lakehouse_orchestration.tables.progress import JournalSummary
 from lakehouse_orchestration.tables.store import TableStore, layer_columns
@@ -32,19 +39,7 @@ def rebuild(context: WriteContext) -> Written:
     publish.mark_sweeps(context)
     constraints.drop_outdated(store, table, everything=True)
     table_layout.loosen(context)
-    silver = _replacing(context, "silver")
-    if table.identity:
-        held, history = HeldAfterFill(context), _replacing(context, "history") if table.history else None
-        for versions in (held.sift(found) for (found,) in refold.all_versions(context)):
-            silver.append(fold.live_rows(versions, table))
-            if history:
-                history.append(fold.intervals(versions, table))
-        held.commit()
-        if history:
-            history.commit()
-    else:
-        for batch in _batches(context):
-            silver.append(fold.live_rows(context.transform(batch.changes), table))
+    silver = _rewrite_rows(context) if table.identity else _rewrite_appended_rows(context)
     progress.shape, progress.declaration, progress.earlier_declarations = context.shape, context.declaration, {}
     progress.drop_rules = context.drop_rules
     progress.skips_applied = len(store.landed.skips)
@@ -53,6 +48,71 @@ def rebuild(context: WriteContext) -> Written:
     written = silver.commit(store.closing_note())
     evolution.enable_features(context)
     return written
+
+
+def _rewrite_rows(context: WriteContext) -> Transaction:
+    """Silver's transaction is left to commit."""
+    store, table = context.store, context.table
+    silver, *history = transactions = [_replacing(context, layer) for layer in refold.folded_layers(table)]
+
+    def write(own: HeldAfterFill, versions: pa.Table) -> None:
+        versions = own.sift(versions)
+        silver.append(fold.live_rows(versions, table))
+        for transaction in history:
+            transaction.append(fold.intervals(versions, table))
+
+    def write_slice(own: HeldAfterFill, entries: pa.Table) -> None:
+        write(own, refold.versions_in(context, entries))
+
+    held = None
+    if executors := executors_for(store.engine, table, store["journal"].log.rows):
+        with or_in_process(store.engine, store.name):
+            inputs = {"journal": (store["journal"], store["journal"].log.files)}
+            held = fold_slices(executors, context, inputs, transactions, write_slice)
+    if held is None:
+        held = HeldAfterFill(context)
+        for (versions,) in refold.all_versions(context):
+            write(held, versions)
+    held.commit()
+    for transaction in history:
+        transaction.commit()
+    return silver
+
+
+def _rewrite_appended_rows(context: WriteContext) -> Transaction:
+    with or_in_process(context.store.engine, context.store.name):
+        if _take_on_cluster(context, {"silver": (silver := _replacing(context, "silver"))}, lambda _: None):
+            return silver
+    silver = _replacing(context, "silver")
+    for batch in _batches(context):
+        silver.append(fold.live_rows(context.transform(batch.changes), context.table))
+    return silver
+
+
+def _take_on_cluster(
+    context: WriteContext, transactions: Mapping[str, Transaction], note: Callable[[Batch], None]
+) -> bool:
+    """False if there is no cluster for it, or a batch needs more than being decoded. Then some may have been taken."""
+    store, table, last = context.store, context.table, context.progress.batch
+    if not (executors := executors_for(store.engine, table, bronze.records_between(store, 1, last))):
+        return False
+
+    def examine(batch: Batch) -> list[CheckResult] | None:
+        with contextlib.suppress(NeedsDecision):
+            batch_checks.refuse_blocked_rows(context, batch)
+            return []
+        return None
+
+    runs = bronze.groups(bronze.extents(store, 1, last), 1, last, table.source.batch_records)
+    # Each job's tasks get the transactions as they are before any rows.
+    empty = {layer: _replacing(context, layer) for layer in transactions}
+    for start in range(0, len(runs), TASKS_A_JOB):
+        for found in decoded(executors, context, runs[start : start + TASKS_A_JOB], empty, examine):
+            if found is None:
+                return False
+            note(found.outline)
+            found.join(transactions)
+    return True
 
 
 def _replacing(context: WriteContext, layer: str) -> Transaction:
@@ -84,23 +144,38 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
         )
 
 
+def _start_again(context: WriteContext, restarts: list[int]) -> dict[str, Transaction]:
+    progress = context.progress
+    progress.seen, progress.decoded_alike_from = JournalSummary(restarts=restarts), 1
+    progress.records, progress.rule_failures = context.store.landed.expired.records, {}
+    progress.undeclared, progress.unfilled = [], []
+    return {layer: _replacing(context, layer) for layer in ("journal", "quarantine")}
+
+
 def _rewrite_journal(context: WriteContext) -> bool:
     """And the quarantine. False if the records changed the declaration on the way."""
     store, progress = context.store, context.progress
+
+    def note(batch: Batch) -> None:
+        summarize(context, batch)
+        count(context, batch)
+
     # Bronze's retention may have removed the changes by which a restart was found.
-    progress.seen, progress.decoded_alike_from = JournalSummary(restarts=progress.seen.restarts), 1
-    progress.records, progress.rule_failures = store.landed.expired.records, {}
-    progress.undeclared, progress.unfilled = [], []
-    entries, held = _replacing(context, "journal"), _replacing(context, "quarantine")
-    for batch in _batches(context):
+    restarts, is_done = progress.seen.restarts, False
+    with or_in_process(store.engine, store.name):
+        is_done = _take_on_cluster(context, transactions := _start_again(context, restarts), note)
+    if is_done:
+        log.info("%s: read %s records again, on the cluster", store.name, f"{progress.records:,}")
+    else:
+        transactions = _start_again(context, restarts)
+    for batch in () if is_done else _batches(context):
         if add_columns.extend_declaration(context, batch):
             return False
         batch_checks.refuse_blocked_rows(context, batch)
-        summarize(context, batch)
-        count(context, batch)
-        entries.append(journal.as_stored(batch.entries, context.table))
-        held.append(batch.held)
+        note(batch)
+        transactions["journal"].append(journal.as_stored(batch.entries, context.table))
+        transactions["quarantine"].append(batch.held)
         log.info("%s: read %s records again", store.name, f"{progress.records:,}")
-    entries.commit()
-    held.commit()
+    for transaction in transactions.values():
+        transaction.commit()
     return True

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.core.columns import old_keys
 from lakehouse_orchestration.core.keys import Keys, distinct
@@ -32,13 +33,27 @@ def with_linked(context: ReadContext, keys: pa.Table, start: pa.Table) -> Keys:
     return Keys(distinct(keys))
 
 
+def folded_layers(table: Table) -> list[str]:
+    return ["silver", "history"] if table.history else ["silver"]
+
+
+def moved_keys(context: ReadContext) -> Keys | None:
+    """Those that must be folded together, since a value may follow a row from one to another."""
+    if not context.progress.seen.moves:
+        return None
+    moves = journal.lookups(context.store)
+    return Keys(pa.concat_tables([moves.select(context.table.key), old_keys(moves, context.table)]))
+
+
+def versions_in(context: ReadContext, stored: pa.Table, truncates: pa.Table | None = None) -> pa.Table:
+    """`stored` is all that the journal has of some keys."""
+    truncates = journal.truncates(context.store, context.table) if truncates is None else truncates
+    return _folded(context, journal.as_changes(context.store, stored), truncates)
+
+
 def all_versions(context: ReadContext, *layers: str) -> Iterator[list[pa.Table]]:
     """For each slice of the table's keys: their versions, and then their stored rows in each of `layers`."""
     store, table = context.store, context.table
-    truncates, moved = journal.truncates(store, table), None
-    if context.progress.seen.moves:
-        moves = journal.lookups(store)
-        moved = Keys(pa.concat_tables([moves.select(table.key), old_keys(moves, table)]))
-    inputs = (Rows.of(store[layer]) for layer in ("journal", *layers))
-    for entries, *stored in sliced(boundaries(store["journal"], table.identity), *inputs, together=moved):
-        yield [_folded(context, journal.as_changes(store, entries), truncates), *stored]
+    truncates, inputs = journal.truncates(store, table), (Rows.of(store[layer]) for layer in ("journal", *layers))
+    for entries, *stored in sliced(boundaries(store["journal"], table.identity), *inputs, together=moved_keys(context)):
+        yield [versions_in(context, entries, truncates), *stored]

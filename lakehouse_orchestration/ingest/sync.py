@@ -41,6 +41,7 @@ class Synced:
         self.applied.outcomes += later.applied.outcomes
         self.applied.extents += later.applied.extents
         self.applied.schema_changes += later.applied.schema_changes
+        self.applied.records_on_cluster += later.applied.records_on_cluster
         self.applied.found(later.applied.checks.values())
         self.errors = later.errors
 

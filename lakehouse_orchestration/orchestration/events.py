@@ -17,9 +17,10 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.writers.choice import choice_for
+from lakehouse_orchestration.writers.choice import Choice, choice_for
 
 _MAX_LANES = 100
+_ON_CLUSTER = Choice("spark", "the backlog reached ingest.cluster_records, so the executors did the work")
 
 
 def owners_of(*tables: Table) -> list[str]:
@@ -64,7 +65,7 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
             continue
         log = store[layer].log
         metadata: dict[str, Any] = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
-        choice = choice or choice_for(store, table)
+        choice = choice or (_ON_CLUSTER if applied.records_on_cluster else choice_for(store, table))
         metadata |= {"engine": choice.engine, "engine_reason": choice.reason}
         if layer == "bronze":
             metadata |= {"rows_inserted": landed.records, "offsets": offsets(landed.extents)}

@@ -71,3 +71,9 @@ def first_part(ranges: Ranges, limit: int) -> Ranges:
     """About `limit` offsets, the same share of each partition, so that they keep pace in time."""
     share = min(1.0, limit / size(ranges))
     return {lane: (start, min(end, start + math.ceil((end - start) * share))) for lane, (start, end) in ranges.items()}
+
+
+def after(ranges: Ranges, part: Ranges) -> Ranges:
+    """What is left of the ranges once a first part of them has been read."""
+    rest = ((lane, part[lane][1] if lane in part else start, end) for lane, (start, end) in ranges.items())
+    return {lane: (start, end) for lane, start, end in rest if start < end}

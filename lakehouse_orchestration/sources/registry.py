@@ -32,6 +32,10 @@ class Registry:
         self.settings = project.settings.schema_registry
         self._by_tag: dict[bytes, WriterSchema] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes its own connection."""
+        return Registry, (self.project,)
+
     @cached_property
     def _client(self) -> Any:
         config: dict[str, Any] = {"url": self.settings.url, "timeout": 10, "max.retries": 1}

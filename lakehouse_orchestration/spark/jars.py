@@ -14,12 +14,21 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from lakehouse_orchestration.config.errors import Unavailable
-from lakehouse_orchestration.spark.java import cache_folder, find_java, spark_home
+from lakehouse_orchestration.spark.java import cache_folder, find_java, spark_home, spark_version
+
+# The versions that the jar lists leave open. Delta 4.2 is what EMR has beside Spark 4.1.
+_BY_SPARK = {
+    "4.1": {"delta": "4.2.0", "hadoop": "3.4.2", "jackson": "2.20.0"},
+    "4.2": {"delta": "4.4.1", "hadoop": "3.5.0", "jackson": "2.21.2"},
+}
 
 
 def jars_for(server: str) -> Path:
     """The folder with the jars of one of the lists in `jar_lists`."""
-    lines = (Path(__file__).parent / "jar_lists" / f"{server}.txt").read_text().splitlines()
+    spark = spark_version()
+    series = ".".join(spark.split(".")[:2])
+    listed = (Path(__file__).parent / "jar_lists" / f"{server}.txt").read_text()
+    lines = listed.format(spark=spark, series=series, **_BY_SPARK[series]).splitlines()
     return fetch(server, [line for line in lines if not line.startswith("#")])
 
 

@@ -65,3 +65,11 @@ def spark_home() -> Path:
     spec = importlib.util.find_spec("pyspark")
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent
+
+
+@cache
+def spark_version() -> str:
+    """Of the PySpark that this process would import. On EMR that is the release's own, which pip does not list."""
+    found = re.search(r"\d+\.\d+\.\d+", (spark_home() / "version.py").read_text().partition("__version__")[2])
+    assert found is not None
+    return found[0]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.urls import is_loopback
 from lakehouse_orchestration.spark import s3a
+from lakehouse_orchestration.spark.java import spark_version
 from lakehouse_orchestration.storage.files import as_pattern, write_atomically, write_new
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 from lakehouse_orchestration.storage.project import Project
@@ -20,8 +21,7 @@ from lakehouse_orchestration.storage.project import Project
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# The client's own pair.
-NEEDED = {"Spark": (4, 2), "Delta": (4, 4)}
+_OLDEST = {"Spark": (4, 1), "Delta": (4, 2)}
 _SET_UP = "`lakehouse engine` starts one with the right settings; see docs/deployment.md."
 _DELTA_CATALOG = "spark.sql.catalog.spark_catalog"
 _SAFE_LOG_STORES = (s3a.LOG_STORE, "io.delta.storage.S3DynamoDBLogStore")
@@ -54,9 +54,19 @@ def check(spark: SparkSession, project: Project, facts: dict[str, str], *, write
 
 
 def refuse_old(address: str, part: str, version: str) -> None:
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < NEEDED[part]:
-        needed = ".".join(map(str, NEEDED[part]))
+    if _series(version) < _OLDEST[part]:
+        needed = ".".join(map(str, _OLDEST[part]))
         raise UsageError(f"The engine at {address} has {part} {version}; this release needs {needed}. {_SET_UP}")
+    if part == "Spark" and _series(version) < _series(spark_version()):
+        wanted = ".".join(map(str, _series(version)))
+        raise UsageError(
+            f"The engine at {address} has Spark {version}, and a Spark Connect client cannot be newer than its "
+            f"server. This machine has PySpark {spark_version()}. Run: pip install 'pyspark[connect]=={wanted}.*'"
+        )
+
+
+def _series(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _check_versions(spark: SparkSession, address: str, facts: dict[str, str]) -> None:

@@ -70,6 +70,12 @@ class Engine:
         self._checked_as_writer: bool | None = None
         # Each Delta log as it was last seen, so that the next look reads only what is new.
         self.logs: dict[Location, DeltaLog] = {}
+        # After tasks have failed on the executors, their work stays in this process until then.
+        self.tasks_not_before = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process has no session."""
+        return Engine, (self.project,)
 
     @property
     def is_unattended(self) -> bool:
@@ -207,8 +213,8 @@ def is_spark_error(error: BaseException) -> bool:
     return type(error).__module__.startswith(("pyspark", "grpc"))
 
 
-def brief(error: BaseException) -> str:
+def brief(error: BaseException, limit: int | None = 1500) -> str:
     """Spark's message without its stack trace and query plan."""
     text = re.split(r"\n+JVM stacktrace|\n\s+at |;\n|\nDriver stacktrace", str(error))[0]
     text = re.sub(r"^.*Lost task .*? executor \w+\): ", "", text, flags=re.DOTALL)
-    return re.sub(r" ?SQLSTATE: \w+", "", text).strip()[:1500]
+    return re.sub(r" ?SQLSTATE: \w+", "", text).strip()[:limit]

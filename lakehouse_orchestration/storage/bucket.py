@@ -48,6 +48,10 @@ class Bucket:
         self.is_s3 = url.startswith("s3a://")
         self.name = url.partition("://")[2]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes its own connections."""
+        return bucket_at, (self.url, self.settings)
+
     def _s3_options(self) -> dict[str, str]:
         endpoint, key = s3_endpoint(self.settings), self.settings.kms_key
         return {

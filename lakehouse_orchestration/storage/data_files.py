@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,16 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.log_files import DataFile, open_parquet
 
 _PIECE_ROWS, _PIECE_BYTES = 250_000, 64 << 20
+Between = tuple[str, int, int]
 
 
-def stored_rows(log: DeltaLog, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """In the file's order, and with those that its deletion vector marks."""
+def stored_rows(
+    log: DeltaLog, file: DataFile, names: Sequence[str] | None = None, between: Between | None = None
+) -> Iterator[pa.Table]:
+    """In the file's order, and with those that its deletion vector marks.
+
+    With `between`, it leaves out the row groups in which no value of that column is within the two bounds.
+    """
     schema = log.schema
     try:
         parquet = open_parquet(log.path / file.path)
@@ -29,8 +36,15 @@ def stored_rows(log: DeltaLog, file: DataFile, names: Sequence[str] | None = Non
         present = [own for name in wanted if (own := schema.physical_names[name]) in parquet.schema_arrow.names]
         size = sum(parquet.metadata.row_group(number).total_byte_size for number in range(parquet.num_row_groups))
         step = max(1, min(_PIECE_ROWS, _PIECE_BYTES * count // max(1, size)))
-        for batch in parquet.iter_batches(step, columns=present, use_threads=False):
+        groups = [n for n in range(parquet.num_row_groups) if not between or _may_hold(parquet.metadata, n, *between)]
+        for batch in parquet.iter_batches(step, groups, present, use_threads=False):
             yield pa.table({name: _column(log, file, name, batch) for name in wanted})
+
+
+def _may_hold(metadata: Any, group: int, column: str, low: int, high: int) -> bool:
+    chunks = map(metadata.row_group(group).column, range(metadata.num_columns))
+    known = next((chunk.statistics for chunk in chunks if chunk.path_in_schema == column), None)
+    return not (known and known.has_min_max) or bool(known.min <= high and known.max >= low)
 
 
 def _column(log: DeltaLog, file: DataFile, name: str, batch: pa.RecordBatch) -> pa.Array:

@@ -17,6 +17,7 @@ from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, STUB_SIZE
 from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, numbers, where
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.sources.offsets import TopicProgress
+from lakehouse_orchestration.storage.data_files import stored_rows
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables.key_search import may_hold
@@ -123,6 +124,11 @@ def _files(store: TableStore, first_batch: int, last_batch: int) -> list[DataFil
     return sorted(wanted, key=_batches_of)
 
 
+def records_between(store: TableStore, first_batch: int, last_batch: int) -> int:
+    """At most. It opens no file."""
+    return sum(file.rows for file in _files(store, first_batch, last_batch))
+
+
 def _within(rows: pa.Table, first_batch: int, last_batch: int) -> pa.Table:
     batches = numbers(rows["batch"], -1)
     wanted = (first_batch <= batches) & (batches <= last_batch)
@@ -133,8 +139,12 @@ def scan(
     store: TableStore, first_batch: int, last_batch: int, names: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
     """A piece at a time, roughly in the order of the batches. `names` must have `batch`."""
-    for rows in store["bronze"].scan(names, _files(store, first_batch, last_batch)):
-        yield _within(rows, first_batch, last_batch)
+    stored = store["bronze"]
+    for file in _files(store, first_batch, last_batch):
+        # Upkeep puts thousands of batches in one file.
+        parts = stored_rows(stored.log, file, names, ("batch", first_batch, last_batch))
+        for rows in stored.scan(names, [file]) if file.deleted_rows else parts:
+            yield _within(rows, first_batch, last_batch)
 
 
 def read(store: TableStore, first_batch: int, last_batch: int) -> pa.Table:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
 from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.storage.commits import Note
+from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
 
@@ -36,6 +37,18 @@ class Replacement:
     partition_by: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """The files that a copy of a transaction has written in another process, and what its writer knows of them."""
+
+    paths: Sequence[Location]
+    details: Any
+
+    def discard(self) -> None:
+        for path in self.paths:
+            path.unlink(missing_ok=True)
+
+
 class Transaction(abc.ABC):
     """One guarded commit, whose rows may come a part at a time. It either appends or merges."""
 
@@ -45,6 +58,14 @@ class Transaction(abc.ABC):
     @abc.abstractmethod
     def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str]) -> None:
         """Each has whole rows. A value of the columns `on` is in at most one upsert of the transaction."""
+
+    @abc.abstractmethod
+    def prepared(self) -> Prepared:
+        """Ends a copy of the transaction, which was made before it had rows. Only Spark's copies may merge."""
+
+    @abc.abstractmethod
+    def take(self, prepared: Prepared) -> None:
+        """Makes the rows of a copy part of this commit."""
 
     @abc.abstractmethod
     def commit(self, note: Note | None = None) -> Written:

@@ -110,6 +110,14 @@ def allowed(project: Project, name: str, need: str | None) -> str | None:
     return need
 
 
+def cluster_can_take(project: Project, table: Table, records: int) -> bool:
+    """Whether the core runs on the executors for so many records. A task has neither Spark nor project files."""
+    settings, least = project.settings, project.settings.ingest.cluster_records
+    if not settings.spark.remote or settings.ingest.engine == "local" or least is None or records < least:
+        return False
+    return not (table.transform.function or any(evaluation_needs(table)))
+
+
 def choice_for(store: TableStore, table: Table) -> Choice:
     """For `status` and Dagster: whether a batch of this table uses Spark at all."""
     needs = [*storage_needs(store.engine.project), *evaluation_needs(table)]

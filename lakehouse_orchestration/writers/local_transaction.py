@@ -22,7 +22,7 @@ from lakehouse_orchestration.storage.log_files import Action, DataFile
 from lakehouse_orchestration.tables.key_search import KeySearch
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
-from lakehouse_orchestration.writers.base import Transaction, Written
+from lakehouse_orchestration.writers.base import Prepared, Transaction, Written
 from lakehouse_orchestration.writers.parquet_files import FileSink
 
 _OF_FILE = ("path", "partitionValues", "size", "deletionVector")
@@ -150,6 +150,15 @@ class LocalTransaction(Transaction):
                 f"{log.path}: a row breaks the constraint {broken[0]}, so nothing was written. "
                 "Make it a rule in the table file, which quarantines such rows, or drop the constraint."
             )
+
+    def prepared(self) -> Prepared:
+        assert not self._merged_on, "two copies could each rewrite the same file"
+        files = self._sink.finish()
+        return Prepared([self._log.path / file.path for file in files], files)
+
+    def take(self, prepared: Prepared) -> None:
+        self._added |= {file.path: file for file in prepared.details}
+        self._written.inserted += sum(file.rows for file in prepared.details)
 
     def commit(self, note: Note | None = None) -> Written:
         written, added = self._written, [*self._added.values(), *self._sink.finish()]

@@ -18,8 +18,9 @@ from lakehouse_orchestration.storage.commits import Note
 from lakehouse_orchestration.storage.delta_log import APP_ID, DeltaLog
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, writer_features
 from lakehouse_orchestration.storage.files import as_pattern, remove_tree, write_atomically
+from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.properties import FileOptions
-from lakehouse_orchestration.writers.base import Replacement, Transaction, Writer, Written
+from lakehouse_orchestration.writers.base import Prepared, Replacement, Transaction, Writer, Written
 from lakehouse_orchestration.writers.parquet_files import write_parquet
 
 if TYPE_CHECKING:
@@ -106,15 +107,16 @@ class _SparkTransaction(Transaction):
         path = self._stored.path
         # One folder for each table, so that the next write removes what a killed one has left.
         self._staging = self._stored.engine.project.state / "staging" / f"{path.parent.name}.{path.name}"
-        self._folder, self._files = self._staging / uuid.uuid4().hex, 0
+        # Named one by one, since a Spark task that was tried twice leaves a file that does not count.
+        self._files: list[Location] = []
         self._on: Sequence[str] = ()
         self._nullable: set[str] = set()
         self._bounds: list[int | str] = []
 
     def append(self, rows: pa.Table) -> None:
         if len(rows):
-            self._files += 1
-            write_parquet(self._folder / f"{self._files}.parquet", [rows], FileOptions())
+            self._files.append(self._staging / f"{uuid.uuid4().hex}.parquet")
+            write_parquet(self._files[-1], [rows], FileOptions())
 
     def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str]) -> None:
         deletes = deletes.take(index_in(distinct(deletes.select(on)), deletes.select(on)))
@@ -125,12 +127,20 @@ class _SparkTransaction(Transaction):
                 self._bounds += [bound for bound in pc.min_max(rows[on[0]]).as_py().values() if bound is not None]
         self._on = on
 
+    def prepared(self) -> Prepared:
+        return Prepared(self._files, (self._on, self._nullable, self._bounds))
+
+    def take(self, prepared: Prepared) -> None:
+        on, nullable, bounds = prepared.details
+        self._files += prepared.paths
+        self._on, self._nullable, self._bounds = self._on or on, self._nullable | nullable, self._bounds + bounds
+
     def _rows(self, columns: Mapping[str, DataType]) -> DataFrame:
         spark = self._stored.engine.spark
         if not self._files:
             return spark.range(0).selectExpr(*(f"CAST(NULL AS {kind}) AS {sql.name(n)}" for n, kind in columns.items()))
         described = ", ".join(f"{sql.name(name)} {kind}" for name, kind in columns.items())
-        return spark.read.schema(described).parquet(as_pattern(self._folder))
+        return spark.read.schema(described).parquet(*map(as_pattern, self._files))
 
     def _merge(self) -> None:
         spark, columns, view = self._stored.engine.spark, self._stored.log.columns, "lakehouse_merge_source"

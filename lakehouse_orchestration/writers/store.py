@@ -70,8 +70,10 @@ class WritableStore(TableStore):
         return (SparkWriter if need else LocalWriter)(stored, options)
 
     def on_spark(self, layer: str) -> SparkWriter:
-        """For the changes of a table's form that only Spark makes."""
-        return SparkWriter(self[layer], FileOptions())
+        """For the changes of a table's form that only Spark makes, and for a MERGE of what a cluster has folded."""
+        return SparkWriter(
+            self[layer], properties.file_options(self.engine.project, self.table, layer, self[layer].log)
+        )
 
     def _create(self, layer: str, columns: Mapping[str, DataType], table: Table) -> None:
         create_table(

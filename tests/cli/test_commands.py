@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from lakehouse_orchestration.spark.servers import free_port
+
 from captured_records import captured
 from debezium_records import postgres
 from lake import Record
@@ -119,3 +121,9 @@ def test_a_log_on_a_full_disk_does_not_end_a_command(lake):
     with pathlib.Path("/dev/full").open("w") as full:
         assert lake.start("sync", stderr=full).wait() == 0
     assert lake.rows("t", "id") == [1]
+
+
+def test_check_names_a_remote_engine_that_does_not_answer(lake):
+    assert "The engine has Spark 4." in lake.run("check", "--live").stderr
+    lake.configure(spark={"remote": f"sc://localhost:{free_port()}"})
+    assert "Check spark.remote" in lake.run("check", "--live", expect=1).stderr

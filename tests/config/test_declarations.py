@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.spark import remote_engine
 from lakehouse_orchestration.spark.java import find_java
 from lakehouse_orchestration.spark.remote_engine import refuse_old
 
@@ -124,8 +125,18 @@ def test_history_keeps_the_restrictions_of_silver_besides_its_own(project):
     assert [column["name"] for column in history["columns"]] == ["amount", "_position", "_opened_by", "$path"]
 
 
-@pytest.mark.parametrize(("part", "old", "good"), [("Spark", "4.1.2", "4.10.0-amzn-0"), ("Delta", "3.3.2", "4.4.1")])
+@pytest.mark.parametrize(
+    ("part", "old", "good"), [("Spark", "4.0.1", "4.10.0-amzn-0"), ("Delta", "4.1.0", "4.2.0-amzn-0")]
+)
 def test_an_older_engine_is_refused(part, old, good):
     refuse_old("sc://engine", part, good)
     with pytest.raises(UsageError, match=f"has {part} {old}; this release needs 4"):
         refuse_old("sc://engine", part, old)
+
+
+def test_an_engine_that_is_older_than_this_client_is_refused_with_the_client_to_install(monkeypatch):
+    monkeypatch.setattr(remote_engine, "spark_version", lambda: "4.2.0")
+    with pytest.raises(UsageError, match=r"pip install 'pyspark\[connect\]==4\.1\.\*'"):
+        refuse_old("sc://engine", "Spark", "4.1.1-amzn-0")
+    monkeypatch.setattr(remote_engine, "spark_version", lambda: "4.1.1")
+    refuse_old("sc://engine", "Spark", "4.1.1-amzn-0")

@@ -9,7 +9,9 @@ import contextlib
 import io
 import itertools
 import json
+import lzma
 import random
+import re
 from decimal import Decimal
 
 import fastavro
@@ -18,6 +20,7 @@ from deltalake import QueryBuilder
 
 from captured_records import POSTGRES, POSTGRES_TYPES, captured
 from debezium_records import PLACEHOLDER, START, envelope, mysql, postgres
+from folders import TESTS
 from http_stub import QuietHandler, listening
 from lake import Record, as_bytes
 from mutations import COLUMNS, fuzzed_records
@@ -200,3 +203,20 @@ def stored(lake):
         feed = pyarrow.table(lake.delta("t").load_cdf().read_all())
         found["change feed"] = as_lines(feed.drop_columns(["_commit_version", "_commit_timestamp"]), lake.topic("t"))
     return found
+
+
+def released(name):
+    return _corrected(json.loads(lzma.decompress((TESTS / "released" / f"{name}.json.xz").read_bytes())), name)
+
+
+def _corrected(layers, name):
+    """With what has been put right since: two kinds of position, and the advice for an infinite time."""
+    corrections = {
+        # A binlog's `row` starts again in each event, so it no longer orders.
+        "mysql_key_changes": (r'("source": \[1, \d+, \d+), 0\]', rf"\1, {2**63 - 1}]"),
+        # The rows of the incremental snapshot come before the next commit.
+        "capture": (r'("source": \[1, 22308992), 22308992\]', r"\1, 0]"),
+    }
+    advice = "to store infinity as the year 1 or 9999, add 'infinity: clamp'"
+    old, new = corrections.get(name, (r'("detail": "infinity".*: )a number needs[^"]*', rf"\1{advice}"))
+    return {layer: sorted(re.sub(old, new, line) for line in lines) for layer, lines in layers.items()}

@@ -4,14 +4,10 @@ import json
 import lzma
 import os
 import pathlib
-import re
 
 import pytest
 
-from folders import TESTS
-from released_cases import CASES, START, case, registry, stored
-
-RELEASED = TESTS / "released"
+from released_cases import CASES, START, case, registry, released, stored
 
 
 def load(lake, name):
@@ -27,23 +23,6 @@ def load(lake, name):
         if "RECORD_RELEASED" not in os.environ:
             lake.assert_sound("t")
     return stored(lake)
-
-
-def released(name):
-    return corrected(json.loads(lzma.decompress((RELEASED / f"{name}.json.xz").read_bytes())), name)
-
-
-def corrected(layers, name):
-    """With what has been put right since: two kinds of position, and the advice for an infinite time."""
-    corrections = {
-        # A binlog's `row` starts again in each event, so it no longer orders.
-        "mysql_key_changes": (r'("source": \[1, \d+, \d+), 0\]', rf"\1, {2**63 - 1}]"),
-        # The rows of the incremental snapshot come before the next commit.
-        "capture": (r'("source": \[1, 22308992), 22308992\]', r"\1, 0]"),
-    }
-    advice = "to store infinity as the year 1 or 9999, add 'infinity: clamp'"
-    old, new = corrections.get(name, (r'("detail": "infinity".*: )a number needs[^"]*', rf"\1{advice}"))
-    return {layer: sorted(re.sub(old, new, line) for line in lines) for layer, lines in layers.items()}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -52,10 +52,17 @@ class Findings:
         is_open = np.ones(len(rows), bool)
         for holds, what in cases:
             if what and (own := holds & is_open).any():
-                count, kept = self._found.get(what, (0, rows[:0]))
-                kept = pa.concat_tables([kept, rows.filter(own)])
-                self._found[what] = count + int(own.sum()), kept.take(sorting_order([kept[0]])[:SAMPLE_ROWS])
+                self._count(what, int(own.sum()), rows.filter(own))
             is_open &= ~holds
+
+    def take(self, other: Findings) -> None:
+        for what, (count, rows) in other._found.items():
+            self._count(what, count, rows)
+
+    def _count(self, what: str, more: int, rows: pa.Table) -> None:
+        count, kept = self._found.get(what, (0, rows[:0]))
+        kept = pa.concat_tables([kept, rows])
+        self._found[what] = count + more, kept.take(sorting_order([kept[0]])[:SAMPLE_ROWS])
 
     def listed(self) -> list[Finding]:
         return [

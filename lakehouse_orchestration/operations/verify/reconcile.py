@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.core import columns, fold
-from lakehouse_orchestration.core.arrow_types import columns_of, shaped
+from lakehouse_orchestration.core.arrow_types import columns_of, shaped, stacked
 from lakehouse_orchestration.core.columns import DELETE, HELD, RECORD_ID, UPSERT, VACATE, has_op, record_ids
 from lakehouse_orchestration.core.comparison import (
     Mask,
@@ -27,6 +28,7 @@ from lakehouse_orchestration.core.keys import Keys, codes, index_in
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import LOST_FROM_BRONZE, Findings, Report
 from lakehouse_orchestration.quality.constraints import reads_clock
+from lakehouse_orchestration.storage.log_files import DataFile
 
 BY_THE_CLOCK = "records would have another outcome today, under a rule that reads the clock"
 REREAD = (
@@ -43,36 +45,42 @@ _CLASSES = {
 }
 
 
-def entries_of(context: ReadContext) -> Iterator[pa.Table]:
+def entries_in(context: ReadContext, layer: str, files: Sequence[DataFile] | None = None) -> Iterator[pa.Table]:
     """One for each record that silver has met. In an append-only table, silver's rows stand in for journal entries."""
     kinds = columns.change_columns(context.table)
-    for rows in context.store["journal"].scan(list(kinds)):
-        yield rows.filter(~is_vacated) if (is_vacated := has_op(rows, VACATE)).any() else rows
-    for rows in () if context.table.identity else context.store["silver"].scan():
-        yield shaped(kinds, columns_of(rows) | {"_op": UPSERT}, len(rows))
+    for rows in context.store[layer].scan(list(kinds) if layer == "journal" else None, files):
+        if layer == "silver":
+            yield shaped(kinds, columns_of(rows) | {"_op": UPSERT}, len(rows))
+        else:
+            yield rows.filter(~is_vacated) if (is_vacated := has_op(rows, VACATE)).any() else rows
 
 
 def balance(
     context: ReadContext,
     report: Report,
     found: Findings,
-    *,
     records: pa.Table,
     fresh: pa.Table,
-    entries: pa.Table,
-    held: pa.Table,
-    fates: pa.Table,
+    layers: Mapping[str, Iterable[pa.Table]],
 ) -> None:
-    """For some batches: their `records`, those decoded again, and what the journal, quarantine and fold say of them."""
+    """For some batches: their `records`, those decoded again, and their `entries`, `held` rows and `fates`."""
+    id_columns = {name: columns.BRONZE_COLUMNS[name] for name in RECORD_ID}
+    entries, held = (
+        stacked(layers["entries"], columns.change_columns(context.table)),
+        stacked(layers["held"], id_columns),
+    )
+    fates = stacked(layers["fates"], id_columns | {"_fate": parse_type("string")})
+    # In an append-only table, silver's rows are compared, and they are transformed.
+    fresh = fresh if context.table.identity else context.transform(fresh)
     if context.table.source.format == "canal":
         fresh = fresh.select(entries.column_names)
         entries, fresh = _one_a_record(context, entries, fresh), _one_a_record(context, fresh, entries)
         # Of a record's rows, the one that came furthest counts.
         fates = fates.take(sorting_order([pc.index_in(fates["_fate"], pa.array([own[0] for own in _FATES]))])[::-1])
-    layers = [records.select(RECORD_ID), record_ids(fresh), record_ids(entries), held, fates.select(RECORD_ID)]
-    everything = pa.concat_tables(layers)
+    listed = [records.select(RECORD_ID), record_ids(fresh), record_ids(entries), held, fates.select(RECORD_ID)]
+    everything = pa.concat_tables(listed)
     _, firsts, numbered = np.unique(codes(everything.columns), return_index=True, return_inverse=True)
-    ids, places = everything.take(firsts), np.split(numbered, np.cumsum([len(layer) for layer in layers[:-1]]))
+    ids, places = everything.take(firsts), np.split(numbered, np.cumsum([len(layer) for layer in listed[:-1]]))
     in_bronze, _, in_journal, in_quarantine, _ = (np.bincount(own, minlength=len(ids)) for own in places)
 
     def aligned(rows: pa.Table, layer: int) -> pa.Table:

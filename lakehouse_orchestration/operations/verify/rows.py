@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,21 +14,20 @@ from lakehouse_orchestration.core.comparison import differs_from_previous, is_am
 from lakehouse_orchestration.core.formats.envelope import labelled
 from lakehouse_orchestration.core.keys import Keys, index_in
 from lakehouse_orchestration.core.position import in_order
-from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import Findings
 
 
-def compare(context: ReadContext, found: Findings) -> Iterator[pa.Table]:
-    """Yields, a slice of keys at a time, the record and the `_fate` of each upsert and delete."""
-    table = context.table
-    for versions, rows, *intervals in refold.all_versions(context, "silver", *(["history"] if table.history else [])):
-        versions = _as_validated(context, versions)
-        published = fold.published(versions)
-        _differences(found, "silver", rows, fold.live_rows(published, table), table.identity)
-        for stored in intervals:
-            _differences(found, "history", stored, fold.intervals(published, table), [*table.key, "_opened_by"])
-        yield _fates(versions, published, table)
+def compare(
+    context: ReadContext, found: Findings, versions: pa.Table, rows: pa.Table, *intervals: pa.Table
+) -> pa.Table:
+    """For a slice of keys. Returns the record and the `_fate` of each upsert and delete."""
+    table, versions = context.table, _as_validated(context, versions)
+    published = fold.published(versions)
+    _differences(found, "silver", rows, fold.live_rows(published, table), table.identity)
+    for stored in intervals:
+        _differences(found, "history", stored, fold.intervals(published, table), [*table.key, "_opened_by"])
+    return _fates(versions, published, table)
 
 
 def _as_validated(context: ReadContext, versions: pa.Table) -> pa.Table:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import logging
+
 import pyarrow as pa
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core.arrow_types import stacked
-from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, RECORD_ID, change_columns, position_field
+from lakehouse_orchestration.core.columns import RECORD_ID, position_field
 from lakehouse_orchestration.core.comparison import numbers
+from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.batch import validated
+from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.open_table import open_for_read
-from lakehouse_orchestration.operations.verify import reconcile, rows
+from lakehouse_orchestration.operations.verify import on_cluster, reconcile, rows
 from lakehouse_orchestration.operations.verify.findings import IN_BRONZE, Finding, Findings, Report
 from lakehouse_orchestration.operations.verify.source import SourceComparison
 from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
@@ -21,6 +24,7 @@ from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
 
+log = logging.getLogger(__name__)
 CHECK = "verify"
 
 
@@ -59,11 +63,14 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
     """First by slices of keys, and then by runs of batches, so that no layer is ever in memory whole."""
     store, table = context.store, context.table
     parts = bronze.extents(store, 0, store.landed.batch)
-    runs, ids = (
-        bronze.groups(parts, 0, store.landed.batch, table.source.batch_records),
-        {name: BRONZE_COLUMNS[name] for name in RECORD_ID},
-    )
-    empty = {"entries": change_columns(table), "held": ids, "fates": ids | {"_fate": BRONZE_COLUMNS["topic"]}}
+    runs = bronze.groups(parts, 0, store.landed.batch, table.source.batch_records)
+    executors = executors_for(store.engine, table, store["bronze"].log.rows)
+    # They cannot reach the embedded broker. And after a gap, an offset tells too little about the batches before.
+    if executors and (context.project.settings.kafka or table.source.files) and not store.landed.gaps:
+        with or_in_process(store.engine, table.name):
+            on_cluster.compare_layers(executors, context, parts, runs, report, found)
+            log.info("%s: compared the layers on the cluster", table.name)
+            return
 
     def begin(records: pa.Table) -> tuple[pa.Table, pa.Table, Decoding]:
         is_met = numbers(records["batch"]) <= context.progress.batch
@@ -74,21 +81,20 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
         # Workers decode the next run while this process compares the one before.
         begun = map(begin, bronze.read_groups(store, runs))
         ahead = next(begun, None)
-        for fates in rows.compare(context, found) if table.identity else ():
+        for folded in refold.all_versions(context, *refold.folded_layers(table)) if table.identity else ():
+            fates = rows.compare(context, found, *folded)
             spill.add("fates", fates, bronze.group_numbers(fates["batch"], runs))
-        for entries in reconcile.entries_of(context):
-            spill.add("entries", entries, bronze.group_numbers(position_field(entries, "batch"), runs))
+        for layer in ("journal", *([] if table.identity else ["silver"])):
+            for entries in reconcile.entries_in(context, layer):
+                spill.add("entries", entries, bronze.group_numbers(position_field(entries, "batch"), runs))
         for held in store["quarantine"].scan(RECORD_ID):
             spill.add("held", held, bronze.group_numbers(held["batch"], runs))
         for number in range(len(runs)):
             assert ahead
             (records, met, decoding), ahead = ahead, next(begun, None)
             source.add(records)
-            fresh = validated(context, met, decoding).changes
-            # In an append-only table, silver's rows are compared, and they are transformed.
-            fresh = fresh if table.identity else context.transform(fresh)
-            layers = {name: stacked(spill.parts(name, number), kinds) for name, kinds in empty.items()}
-            reconcile.balance(context, report, found, records=records, fresh=fresh, **layers)
+            layers = {name: spill.parts(name, number) for name in ("entries", "held", "fates")}
+            reconcile.balance(context, report, found, records, validated(context, met, decoding).changes, layers)
         source.finish(store["bronze"].stacked([]))
 
 

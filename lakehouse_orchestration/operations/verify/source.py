@@ -42,6 +42,15 @@ class SourceComparison(contextlib.ExitStack):
         # The last offset so far, by the topic's id and the partition.
         self._landed_to: dict[tuple[str, str | None, int], int] = {}
 
+    def skip_to(self, batch: int) -> None:
+        """For a table with no gaps, whose earlier batches are compared elsewhere."""
+        for part in (part for part in self._parts if part.batch < batch):
+            saved, lane = self._landed.topics.get(part.topic), (part.topic, part.partition)
+            own = (part.topic, saved.id if saved else None, part.partition)
+            self._landed_to[own] = max(self._landed_to.get(own, -1), part.last_offset)
+            if lane in self._left:
+                self._left[lane] = max(self._left[lane][0], part.last_offset + 1), self._left[lane][1]
+
     def add(self, records: pa.Table) -> None:
         records, ends = records.filter(~is_old) if (is_old := self._is_used_again(records)).any() else records, {}
         lane_columns = records.select(["topic", "topic_id", "partition"])
