@@ -4,17 +4,31 @@ import pathlib
 import sys
 import tempfile
 
-from benchmarks import always_on, batches, flat_cost, formats, gold, many_tables, peers, serving, shapes, zorder
+from benchmarks import (
+    always_on,
+    batches,
+    cluster,
+    flat_cost,
+    formats,
+    gold,
+    many_tables,
+    peers,
+    serving,
+    shapes,
+    zorder,
+)
 from benchmarks.workload import Bench
 
 SCENARIOS = [
-    *(peers.peers, shapes.shapes, formats.formats, batches.hot_keys, batches.rules, batches.scale),
+    *(peers.peers, shapes.shapes, formats.formats, batches.hot_keys, batches.rules, batches.scale, batches.stages),
     *(
         many_tables.first_sync,
         many_tables.many_tables,
         always_on.two_hundred_tables,
         always_on.fifty_thousand,
+        flat_cost.large_tables,
         flat_cost.many_files,
+        cluster.on_a_cluster,
     ),
     *(always_on.steady_stream, always_on.steady_sensor, always_on.endurance, serving.serving, gold.gold, zorder.zorder),
 ]

@@ -3,7 +3,6 @@
 import random
 import statistics
 
-from benchmarks.flat_cost import with_deletion_vectors
 from benchmarks.memory import Peak
 from benchmarks.stages import profile
 
@@ -66,12 +65,11 @@ def scale(bench):
     recent = {name: lambda _, n=count: rng.sample(range(n - 100_000, n), 10_000) for name, count in sizes.items()}
     small, large = alternating(bench, recent, 3)
     print(f"  the larger table takes {large / small:.2f} times as long")
-    print("10,000 random updates by stream, with deletion vectors")
-    (small, _), (large, native) = (with_deletion_vectors(bench, name, count) for name, count in sizes.items())
-    print(f"  the larger table takes {large / small:.2f} times as long, and is {native / large:.1f} times native speed")
-    history, _ = with_deletion_vectors(bench, "million", sizes["million"], history=True)
-    print(f"  with history it takes {history / small:.2f} times as long")
+
+
+def stages(bench):
     print("Where the time goes")
+    rng = random.Random(1)
     bench.declare("profiled")
     bench.produce("profiled", range(1_000_000), "c")
     profile(bench, "profiled", "1,000,000 new rows")

@@ -13,7 +13,7 @@ from lakehouse_orchestration.storage.project import load_project
 _STAGES = {
     "waiting for Kafka": (intake.Intake, "take"),
     "bronze": (land, "append"),
-    "decode and validate": (apply, "validated_with_new_columns"),
+    "decode and validate": (apply, "validated"),
     "fold and write silver": (publish, "publish"),
 }
 

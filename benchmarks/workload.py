@@ -56,7 +56,7 @@ class Bench:
         admin.create_topics([NewTopic(name, 2)])[name].result()
 
     def declare(self, name, rules=ONE_RULE, source=None, **keys):
-        """With its topic, which is empty."""
+        """With a topic of its name, which is empty."""
         self.create_topic(name)
         source = source or {"topic": name, "format": "debezium"}
         table = {"source": source, "key": ["id"], "columns": COLUMNS, "rules": rules} | keys | MORE_KEYS
@@ -111,8 +111,8 @@ class Bench:
         """The seconds that the whole command takes."""
         start = time.perf_counter()
         command = self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        output = command.communicate()[0]
-        assert command.returncode == 0, output
+        self.output = command.communicate()[0]
+        assert command.returncode == 0, self.output
         return time.perf_counter() - start
 
     def sync(self, name):

@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException
 from trino.exceptions import TrinoUserError
 
 from chaos.object_store import Seaweed, new_bucket
+from chaos.standalone import QUICK_JAVA, cluster
 from lakehouse_orchestration.config.production import S3Settings
 from lakehouse_orchestration.demo.shop import TOPICS
 from lakehouse_orchestration.orchestration.launching import forget_samples
@@ -23,7 +24,6 @@ import production_servers
 from databases import Postgres
 from folders import ROOT
 from lake import Lake, page
-from production_servers import QUICK_JAVA
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("production")]
 
@@ -63,7 +63,7 @@ def site(servers, tmp_path_factory):
             "access": {"roles": ROLES},
         }
         shop = stack.enter_context(Lake(root, settings))
-        stack.enter_context(production_servers.cluster(folder, root, port))
+        stack.enter_context(cluster(folder, root, port))
         for deleted in shop.admin.delete_topics(list(TOPICS)).values():
             with contextlib.suppress(KafkaException):
                 deleted.result()

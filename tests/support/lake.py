@@ -5,7 +5,6 @@ import io
 import json
 import subprocess
 import sys
-import time
 import urllib.request
 import uuid
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from deltalake import DeltaTable, QueryBuilder
 from ruamel.yaml import YAML
 
+from chaos.waiting import when
 from lakehouse_orchestration.ingest.intake import Intake
 from lakehouse_orchestration.ingest.sync import Synced, catch_up
 from lakehouse_orchestration.operations.verify.run import verify
@@ -54,10 +54,8 @@ def page(url):
 
 
 def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.2)
+    found = when(condition, seconds)
+    assert found, "gave up waiting"
     return found
 
 

@@ -1,21 +1,18 @@
 """Real servers for the `services` tests, on loopback. The registry needs Maven."""
 
 import contextlib
-import os
 import pathlib
 import shutil
 import subprocess
 import tarfile
 import tempfile
 
-import psutil
-
+from chaos.processes import running
 from lakehouse_orchestration.spark.jars import fetch, jars_for
 from lakehouse_orchestration.spark.java import cache_folder
 from lakehouse_orchestration.spark.servers import free_port
 
 from folders import ROOT
-from lake import wait_for
 
 JAVA = ["java", "-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 MONGODB = [
@@ -41,23 +38,6 @@ def from_maven(name, *goal):
             folder.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(pathlib.Path(scratch, "fetched"), folder)
     return folder
-
-
-@contextlib.contextmanager
-def running(command, folder, ready, **environment):
-    log = folder / "server.log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=os.environ | environment) as server,
-    ):
-        try:
-            wait_for(lambda: server.poll() is not None or ready in log.read_text(), 180)
-            assert server.poll() is None, log.read_text()[-3000:]
-            yield
-        finally:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for process in [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]:
-                    process.kill()
 
 
 def connect(folder, kind, **environment):

@@ -3,21 +3,20 @@
 import contextlib
 import os
 import pathlib
-import shutil
 import subprocess
 import sys
 
 import trino.dbapi
 
 from chaos.conda import from_conda
+from chaos.processes import running
+from chaos.standalone import QUICK_JAVA
 from lakehouse_orchestration.spark import s3a
-from lakehouse_orchestration.spark.java import cache_folder, spark_home
-from lakehouse_orchestration.spark.servers import free_port, listens
+from lakehouse_orchestration.spark.java import spark_home
+from lakehouse_orchestration.spark.servers import free_port
 
-from lake import COMMAND, wait_for
-from outside_servers import JAVA, running
-
-QUICK_JAVA = "-XX:TieredStopAtLevel=1"
+from lake import wait_for
+from outside_servers import JAVA
 
 
 @contextlib.contextmanager
@@ -112,37 +111,3 @@ def trino_server(folder, metastore_uri, rules):
     with running([*command, "io.trino.server.TrinoServer"], folder, "SERVER STARTED"):
         wait_for(lambda: query("SELECT node_id FROM system.runtime.nodes WHERE state = 'active'"))
         yield query
-
-
-def _hiding(folders, command):
-    """In a mount namespace in which `folders` are empty, where this user may make one."""
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
-        return command
-    script = 'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit; shift; done; shift; exec "$@"'
-    return ["unshare", "-m", "sh", "-c", script, "sh", *folders, "--", *command]
-
-
-@contextlib.contextmanager
-def cluster(folder, project, port):
-    """A master, two workers and `lakehouse engine`. None sees the project, nor the workers the driver's files."""
-    master, driver = f"spark://127.0.0.1:{free_port()}", _subfolder(folder, "driver")
-    shutil.copy(project / "lakehouse.yaml", driver)
-    daemon = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_DAEMON_MEMORY": "300m", "SPARK_HOME": str(spark_home())}
-    daemon["SPARK_DAEMON_JAVA_OPTS"] = f"-Dspark.master.rest.enabled=false {QUICK_JAVA}"
-
-    def spark_class(name, own_port):
-        command = ["bash", spark_home() / "bin" / "spark-class", f"org.apache.spark.deploy.{name}"]
-        return [*command, "--host", "127.0.0.1", "--port", str(own_port), "--webui-port", str(free_port())]
-
-    with contextlib.ExitStack() as servers:
-        command = spark_class("master.Master", master.rpartition(":")[2])
-        servers.enter_context(running(command, _subfolder(folder, "master"), "ALIVE", **daemon))
-        for name in ("worker1", "worker2"):
-            own = _subfolder(folder, name)
-            command = [*spark_class("worker.Worker", free_port()), "-c", "1", "-m", "2g", "-d", own, master]
-            hidden = _hiding([project, driver, cache_folder()], command)
-            servers.enter_context(running(hidden, own, "Successfully registered", **daemon))
-        command = _hiding([project], [*COMMAND, "engine", "--master", master, "--port", str(port)])
-        servers.enter_context(running(command, driver, "Starting Spark Connect"))
-        wait_for(lambda: listens(port))
-        yield
