@@ -38,6 +38,5 @@ def on_a_cluster(bench):
     expected = rows_of(bench, textbook.delta("cluster"))
     assert all(rows_of(bench, bench.delta(f"on_{workers}")).equals(expected) for workers in seconds)
     print(f"  textbook  {theirs:6.1f} s; all tables are equal")
-    print(
-        f"  two workers are {seconds[1] / seconds[2]:.2f} times as fast as one, {theirs / seconds[2]:.2f} as the textbook"
-    )
+    print(f"  two workers are {seconds[1] / seconds[2]:.2f} times as fast as one")
+    print(f"  and {theirs / seconds[2]:.2f} times as fast as the textbook")

@@ -77,10 +77,11 @@ def demo(
 
 
 def _ready_gold(project: Project) -> None:
-    """Parses the dbt project while ingest runs. A mistake in it shows again when gold is built."""
+    """Parses the dbt project and warms the engine while ingest runs. A mistake shows again when gold is built."""
     from lakehouse_orchestration.gold.staging import staged
 
-    with contextlib.suppress(LakehouseError):
+    with contextlib.suppress(LakehouseError), engine_of(project) as engine, engine.explaining("gold"):
+        engine.spark.sql("SELECT id % 2, count(*) FROM range(9) GROUP BY 1").collect()
         staged(project)
 
 

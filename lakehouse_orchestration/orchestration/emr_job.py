@@ -94,6 +94,7 @@ def _perform(task: Task, root: Path, port: str, run: str) -> Result:
 
 def main() -> None:
     from pyspark import SparkContext
+    from pyspark.sql import SparkSession
 
     with PipesDefaultContextLoader().load_context(PipesEnvVarParamsLoader().load_context_params()) as given:
         folder = ObjectPath.of(given["extras"]["folder"], S3Settings.model_validate(given["extras"]["s3"]))
@@ -103,7 +104,8 @@ def main() -> None:
         logging_to(pipes.log),
         tempfile.TemporaryDirectory() as root,
     ):
-        server = SparkContext.getOrCreate()
+        # Spark 4.1 derives each Connect session from this one.
+        server = SparkSession(SparkContext.getOrCreate()).sparkContext
         port = server.getConf().get("spark.connect.grpc.binding.port", "15002")
         result = _perform(Task.model_validate_json((folder / TASK).read_bytes()), Path(root), port, pipes.run_id)
         (folder / RESULT).write_bytes(result.model_dump_json().encode())

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 _USUAL_UI_PORT = 4040
 # Spark's own main class for the server forces a class loader for each session. So the server runs as a plug-in of this.
 _APPLICATION = """\
-import os, time, pyspark
-jvm, context = os.getppid(), pyspark.SparkContext()
+import os, time, pyspark.sql
+jvm, session = os.getppid(), pyspark.sql.SparkSession(pyspark.SparkContext())
 while os.getppid() == jvm:
     time.sleep(1)
 os._exit(0)

@@ -42,7 +42,7 @@ def check(spark: SparkSession, project: Project, facts: dict[str, str], *, write
     if writes and is_on_s3 and (key := project.settings.s3.kms_key) and facts.get(s3a.KMS_KEY) != key:
         raise UsageError(f"{_address(project)} would write without s3.kms_key: it lacks {s3a.KMS_KEY}. {_SET_UP}")
     passed = project.runtime / "engine_checks" / ("writer" if writes else "reader")
-    start = hashlib.sha256(json.dumps([facts, _address(project), str(storage)]).encode()).hexdigest()
+    start = hashlib.sha256(json.dumps([facts, _address(project), str(storage), spark_version()]).encode()).hexdigest()
     if is_remote and not (passed.exists() and passed.read_text() == start):
         _check_versions(spark, _address(project), facts)
         if writes and (isinstance(storage, ObjectPath) or not is_loopback(_address(project))):

@@ -126,9 +126,17 @@ class Engine:
         spark = ConnectSession.builder.channelBuilder(channel).create()
         # By default a client waits ten minutes for an engine that is gone.
         spark.client.set_retry_policies([DefaultPolicy(max_retries=4, max_backoff=2000)])
-        # Silent about the settings of the cluster itself, which a session cannot change.
-        _set(spark, conf, silent=True)
-        return cast("SparkSession", spark)
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                # Silent about the settings of the cluster itself, which a session cannot change.
+                _set(spark, conf, silent=True)
+                return cast("SparkSession", spark)
+            except Exception as error:
+                # A server of Spark 4.1 listens some seconds before it can make a session.
+                if "No active or default Spark session" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
 
     def end_session(self, session_id: str) -> None:
         """Cancel what a killed client left running in the engine, and wait until it has stopped."""
