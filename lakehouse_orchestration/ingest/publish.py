@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,12 +19,11 @@ from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.batch import Batch
 from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.context import ReadContext, WriteContext
-from lakehouse_orchestration.ingest.fold_on_cluster import fold_slices
+from lakehouse_orchestration.ingest.fold_on_cluster import Difference, Inputs, merge_slices
 from lakehouse_orchestration.ingest.held_after_fill import HeldAfterFill
 from lakehouse_orchestration.spark.executors import Executors
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.tables import journal
-from lakehouse_orchestration.tables.cluster_slices import Files
 from lakehouse_orchestration.tables.progress import JournalSummary
 from lakehouse_orchestration.writers.base import Transaction, Written
 
@@ -128,8 +127,8 @@ def refold_all(context: WriteContext) -> Written:
     return _write(context, refold.all_versions(context, *layers))
 
 
-def _differences(table: Table, held: HeldAfterFill, part: Part) -> Iterator[tuple[pa.Table, pa.Table, list[str]]]:
-    """For each folded layer: its upserts, its deletes, and its key."""
+def _differences(table: Table, held: HeldAfterFill, part: Part) -> Iterator[Difference]:
+    """One for each folded layer."""
     versions, rows, *intervals = part
     versions, interval_key = held.sift(versions), [*table.key, "_opened_by"]
     yield *fold.difference(rows, fold.live_rows(versions, table), table.identity), table.identity
@@ -154,19 +153,13 @@ def _write(context: WriteContext, parts: Iterable[Part]) -> Written:
 
 
 def _write_on_cluster(
-    executors: Executors, context: WriteContext, inputs: Mapping[str, Files], folded: Callable[..., Part]
+    executors: Executors, context: WriteContext, inputs: Inputs, folded: Callable[..., Part]
 ) -> Written:
-    """By Delta's MERGE. Into an empty table, the tasks' own files are committed as they are."""
-    store, layers = context.store, refold.folded_layers(context.table)
-    is_empty = not any(store[layer].log.files for layer in layers)
-    transactions = [(store.writer(layer) if is_empty else store.on_spark(layer)).begin() for layer in layers]
+    def differences(held: HeldAfterFill, *rows: pa.Table) -> Iterator[Difference]:
+        return _differences(context.table, held, folded(*rows))
 
-    def write(held: HeldAfterFill, *rows: pa.Table) -> None:
-        differences = _differences(context.table, held, folded(*rows))
-        for transaction, (upserts, deletes, on) in zip(transactions, differences, strict=True):
-            transaction.append(upserts) if is_empty else transaction.merge(upserts, deletes, on)
-
-    return _commit(context, fold_slices(executors, context, inputs, transactions, write), *transactions)
+    held, transactions = merge_slices(executors, context, inputs, differences)
+    return _commit(context, held, *transactions)
 
 
 def sweep(context: WriteContext) -> Written | None:

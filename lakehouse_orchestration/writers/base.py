@@ -50,7 +50,10 @@ class Prepared:
 
 
 class Transaction(abc.ABC):
-    """One guarded commit, whose rows may come a part at a time. It either appends or merges."""
+    """One guarded commit, whose rows may come a part at a time. It either appends or merges.
+
+    Without a change feed, the in-process writer's may also take appended rows after its merges.
+    """
 
     @abc.abstractmethod
     def append(self, rows: pa.Table) -> None: ...
