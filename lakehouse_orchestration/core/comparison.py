@@ -78,6 +78,18 @@ def sorting_order(columns: Iterable[Any]) -> Indexes:
     return numbers(pc.sort_indices(pa.table(flat, names=[key[0] for key in keys]), keys))
 
 
+def extreme(values: Any, *, is_highest: bool) -> pa.Array:
+    """The highest or the lowest of the values, as an array of one; of none if there are none."""
+    values, left = whole(values), np.arange(len(values))
+    for column in scalar_columns(values):
+        if len(left) <= 1:
+            break
+        own = column.take(left) if len(left) < len(values) else column
+        is_null = own.null_count == len(own) or (own.null_count and not is_highest)
+        left = left[~is_set(own) if is_null else mask(pc.equal(own, pc.max(own) if is_highest else pc.min(own)))]
+    return values.take(left[:1])
+
+
 def ranks(values: Any) -> Indexes:
     """Numbers from 0 that compare as the values do."""
     values = whole(values)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold, position
+from lakehouse_orchestration.core.arrow_types import whole
 from lakehouse_orchestration.core.columns import DELETES, TRUNCATE, has_op
 from lakehouse_orchestration.core.comparison import mask
 from lakehouse_orchestration.core.keys import Keys
@@ -23,7 +24,9 @@ from lakehouse_orchestration.ingest.fold_on_cluster import Difference, Inputs, m
 from lakehouse_orchestration.ingest.held_after_fill import HeldAfterFill
 from lakehouse_orchestration.spark.executors import Executors
 from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.delta_protocol import features_in_use
 from lakehouse_orchestration.tables import journal
+from lakehouse_orchestration.tables.key_search import KeySearch
 from lakehouse_orchestration.tables.progress import JournalSummary
 from lakehouse_orchestration.writers.base import Transaction, Written
 
@@ -87,19 +90,35 @@ def _carried_on(context: ReadContext, changes: pa.Table, earlier: pa.Table) -> P
     """Folds each key from its stored row, and only those for which a change came late from the journal."""
     store, table, seen = context.store, context.table, context.progress.seen
     keys, truncates = Keys(changes.select(table.identity)), journal.truncates(store, table)
-    stored = [store[layer].pick(keys) for layer in refold.folded_layers(context.table)]
     earlier = keys.pick(earlier)
-    newest = fold.as_versions(fold.winners(stored[-1], table), table)
     if not (table.history or seen.incomplete or len(truncates)):
-        # With whole rows and no history, only a key's newest change counts, even if that is an earlier delete.
-        markers = fold.as_versions(earlier.filter(has_op(earlier, *DELETES)), table)
-        return [fold.fold_changes(changes, table, context.row_logic, pa.concat_tables([newest, markers])), *stored]
+        return _newest_changes(context, changes, earlier, keys)
+    stored = [store[layer].pick(keys) for layer in refold.folded_layers(table)]
+    newest = fold.as_versions(fold.winners(stored[-1], table), table)
     late = refold.with_linked(context, late_keys(changes, newest, earlier, truncates, table), changes)
     versions = fold.fold_changes(late.leave_out(changes), table, context.row_logic, late.leave_out(newest))
     if table.history:
         stored[1] = stored[1].filter(mask(stored[1]["_is_current"]))
     on_time = [versions, *map(late.leave_out, stored)]
     return list(map(pa.concat_tables, zip(on_time, _from_journal(context, late), strict=True))) if late else on_time
+
+
+def _newest_changes(context: ReadContext, changes: pa.Table, earlier: pa.Table, keys: Keys) -> Part:
+    """With whole rows and no history, only a key's newest change counts, even if that is an earlier delete."""
+    silver, table = context.store["silver"], context.table
+    # A row that is older than the whole batch is replaced unread. Without deletion vectors its file is read anyway.
+    is_sparing = bool(table.key and len(changes)) and "deletionVectors" in features_in_use(silver.log.metadata)
+    files = KeySearch(silver.log).not_older_than(whole(changes["_position"]), keys) if is_sparing else None
+    stored = silver.pick(keys, files)
+    carried = [fold.winners(stored, table), earlier.filter(has_op(earlier, *DELETES))]
+    carried = [fold.as_versions(rows, table) for rows in carried]
+    versions = fold.fold_changes(changes, table, context.row_logic, pa.concat_tables(carried))
+    if is_sparing and (is_delete := has_op(changes, *DELETES)).any():
+        # Each of the batch's deletes that wins stands in for the row that its key may have.
+        last = fold.winners(Keys(changes.select(table.key).filter(is_delete)).pick(versions), table)
+        unread = Keys(stored.select(table.key)).leave_out(last.filter(has_op(last, *DELETES)))
+        stored = pa.concat_tables([stored, unread.select(stored.column_names)])
+    return [versions, stored]
 
 
 def _from_journal(context: ReadContext, keys: Keys) -> Part:

@@ -128,11 +128,12 @@ def quarantine_groups(store: TableStore, examples: int) -> list[dict[str, Any]]:
                 counts[reason] += len(own)
                 own = pa.concat_tables([firsts.get(reason, own[:0]), own])
                 firsts[reason] = own.take(pc.sort_indices(own, order)[:examples])
-    groups, held = [], journal.lookups(store, HELD)
+    groups, has_rule = [], any(reason.startswith("rule ") for reason in counts)
+    held = journal.lookups(store, HELD) if has_rule else None
     for reason in sorted(counts, key=lambda reason: (-counts[reason], reason)):
         shown = firsts[reason].drop_columns(["reason", "batch"]).to_pylist()
         members = [row | {"value": None if row["value"] is None else _readable(row["value"])} for row in shown]
-        if reason.startswith("rule "):
+        if held is not None and reason.startswith("rule "):
             # Such a record was decoded, and its values say more than Debezium's spelling of them.
             places = index_in(firsts[reason].select(RECORD_ID), record_ids(held))
             own = held.select([name for name in held.column_names if not name.startswith("_")])

@@ -1,7 +1,7 @@
 """Finds the rows of some keys in a table's files.
 
 A file is scanned the first times that it is searched. One that outlives a batch then gets a key index, and a local
-copy of its rows once some are wanted, so that a search costs what it finds. Both are caches of this process. They
+copy of the columns that are wanted of it, so that a search costs what it finds. Both are caches of this process. They
 follow the log: a file that OPTIMIZE makes is a new file, and one that has left the table is forgotten.
 """
 
@@ -18,7 +18,7 @@ from pyroaring import BitMap64
 
 from lakehouse_orchestration.core import key_index
 from lakehouse_orchestration.core.arrow_types import stacked
-from lakehouse_orchestration.core.comparison import Indexes
+from lakehouse_orchestration.core.comparison import Indexes, extreme, sorting_order
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.storage import deletion_vectors
 from lakehouse_orchestration.storage.data_files import stored_rows
@@ -46,7 +46,9 @@ class _Known:
 
     searches: int = 0
     indexes: dict[tuple[str, ...], pa.Table] = field(default_factory=dict)
-    rows: pa.Table | None = None
+    # By the names of their columns. With none, it has all.
+    copies: dict[tuple[str, ...], pa.Table | None] = field(default_factory=dict)
+    newest: pa.Array | None = None
     vector: tuple[deletion_vectors.Descriptor | None, BitMap64] = (None, BitMap64())
 
 
@@ -84,7 +86,8 @@ class KeySearch:
 
     def pieces(self, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """All of a file's rows in their order, with those that its deletion vector marks."""
-        rows = self._of(file).rows or RECENT_FILES.get(self._log, file)
+        copies = self._of(file).copies
+        rows = copies.get(tuple(names or ())) or copies.get(()) or RECENT_FILES.get(self._log, file)
         if rows is not None:
             yield rows.select(names) if names else rows
             return
@@ -92,6 +95,24 @@ class KeySearch:
             if not names and len(rows) == file.rows:
                 RECENT_FILES.put(self._log, file, rows)
             yield rows
+
+    def not_older_than(self, positions: pa.Array, keys: Keys) -> list[DataFile]:
+        """The files that may hold one of the keys, less those whose every row is from before all the positions."""
+
+        def newest_in(file: DataFile) -> pa.Array:
+            known = self._of(file)
+            known.searches += 1
+            if known.newest is None:
+                own = [extreme(rows[0], is_highest=True) for rows in self.pieces(file, ["_position"])]
+                known.newest = extreme(pa.concat_arrays([pa.nulls(1, positions.type), *own]), is_highest=True)
+            return known.newest
+
+        files = may_hold(self._log, self._log.files, keys)
+        is_known = all(self._of(file).newest is not None for file in files)
+        newest = list((map if is_known else FILE_THREADS.map)(newest_in, files))
+        # A stable order, so a file whose newest row equals the oldest position comes after it.
+        order = sorting_order([pa.concat_arrays([extreme(positions, is_highest=False), *newest])]).tolist()
+        return [files[place - 1] for place in sorted(order[order.index(0) + 1 :])] if files else []
 
     def find(self, files: Iterable[DataFile], keys: Keys, names: Sequence[str] | None = None) -> Found:
         """The live rows that have one of the keys. `names` must have the columns of the keys."""
@@ -130,8 +151,9 @@ class KeySearch:
 
     def _take(self, file: DataFile, numbers: Indexes, names: Sequence[str] | None) -> list[pa.Table]:
         known, parts, start = self._of(file), [], 0
-        if known.indexes and known.rows is None and not names and RECENT_FILES.get(self._log, file) is None:
-            known.rows = mapped(stored_rows(self._log, file))
+        has_copy = known.copies.get(wanted := tuple(names or ())) or known.copies.get(())
+        if known.indexes and not has_copy and RECENT_FILES.get(self._log, file) is None:
+            known.copies[wanted] = mapped(stored_rows(self._log, file, names))
         for rows in self.pieces(file, names):
             for batch in rows.to_batches():
                 own = numbers[numbers.searchsorted(start) : numbers.searchsorted(start + len(batch))]

@@ -8,6 +8,7 @@ import numpy
 import pyarrow
 import pytest
 
+from lakehouse_orchestration.core.comparison import extreme
 from lakehouse_orchestration.core.key_index import candidates, hashes_of, index_of
 
 KEYS = {
@@ -29,3 +30,13 @@ def test_the_candidates_are_the_rows_of_the_keys(kind):
     index = index_of([as_table(stored[:70]), as_table(stored[70:])])
     found = candidates(index, numpy.unique(hashes_of(as_table(wanted))))
     assert found.tolist() == [row for row, number in enumerate(stored) if number in wanted]
+
+
+def test_the_extremes_of_positions_are_those_of_python_tuples():
+    rng = random.Random(1)
+    for _ in range(50):
+        rows = [([rng.randrange(2) for _ in range(rng.randrange(3))], rng.choice([None, "a", "b"])) for _ in range(9)]
+        values = pyarrow.array([{"source": source, "topic": topic} for source, topic in rows])
+        for is_highest, choose in ((True, max), (False, min)):
+            expected = choose(rows, key=lambda row: (row[0], row[1] or ""))
+            assert tuple(extreme(values, is_highest=is_highest)[0].as_py().values()) == expected

@@ -4,7 +4,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
+import psutil
 
+from lakehouse_orchestration.cli.stream_workers import TABLES_A_PROCESS
 from lakehouse_orchestration.ingest.stream import stream
 from lakehouse_orchestration.orchestration.launching import instance_of
 
@@ -52,3 +54,25 @@ def test_a_backlog_takes_turns_with_other_tables_and_a_new_table_is_followed(lak
         running.result()
     assert turns.index("quiet") < 4
     assert (lake.rows("busy", "id"), lake.rows("later", "id")) == (list(range(12)), [7])
+
+
+def test_many_tables_are_shared_among_processes_which_all_end_if_one_does(lake):
+    names = [f"t{number}" for number in range(2 * TABLES_A_PROCESS)]
+    lake.create_topic("all")
+    for name in names:
+        lake.declare(name, {"id": "int"}, key=["id"], source={"topic": lake.topic("all")})
+    lake.produce("all", [{"id": 1}])
+    with lake.start("stream") as command:
+        try:
+            wait_for(lambda: all(lake.store(name).progress.records for name in names))
+            workers = [each for each in psutil.Process(command.pid).children() if "spawn_main" in each.cmdline()[-2]]
+            assert len(workers) == 2
+            workers[0].kill()
+            output = command.communicate(timeout=120)[0]
+        finally:
+            command.kill()
+    assert command.returncode == 1 and "A process of the stream ended with the code -9" in output, output
+    assert not workers[1].is_running()
+    assert [lake.rows(name, "id") for name in names] == [[1]] * len(names)
+    with instance_of(lake.project) as instance:
+        assert all(instance.get_latest_materialization_event(dg.AssetKey(["silver", name])) for name in names)

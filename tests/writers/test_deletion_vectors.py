@@ -12,6 +12,7 @@ from lakehouse_orchestration.operations.status import rewriting_advice
 from lakehouse_orchestration.storage import commits
 from lakehouse_orchestration.tables import key_search
 
+from debezium_records import postgres
 from readers import through_duckdb, through_spark
 
 COLUMNS = {"region": "string", "id": "int", "n": "int"}
@@ -97,4 +98,37 @@ def test_both_writers_in_random_turns_with_upkeep_rewinds_and_kills_between(lake
         assert lake.rows("t", *COLUMNS) == through_duckdb(path, ", ".join(COLUMNS)) == expected, (step, event)
         if step % 5 == 4:
             assert through_spark(lake, path, *COLUMNS) == expected
+    lake.assert_sound("t")
+
+
+def test_rows_that_are_older_than_a_batch_are_not_read_and_late_changes_still_lose(lake, monkeypatch):
+    monkeypatch.setattr(key_search.RECENT_FILES, "get", lambda log, file: None)
+    columns, rng, model = {"id": "int", "at": "int", "n": "int"}, random.Random(1), {}
+    lake.declare("t", columns, key=["id"], order_by=["at"], delete_when="n < 0", delta_features=["deletion_vectors"])
+
+    def send(keys, times):
+        sent = [{"id": key, "at": at, "n": rng.choice([-1, 1, 2])} for key, at in zip(keys, times, strict=True)]
+        model.update((each["id"], max(model.get(each["id"], (-1, 0)), (each["at"], each["n"]))) for each in sent)
+        lake.sync("t", sent)
+        assert lake.rows("t", *columns) == sorted((key, at, n) for key, (at, n) in model.items() if n >= 0)
+
+    send(range(300), range(1000, 1300))
+    with mock.patch.object(key_search, "stored_rows", wraps=key_search.stored_rows) as reading:
+        for start in range(2000, 2100, 25):
+            send(rng.sample(range(310), 25), range(start, start + 25))
+    assert {tuple(call.args[2]) for call in reading.call_args_list} == {("id",), ("_position",)}
+    for start in (0, 1, 2):
+        send(rng.sample(range(310), 30), [at if at % 2 else at + 2200 for at in range(start * 300, start * 300 + 30)])
+    lake.assert_sound("t")
+
+
+def test_a_held_change_of_a_key_that_was_once_deleted_leaves_its_unread_row_alone(lake):
+    rules, features = [{"name": "positive", "sql": "n > 0"}], ["deletion_vectors"]
+    columns = {"id": "int", "n": "int", "note": "string"}
+    lake.declare("t", columns, key=["id"], source={"format": "debezium"}, rules=rules, delta_features=features)
+    steps = [[("c", 1, 1), ("c", 2, 1), ("d", 1, 1)], [("c", 1, 2)], [("u", 1, -1), ("d", 2, 1)]]
+    for number, step in enumerate(steps, 1):
+        rows = ((op, {"id": key, "n": n, "note": ""}) for op, key, n in step)
+        lake.sync("t", [postgres(op, row, 10 * number + at) for at, (op, row) in enumerate(rows)])
+    assert lake.rows("t", "id", "n") == [(1, 2)]
     lake.assert_sound("t")
