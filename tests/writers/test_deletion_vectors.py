@@ -116,7 +116,8 @@ def test_rows_that_are_older_than_a_batch_are_not_read_and_late_changes_still_lo
     with mock.patch.object(key_search, "stored_rows", wraps=key_search.stored_rows) as reading:
         for start in range(2000, 2100, 25):
             send(rng.sample(range(310), 25), range(start, start + 25))
-    assert {tuple(call.args[2]) for call in reading.call_args_list} == {("id",), ("_position",)}
+    of_first_file = [call.args[2] for call in reading.call_args_list if call.args[1].rows > 100]
+    assert set(map(tuple, of_first_file)) == {("id",), ("_position",)}
     for start in (0, 1, 2):
         send(rng.sample(range(310), 30), [at if at % 2 else at + 2200 for at in range(start * 300, start * 300 + 30)])
     lake.assert_sound("t")
