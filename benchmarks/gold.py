@@ -63,6 +63,15 @@ def _set_up(bench):
     bench.fill_silver("orders", ORDERS, columns | {"amount": "id % 100", "status": "'paid'", "placed_at": placed})
 
 
+def _build(bench, engine, model):
+    newest = max(stage["stageId"] for stage in _stages(engine))
+    seconds = bench.run("dbt", "run", "--select", model)
+    read = sum(stage["inputRecords"] for stage in _stages(engine) if stage["stageId"] > newest)
+    log = LogFiles(bench.project.storage / "gold" / model)
+    folders = {path.rpartition("/")[0] or "no partition" for path in log.files_named_by(log.commits[-1])}
+    print(f"    {model:18} reads {read:10,} rows, rewrites {', '.join(sorted(folders))}; {seconds:.0f} s")
+
+
 def gold(bench):
     print("Gold over a year of 10,000,000 orders")
     _set_up(bench)
@@ -75,12 +84,7 @@ def gold(bench):
     with contextlib.closing(Engine(bench.project)) as engine:
         print(f"  after 100 orders of {at:%Y-%m-%d} have changed (a day has {ORDERS // 365:,}):")
         for model in MODELS:
-            newest = max(stage["stageId"] for stage in _stages(engine))
-            seconds = bench.run("dbt", "run", "--select", model)
-            read = sum(stage["inputRecords"] for stage in _stages(engine) if stage["stageId"] > newest)
-            log = LogFiles(bench.project.storage / "gold" / model)
-            folders = {path.rpartition("/")[0] or "no partition" for path in log.files_named_by(log.commits[-1])}
-            print(f"    {model:18} reads {read:10,} rows, rewrites {', '.join(sorted(folders))}; {seconds:.0f} s")
+            _build(bench, engine, model)
         print("  queries in an open session, the median of three:")
         for title, text in DASHBOARD.items():
             query(engine, text)
@@ -90,5 +94,12 @@ def gold(bench):
                 assert engine.spark.sql(text).collect()
                 seconds.append(time.perf_counter() - start)
             print(f"    {title:36} {statistics.median(seconds):.2f} s")
+        file = bench.root / "tables" / "orders.yaml"
+        file.write_text(file.read_text().replace("zorder_by: [placed_at]", "zorder_by: [customer_id], file_size: 2MB"))
+        bench.run("maintain", "silver.orders")
+        _send(bench, "orders", (order | {"id": first + n, "amount": Decimal(6)} for n in range(100)), at)
+        bench.sync("orders")
+        print("  with the orders in ZORDER by customer, after 100 orders of one customer have changed:")
+        _build(bench, engine, "customer_profiles")
     shutil.rmtree(bench.root / "dbt_project")
     bench.forget_tables()

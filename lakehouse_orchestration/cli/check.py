@@ -2,13 +2,16 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lakehouse_orchestration.cli.context import engine_of, project_of
 from lakehouse_orchestration.cli.printing import harmless
 from lakehouse_orchestration.config.errors import UsageError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +56,23 @@ def check(
         for note in notes:
             log.warning("%s", note)
     if live and project.settings.spark.remote:
-        with engine_of(project) as engine, engine.explaining("spark.remote"):
-            log.info("The engine has Spark %s.", engine.spark.version)
+        _try_engine(project)
     if problems:
         raise UsageError("\n".join(problems))
     count = len(project.tables)
     print(f"{count} table{'' if count == 1 else 's'}: valid{', and compatible with what is stored' if live else ''}.")
+
+
+def _try_engine(project: Project) -> None:
+    """Connecting checks its versions and settings."""
+    from lakehouse_orchestration.spark.executors import Executors, TasksFailed, release
+
+    with engine_of(project) as engine, engine.explaining("spark.remote"):
+        log.info("The engine has Spark %s.", engine.spark.version)
+        if project.settings.ingest.cluster_records and project.settings.ingest.engine != "local":
+            try:
+                log.info(
+                    "Its workers have lakehouse-orchestration %s.", *Executors(engine).each(1, lambda _: release())
+                )
+            except TasksFailed as cause:
+                log.warning("Its workers cannot take a large backlog, which will run in one process: %s", cause)

@@ -131,7 +131,11 @@ class Executors:
             return (piece for batch in batches for number in batch["id"].to_pylist() for piece in work(number))
 
         with self._explaining():
-            return self._engine.spark.range(0, count, 1, max(1, count)).mapInArrow(_task(run), _COLUMNS)
+            try:
+                spark = self._engine.spark
+            except LakehouseError as unusable:
+                raise TasksFailed(str(unusable)) from None
+            return spark.range(0, count, 1, max(1, count)).mapInArrow(_task(run), _COLUMNS)
 
     def gathered(self, slots: int, work: Callable[[int, Gathered], Iterable[Piece]], *sources: DataFrame) -> DataFrame:
         """One task for each slot below `slots` that the sources give a piece."""

@@ -1,13 +1,16 @@
 """The core as Spark tasks stores what it stores in one process. `tests/deploy` runs it on a real cluster."""
 
+import contextlib
 import logging
 import os
 import re
+from unittest import mock
 
 import pytest
 
 from lakehouse_orchestration.spark import executors
 from lakehouse_orchestration.tables import bronze, key_slices
+from lakehouse_orchestration.writers.base import Transaction
 
 from lake import Record
 from released_cases import CASES, START, case, registry, released, stored
@@ -99,7 +102,37 @@ def test_workers_with_another_release_are_refused_and_without_any_the_work_stays
     assert f"a worker has lakehouse-orchestration {own}, and this machine has 0.0.1+old" in said
     # The workers are then asked for a module that they do not have.
     monkeypatch.setattr(executors, "_MODULE", "elsewhere")
+    assert "cannot take a large backlog" in lake.run("check", "--live").stderr
     lake.sync("t")
     assert lake.rows("t", "id") == [0, 1, 2]
     assert f"{IN_PROCESS}, since the cluster could not do the work: a worker lacks" in caplog.text
     assert len(bronze.extents(lake.store("t"), 1, 3)) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", range(4))
+def test_a_kill_between_the_commits_of_a_backlog_loses_and_doubles_nothing(lake, on_cluster, commit):
+    """They are bronze's, the journal's, history's and silver's. The change feed makes the last two a MERGE."""
+    keys = {"key": ["id"], "history": True, "change_feed": True, "source": {"batch_records": 3}}
+    lake.declare("t", {"id": "int", "n": "int"}, **keys)
+    lake.sync("t", [{"id": 0, "n": -1}])
+    lake.produce("t", [{"id": n % 4, "n": n} for n in range(12)])
+    layer, calls = ("bronze", "journal", "history", "silver")[commit], []
+
+    def dying(original):
+        def at_commit(transaction, *note):
+            # Not the first batch's, which is this process's own.
+            if transaction._stored.path == lake.store("t").paths[layer] and (calls.append(1) or len(calls) > 1):
+                raise KeyboardInterrupt
+            return original(transaction, *note)
+
+        return at_commit
+
+    with contextlib.ExitStack() as patches, pytest.raises(KeyboardInterrupt):
+        for kind in Transaction.__subclasses__():
+            patches.enter_context(mock.patch.object(kind, "commit", dying(kind.commit)))
+        lake.sync("t")
+    lake.sync("t")
+    assert lake.rows("t", "id", "n") == [(0, 8), (1, 9), (2, 10), (3, 11)]
+    assert lake.rows("t_history", "n") == list(range(-1, 12))
+    assert lake.assert_sound("t") == {"applied": 4, "superseded": 9}
