@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from lakehouse_orchestration.cli.context import engine_of, going_on
 from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.orchestration.outcome import Ran
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ def build_gold(project: Project, names: list[str] | None) -> list[LakehouseError
         with going_on(errors):
             ran = build(project, names) or Ran()
             for name, metadata in ran.built.items():
-                rows = f"{metadata['dagster/row_count']:,} rows" if "dagster/row_count" in metadata else "built"
-                print(f"{name}: {rows}")
+                rows = metadata.get("dagster/row_count")
+                print(f"{name}: {'built' if rows is None else counted(int(rows), 'row')}")
             tell(ran)
     return errors + update_outputs(project, names, of_gold=True)
 
@@ -39,8 +40,7 @@ def update_outputs(project: Project, names: list[str] | None, *, of_gold: bool =
     from lakehouse_orchestration.orchestration import launching
 
     with engine_of(project) as engine:
-        found = outputs.all_outputs(engine) if of_gold else outputs.of_tables(engine, tables)
-        for output in (each for each in found if each.table is None or not of_gold):
+        for output in outputs.of_models(engine) if of_gold else outputs.of_tables(engine, tables):
             with going_on(errors), contextlib.closing(output):
                 if output.is_due():
                     tell(ran := launching.update_output(project, output))
@@ -66,13 +66,13 @@ def _build_models(project: Project, names: list[str] | None) -> Ran | None:
         return None
     from lakehouse_orchestration.gold.models import Gold
     from lakehouse_orchestration.gold.outputs import published_models
-    from lakehouse_orchestration.orchestration import launching
+    from lakehouse_orchestration.orchestration import launching, runs
 
     published_models(gold := Gold(project))
     if not (due := gold.due(names)):
         return None
     log.info("gold: building %s", ", ".join(model.name for model in due))
-    with launching.instance_of(project) as instance:
+    with runs.instance_of(project) as instance:
         return launching.build_models(instance, gold, due)
 
 

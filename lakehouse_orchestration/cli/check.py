@@ -9,6 +9,7 @@ import typer
 from lakehouse_orchestration.cli.context import engine_of, project_of
 from lakehouse_orchestration.cli.printing import harmless
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.storage.project import Project
@@ -59,8 +60,7 @@ def check(
         _try_engine(project)
     if problems:
         raise UsageError("\n".join(problems))
-    count = len(project.tables)
-    print(f"{count} table{'' if count == 1 else 's'}: valid{', and compatible with what is stored' if live else ''}.")
+    print(f"{counted(len(project.tables), 'table')}: valid{', and compatible with what is stored' if live else ''}.")
 
 
 def _try_engine(project: Project) -> None:

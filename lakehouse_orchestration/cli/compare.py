@@ -34,7 +34,7 @@ def compare(
     Example: lakehouse compare orders --repair
     """
     from lakehouse_orchestration.operations.compare.run import comparable
-    from lakehouse_orchestration.orchestration import launching
+    from lakehouse_orchestration.orchestration import launching, runs
 
     exit_for(tend_mirrors(project_of(context), tables, waits=False))
     project, found, errors = project_of(context), [], list[LakehouseError]()
@@ -48,7 +48,7 @@ def compare(
             with going_on(errors):
                 own = [table for table in chosen if project.mirrored[table.name].mirror == mirror]
                 found += _compared(engine, mirror, own, errors, repairs=repair) if own else []
-    with launching.instance_of(project) as instance:
+    with runs.instance_of(project) as instance:
         for each in found:
             launching.report_checks(project, instance, each.table.name, [each.as_check()])
     if as_json:

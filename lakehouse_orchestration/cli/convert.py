@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from lakehouse_orchestration.cli.context import engine_of, project_of
+from lakehouse_orchestration.config.plurals import counted
 
 
 def convert(
@@ -30,4 +31,6 @@ def convert(
     with engine_of(project_of(context)) as engine:
         table, log = converting.convert(engine, path, name, subject)
     registering.follow(engine.project)
-    print(f"{table}: {log.rows:,} rows in {len(log.files):,} files. From now on, write to it as Delta.")
+    print(
+        f"{table}: {counted(log.rows, 'row')} in {counted(len(log.files), 'file')}. From now on, write to it as Delta."
+    )

@@ -82,7 +82,7 @@ def erase(
 
 
 def _print(receipt: Receipt) -> None:
-    from lakehouse_orchestration.config.units import counted
+    from lakehouse_orchestration.config.plurals import counted
 
     proof = receipt.proof
     print(f"\nErasure receipt, {receipt.at:%Y-%m-%d %H:%M:%S} UTC")
@@ -90,7 +90,8 @@ def _print(receipt: Receipt) -> None:
         print(f"  {name}: {counted(count, 'record')} erased")
     if receipt.records:
         print(f"  {receipt.files_removed:,} old files removed from {', '.join(receipt.tables)}")
-        print(f"  {proof.files:,} files scanned for the subject, and for {proof.texts:,} texts that only they had")
+        texts = counted(proof.texts, "text")
+        print(f"  {counted(proof.files, 'file')} scanned for the subject, and for {texts} that only they had")
         print(f"  {sum(proof.rows.values()):,} rows name the subject; {len(proof.traces):,} files have such a text")
     else:
         print("  No record names the subject, so no version was removed.")

@@ -11,6 +11,7 @@ import typer
 from lakehouse_orchestration.cli.building import build_gold
 from lakehouse_orchestration.cli.context import AsJson, OneTable, Yes, confirm, engine_of, exit_for, project_of
 from lakehouse_orchestration.cli.printing import print_table
+from lakehouse_orchestration.config.plurals import counted
 
 
 def versions(
@@ -63,7 +64,7 @@ def rewind(
         store = TableStore(engine, project.table(table).name)
         version, then = planned(store, to)
     undone = max(0, store.progress.records - then.records)
-    question = f"Take {table} back to version {version}, undoing {undone:,} records, and pause it?"
+    question = f"Take {table} back to version {version}, undoing {counted(undone, 'record')}, and pause it?"
     confirm(question, yes=yes, otherwise="Nothing was changed.")
 
     from lakehouse_orchestration.orchestration import launching, operations

@@ -7,6 +7,7 @@ import typer
 
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, project_of
 from lakehouse_orchestration.cli.printing import harmless, pairs, print_table
+from lakehouse_orchestration.config.plurals import counted
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.operations.mirrors.status import MirrorStatus
@@ -59,7 +60,7 @@ def status(
         _print_health(stored)
     for name, state in windows.items():
         if state.late_rows:
-            print(f"{name}: {state.late_rows:,} rows came after their window had closed.")
+            print(f"{name}: {counted(state.late_rows, 'row')} came after their window had closed.")
     if is_erasing:
         print("An erasure is unfinished. Run `lakehouse erase` to finish it.")
 

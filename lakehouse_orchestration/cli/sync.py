@@ -10,6 +10,7 @@ from lakehouse_orchestration.cli.building import build_gold, tell, update_output
 from lakehouse_orchestration.cli.context import Tables, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.mirror import tend_mirrors
 from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.orchestration.outcome import counts
 
 if TYPE_CHECKING:
@@ -44,10 +45,8 @@ def sync_tables(project: Project, names: list[str] | None, *, prints: bool = Tru
     for table, ran in zip(tables, workers.synced(project, tables), strict=True):
         if (silver := ran.built.get(f"silver.{table.name}")) and prints:
             held = ran.built[f"quarantine.{table.name}"]["rows_inserted"]
-            print(
-                f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {silver['dagster/row_count']:,} rows",
-                flush=True,
-            )
+            rows = counted(int(silver["dagster/row_count"]), "row")
+            print(f"silver.{table.name}: {counts(silver)}, {held:,} quarantined; {rows}", flush=True)
         elif not (silver or ran.error):
             log.warning("%s is paused. Run `lakehouse resume %s` to continue it.", table.name, table.name)
         with going_on(errors):

@@ -7,6 +7,7 @@ import typer
 from lakehouse_orchestration.cli.context import Yes, confirm, engine_of, project_of
 from lakehouse_orchestration.cli.printing import print_table
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.gold.training_sets import TrainingSet
@@ -26,7 +27,9 @@ def _show(project: Project, recipe: TrainingSet) -> None:
 
     registering.follow(project, [f"training.{recipe.name}"])
     rows = DeltaLog(project.storage / "training" / recipe.name).rows
-    print(f"training.{recipe.name}: {rows:,} rows, from {recipe.features} at version {recipe.features_version}")
+    print(
+        f"training.{recipe.name}: {counted(rows, 'row')}, from {recipe.features} at version {recipe.features_version}"
+    )
 
 
 @app.command()

@@ -38,10 +38,10 @@ def verified(
 ) -> tuple[list[Report], list[LakehouseError]]:
     from lakehouse_orchestration.operations.check_tables import check_table
     from lakehouse_orchestration.operations.verify import run
-    from lakehouse_orchestration.orchestration import launching
+    from lakehouse_orchestration.orchestration import launching, runs
 
     tables, reports, errors = project.select(names), [], list[LakehouseError]()
-    with engine_of(project) as engine, launching.instance_of(project) as instance:
+    with engine_of(project) as engine, runs.instance_of(project) as instance:
         for table in tables:
             with going_on(errors):
                 log.info("%s: verifying", table.name)

@@ -43,9 +43,9 @@ def _sync(project: Project, table: Table) -> Ran:
     from lakehouse_orchestration.ingest.begun_sync import BegunSync
 
     begun = None if "dagster" in sys.modules else BegunSync(project, table)
-    from lakehouse_orchestration.orchestration import launching
+    from lakehouse_orchestration.orchestration import runs
 
-    return launching.sync_table(project, table, begun)
+    return runs.sync_table(project, table, begun)
 
 
 def start_worker(level: int) -> None:

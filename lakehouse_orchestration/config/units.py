@@ -42,7 +42,3 @@ Bytes = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)
 Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Secret = Annotated[SecretStr, BeforeValidator(_text)]
 Properties = dict[str, Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

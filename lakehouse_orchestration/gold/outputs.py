@@ -53,13 +53,16 @@ def published_models(gold: Gold) -> dict[str, Publish]:
     return found
 
 
-def all_outputs(engine: Engine) -> list[Output]:
+def of_models(engine: Engine) -> list[Output]:
     """A mistake in the dbt project is reported where gold is built."""
-    project, found = engine.project, of_tables(engine, engine.project.tables.values())
     with contextlib.suppress(UsageError):
-        models = published_models(Gold(project)) if project.has_models else {}
-        found += [Publisher(engine, f"gold.{name}", None, publish) for name, publish in models.items()]
-    return found
+        models = published_models(Gold(engine.project)) if engine.project.has_models else {}
+        return [Publisher(engine, f"gold.{name}", None, publish) for name, publish in models.items()]
+    return []
+
+
+def all_outputs(engine: Engine) -> list[Output]:
+    return of_tables(engine, engine.project.tables.values()) + of_models(engine)
 
 
 class OutputFollower(threading.Thread):

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.config.units import counted
 from lakehouse_orchestration.core.columns import TRUNCATE
 from lakehouse_orchestration.ingest import backlog, batch_checks, publish, redo, schema_changes
 from lakehouse_orchestration.ingest.batch import count, summarize, validated

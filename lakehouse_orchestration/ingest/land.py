@@ -12,8 +12,8 @@ from functools import partial
 import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.config.units import counted
 from lakehouse_orchestration.ingest import erasure_filter
 from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.decoding import Decoding

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.ingest import add_columns, batch_checks, evolution, publish, refold, table_layout
@@ -138,7 +139,7 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
         lost = f"rows under another '{changed[0]}'" if changed else "history"
         way_out = "change that back" if changed else "set 'history: false'"
         raise NeedsDecision(
-            f"{store.name}: bronze_retention has removed {expired.records:,} records from before "
+            f"{store.name}: bronze_retention has removed {counted(expired.records, 'record')} from before "
             f"{expired.before:%Y-%m-%d}, so a rebuild would lose {lost}. To go ahead {way_out}, or read the source "
             f"again with `lakehouse drop {store.name}`."
         )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from lakehouse_orchestration.config.errors import Busy, LakehouseError, NeedsDecision
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.ingest import table_layout
 from lakehouse_orchestration.ingest.apply import Applied, apply_pending
@@ -59,7 +60,7 @@ def on_record(engine: Engine, name: str) -> Iterator[Synced]:
     """One entry of the audit table for all that is done inside."""
     with audited(engine, "sync", name) as entry:
         yield (synced := Synced())
-        entry.detail = f"{synced.landed.records:,} records landed, {synced.applied.outcomes.total():,} applied"
+        entry.detail = f"{counted(synced.landed.records, 'record')} landed, {synced.applied.outcomes.total():,} applied"
         entry.outcome = "failed" if synced.errors else "succeeded"
 
 

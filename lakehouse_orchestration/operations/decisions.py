@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.ingest import land, land_files
@@ -51,7 +52,7 @@ def accept(engine: Engine, table: Table) -> list[str]:
         rulings = store.landed.accepted_schemas if block and block.explanation else store.landed.releases
         if block and not gaps and all(each.first_batch != block.first_batch for each in rulings):
             rulings.append(_on_block(block))
-            failed_rules = f"{block.records:,} records that failed {', '.join(block.reasons)}"
+            failed_rules = f"{counted(block.records, 'record')} that failed {', '.join(block.reasons)}"
             accepted.append("the change in the source's schema" if block.explanation else failed_rules)
         if accepted:
             store.save_landed()
@@ -98,7 +99,7 @@ def skip_block(engine: Engine, table: Table) -> str:
             raise UsageError(f"{table.name} is not blocked. To leave other records out, name them with --offsets.")
         store.landed.skips.append(_on_block(block))
         store.save_landed()
-        entry.detail = f"{block.records:,} records that failed {', '.join(block.reasons)}"
+        entry.detail = f"{counted(block.records, 'record')} that failed {', '.join(block.reasons)}"
         return entry.detail
 
 

@@ -10,7 +10,7 @@ import time
 import dagster as dg
 
 from lakehouse_orchestration.config.settings import SensorSettings
-from lakehouse_orchestration.orchestration.resources import PROCESS_TAG
+from lakehouse_orchestration.orchestration.engine_resource import PROCESS_TAG
 from lakehouse_orchestration.storage.processes import live_process
 
 _STATUS = dg.DagsterRunStatus

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 
 import dagster as dg
 
 from lakehouse_orchestration.config.errors import UsageError
-from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.gold.outputs import published_models
-from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.orchestration import naming, operations
 from lakehouse_orchestration.orchestration.checks import scheduled_checks
+from lakehouse_orchestration.orchestration.engine_resource import running_on
 from lakehouse_orchestration.orchestration.mirrors import mirror_definitions
 from lakehouse_orchestration.orchestration.monitoring import monitoring_definitions
 from lakehouse_orchestration.orchestration.naming import group
 from lakehouse_orchestration.orchestration.outputs import output_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
-from lakehouse_orchestration.orchestration.table_assets import source_specs, sync_job, table_assets
+from lakehouse_orchestration.orchestration.table_assets import of_tables
 from lakehouse_orchestration.orchestration.upkeep import upkeep_definitions
 from lakehouse_orchestration.orchestration.windows import window_definitions
 from lakehouse_orchestration.sources.kafka import Kafka
@@ -60,17 +58,7 @@ def lazy_definitions() -> dg.Definitions:
 
 
 def common(project: Project) -> dg.Definitions:
-    spark = LakehouseSpark(project_dir=str(project.root), environment=project.environment)
-    return dg.Definitions(resources={"lakehouse_spark": spark}, executor=dg.in_process_executor)
-
-
-def of_tables(project: Project, tables: Iterable[Table], begun: BegunSync | None = None) -> dg.Definitions:
-    tables = list(tables)
-    sources = {spec.key: spec for table in tables for spec in source_specs(project, table)}
-    return dg.Definitions(
-        assets=[*sources.values(), *(table_assets(project, table, begun) for table in tables)],
-        jobs=[sync_job(project, table) for table in tables],
-    )
+    return running_on(LakehouseSpark, project)
 
 
 def _of_gold(project: Project, watcher: ProjectWatcher) -> dg.Definitions:

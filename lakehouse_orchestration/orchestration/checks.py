@@ -8,9 +8,10 @@ import dagster as dg
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.operations.check_tables import check_table
 from lakehouse_orchestration.operations.verify.run import as_check, verify
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, named, schedule
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting, unless_busy
+from lakehouse_orchestration.orchestration.run_log import reporting, unless_busy
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.spark.session import Engine
@@ -47,7 +48,7 @@ def _checks(
         can_subset=True,
     )
     def checks(
-        context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark
+        context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseEngine
     ) -> Iterator[dg.AssetCheckResult]:
         results = []
         with reporting(context.log), unless_busy():

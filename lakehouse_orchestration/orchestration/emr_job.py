@@ -19,7 +19,7 @@ from lakehouse_orchestration.config.settings import Settings
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.ingest.apply import Applied
 from lakehouse_orchestration.orchestration import operations
-from lakehouse_orchestration.orchestration.resources import logging_to
+from lakehouse_orchestration.orchestration.run_log import logging_to
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.object_path import ObjectPath

@@ -18,9 +18,10 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.operations.check_tables import check_before_gold
 from lakehouse_orchestration.orchestration import days, naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.naming import asset_job, group, named
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.orchestration.run_log import reporting
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.storage.project import Project
@@ -69,7 +70,7 @@ def gold_assets(loaded: Gold) -> dg.AssetsDefinition:
         dagster_dbt_translator=_Translator(loaded),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
-    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
+    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> Iterator[Any]:
         engine = lakehouse_spark.engine(loaded.project)
         with reporting(context.log):
             gold = Gold(loaded.project)

@@ -8,9 +8,10 @@ from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.operations.compare.run import CHECK, comparable, compare
 from lakehouse_orchestration.operations.mirrors.tending import tend
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, named, schedule
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.orchestration.run_log import failure, reporting
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.storage.project import Project
@@ -60,7 +61,7 @@ def _comparisons(project: Project, mirror: str, tables: list[Table]) -> dg.Asset
 
     @dg.multi_asset_check(name=named(project, f"compare_{mirror}_step"), specs=specs, can_subset=True)
     def checks(
-        context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark
+        context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseEngine
     ) -> Iterator[dg.AssetCheckResult]:
         wanted = {key.asset_key for key in context.selected_asset_check_keys}
         with reporting(context.log):

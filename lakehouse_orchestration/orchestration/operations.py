@@ -9,6 +9,7 @@ import dagster as dg
 from pydantic import Field
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest import redo
@@ -18,8 +19,9 @@ from lakehouse_orchestration.ingest.rebuild import rebuild
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.operations import backfill
 from lakehouse_orchestration.orchestration import days, events
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.naming import asset_key, group, named
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.orchestration.run_log import reporting
 from lakehouse_orchestration.quality.results import keep_results
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
@@ -47,7 +49,7 @@ def _replay(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
         if before:
             applied.wrote(redo.replay(writing))
         after = writing.store["quarantine"].log.rows
-    return f"{max(0, before - after):,} records released, {after:,} still held"
+    return f"{counted(max(0, before - after), 'record')} released, {after:,} still held"
 
 
 def _days(config: OfDays) -> tuple[datetime.date, datetime.date]:
@@ -69,7 +71,7 @@ def _backfill(engine: Engine, table: Table, config: OfDays, applied: Applied) ->
     for chunk, count, written in backfill.backfill(engine, table, first, last):
         count_of_days, records = count_of_days + len(chunk), records + count
         applied.wrote(written)
-    return f"{records:,} records of {count_of_days:,} days redone"
+    return f"{counted(records, 'record')} of {counted(count_of_days, 'day')} redone"
 
 
 def _rebuild(engine: Engine, table: Table, _: OfTable, applied: Applied) -> str:
@@ -143,7 +145,7 @@ def job(project: Project, name: str) -> dg.JobDefinition:
     _, config_type, description = _OPERATIONS[name]
 
     @dg.op(name=named(project, f"{name}_step"), out=dg.Out(dg.Nothing))
-    def step(context: dg.OpExecutionContext, config: config_type, lakehouse_spark: LakehouseSpark) -> None:  # type: ignore[valid-type]
+    def step(context: dg.OpExecutionContext, config: config_type, lakehouse_spark: LakehouseEngine) -> None:  # type: ignore[valid-type]
         given: OfTable = config
         _in_run(context, lakehouse_spark.engine(project), name, given)
         if isinstance(given, OfDays):
@@ -172,7 +174,7 @@ def days_asset(project: Project, table: Table) -> dg.AssetsDefinition:
         owners=events.owners_of(table),
         description=f"The days (Kafka time, UTC) that silver.{table.name} has applied. Materialize some to redo them.",
     )
-    def redone(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.MaterializeResult[None]:
+    def redone(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> dg.MaterializeResult[None]:
         chosen = days.chosen_days(context)
         if not chosen:
             return dg.MaterializeResult(metadata={"summary": "No day was chosen, so none was redone."})

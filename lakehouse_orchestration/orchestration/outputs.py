@@ -11,9 +11,10 @@ from lakehouse_orchestration.ingest.stream import stream_lock
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields, owners_of
 from lakehouse_orchestration.orchestration.naming import asset_job, group, named, schedule
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.orchestration.run_log import failure, reporting
 from lakehouse_orchestration.serving.online import CHECK, OnlineFeatures
 from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.serving.publisher import Publisher
@@ -51,7 +52,7 @@ def _asset(project: Project, output: Output) -> dg.AssetsDefinition:
         owners=owners_of(output.table) if output.table else None,
         description=description,
     )
-    def updated(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.MaterializeResult[None]:
+    def updated(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> dg.MaterializeResult[None]:
         with reporting(context.log), _opened(lakehouse_spark.engine(project), output.label) as own:
             return dg.MaterializeResult(metadata=own.update())
 
@@ -62,7 +63,7 @@ def _check(project: Project, output: Output) -> dg.AssetChecksDefinition:
     @dg.asset_check(
         asset=output_key(project, output), name=CHECK, description="A sample of its keys has the values of silver."
     )
-    def sampled(context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseSpark) -> dg.AssetCheckResult:
+    def sampled(context: dg.AssetCheckExecutionContext, lakehouse_spark: LakehouseEngine) -> dg.AssetCheckResult:
         with reporting(context.log), _opened(lakehouse_spark.engine(project), output.label) as own:
             own.update()
             return dg.AssetCheckResult(

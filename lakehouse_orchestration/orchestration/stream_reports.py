@@ -12,8 +12,9 @@ from lakehouse_orchestration.gold.windows import Windowed
 from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.monitoring import alerts
-from lakehouse_orchestration.orchestration.launching import instance_of, report_sync
+from lakehouse_orchestration.orchestration.launching import report_sync
 from lakehouse_orchestration.orchestration.outputs import job_name, output_key
+from lakehouse_orchestration.orchestration.runs import instance_of
 from lakehouse_orchestration.orchestration.windows import window_key, window_metadata
 from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.spark.session import Engine

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import dagster as dg
@@ -14,9 +14,10 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import sync
 from lakehouse_orchestration.orchestration import days, naming
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields, materializations, owners_of
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named, sql_name
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.orchestration.run_log import failure, reporting
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import latest_results
 from lakehouse_orchestration.quality.status_checks import holding_batches
@@ -108,7 +109,7 @@ def table_assets(project: Project, table: Table, begun: BegunSync | None = None)
         ],
         can_subset=True,
     )
-    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
+    def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> Iterator[Any]:
         engine, selected = lakehouse_spark.engine(project), context.selected_asset_keys
         with reporting(context.log):
             synced = begun.outcome.result() if begun else None
@@ -150,4 +151,13 @@ def sync_job(project: Project, table: Table) -> Any:
         f"sync_{table.name}",
         dg.AssetSelection.assets(*keys).without_checks() | dg.AssetSelection.checks(*checks),
         description=f"Brings bronze and silver of {table.name} up to date.",
+    )
+
+
+def of_tables(project: Project, tables: Iterable[Table], begun: BegunSync | None = None) -> dg.Definitions:
+    tables = list(tables)
+    sources = {spec.key: spec for table in tables for spec in source_specs(project, table)}
+    return dg.Definitions(
+        assets=[*sources.values(), *(table_assets(project, table, begun) for table in tables)],
+        jobs=[sync_job(project, table) for table in tables],
     )

@@ -7,8 +7,9 @@ import dagster as dg
 from lakehouse_orchestration.config.errors import Busy, LakehouseError
 from lakehouse_orchestration.governance import audit, registering
 from lakehouse_orchestration.orchestration import naming
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.naming import named, schedule
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, failure, reporting
+from lakehouse_orchestration.orchestration.run_log import failure, reporting
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep import maintenance, targets
 from lakehouse_orchestration.upkeep.health import health_of
@@ -31,7 +32,7 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
     planners, description = _JOBS[name]
 
     @dg.op(name=named(project, f"{name}_step"), out=dg.Out(dg.Nothing))
-    def step(context: dg.OpExecutionContext, config: OfTables, lakehouse_spark: LakehouseSpark) -> None:
+    def step(context: dg.OpExecutionContext, config: OfTables, lakehouse_spark: LakehouseEngine) -> None:
         engine, errors = lakehouse_spark.engine(project), dict[str, LakehouseError]()
         busy = set[str]()
         with reporting(context.log):

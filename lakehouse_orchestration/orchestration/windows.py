@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from lakehouse_orchestration.config.errors import LakehouseError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.gold.windows import Windowed, window_names, windows_of
 from lakehouse_orchestration.governance import registering
@@ -14,9 +15,10 @@ from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.operations.check_tables import check_before_gold
 from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
+from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named
-from lakehouse_orchestration.orchestration.resources import LakehouseSpark, reporting
+from lakehouse_orchestration.orchestration.run_log import reporting
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.locks import is_locked
@@ -56,7 +58,7 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
             )
         ],
     )
-    def windows(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseSpark) -> Iterator[Any]:
+    def windows(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> Iterator[Any]:
         windowed = Windowed(lakehouse_spark.engine(project), table, name)
         with reporting(context.log):
             check_before_gold(windowed.engine, table)
@@ -70,7 +72,7 @@ def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:
         yield dg.AssetCheckResult(
             passed=not late,
             severity=dg.AssetCheckSeverity.WARN,
-            description=f"{late:,} rows came after their window had closed.{advice}",
+            description=f"{counted(late, 'row')} came after their window had closed.{advice}",
             metadata={"rows_failed": late, "rows_failed_ever": after.late_rows},
         )
 

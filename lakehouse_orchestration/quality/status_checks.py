@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.types import narrowing, parse_type
 from lakehouse_orchestration.core.schema_diff import can_hold
@@ -42,10 +43,8 @@ def _no_longer_failing(store: TableStore, table: Table) -> list[CheckResult]:
 
 def block_message(table: Table, block: Block) -> str:
     failed = ", ".join(block.reasons)
-    return (
-        block.explanation
-        or f"{table.name} is blocked: a batch of {block.records:,} records failed {failed}. {block_advice(table)}"
-    )
+    batch = f"a batch of {counted(block.records, 'record')}"
+    return block.explanation or f"{table.name} is blocked: {batch} failed {failed}. {block_advice(table)}"
 
 
 def failed_table_expectations(store: TableStore, table: Table) -> list[str]:

@@ -6,6 +6,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.spark.frames import read_table
 from lakehouse_orchestration.spark.session import Engine
@@ -57,7 +58,7 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
                     if task.run:
                         log.debug("%s", task)
                         # A backup writes no table.
-                        record = audited(engine, task.action, target.name, f"{task.files:,} files")
+                        record = audited(engine, task.action, target.name, f"{counted(task.files, 'file')}")
                         with contextlib.nullcontext() if planner in BACKUP else record:
                             task.run(engine)
             stats = None

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.units import size_text
 from lakehouse_orchestration.ingest.table_layout import CLUSTERED_BY
 from lakehouse_orchestration.spark import sql
@@ -115,7 +116,7 @@ def ordering(project: Project, stats: FileStats) -> Task | None:
     if not due:
         return None
     table, files = sql.delta(stats.target.path), [file for group in due.values() for file in group]
-    reason = f"{loose:,} files are not in the order of {order.partition('(')[2][:-1].replace('`', '')}"
+    reason = f"it has {counted(loose, 'file')} out of the order of {order.partition('(')[2][:-1].replace('`', '')}"
     if order.startswith("ZORDER"):
         return _task(project, stats, "zorder", reason, files, f"OPTIMIZE {table} {_where(stats, due)} {order}")
     # Without FULL, Delta leaves the files that were clustered by other columns.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.units import size_text
 from lakehouse_orchestration.spark.session import Engine
 
@@ -24,4 +25,4 @@ class Task:
     needs_spark: bool = False
 
     def __str__(self) -> str:
-        return f"{self.table}: {self.action}: {self.reason} ({self.files:,} files, {size_text(self.size)})"
+        return f"{self.table}: {self.action}: {self.reason} ({counted(self.files, 'file')}, {size_text(self.size)})"

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.gold.models import Gold
-from lakehouse_orchestration.orchestration.launching import instance_of
+from lakehouse_orchestration.orchestration.runs import instance_of
 from lakehouse_orchestration.upkeep.rewinding import rewind
 
 from folders import ROOT

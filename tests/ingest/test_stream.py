@@ -8,7 +8,7 @@ import psutil
 
 from lakehouse_orchestration.cli.stream_workers import TABLES_A_PROCESS
 from lakehouse_orchestration.ingest.stream import stream
-from lakehouse_orchestration.orchestration.launching import instance_of
+from lakehouse_orchestration.orchestration.runs import instance_of
 
 from lake import wait_for
 

@@ -99,7 +99,7 @@ def test_zorder_leaves_other_partitions_and_a_merge_looks_at_one(lake):
     assert "silver.t: zorder" in lake.run("maintain", "silver.t").stdout
     (untouched,) = [uri for uri in lake.delta("t").file_uris() if "03-01" in uri]
     lake.sync("t", rows([20], 2))
-    assert "1 files are not in the order of n" in lake.run("maintain", "silver.t").stdout
+    assert "it has 1 file out of the order of n" in lake.run("maintain", "silver.t").stdout
     assert lake.run("maintain", "silver.t").stdout == "Nothing needs upkeep.\n"
     assert len(lake.delta("t").file_uris()) == 2 and untouched in lake.delta("t").file_uris()
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.core.arrow_types import with_columns
 from lakehouse_orchestration.core.columns import record_ids
 from lakehouse_orchestration.core.comparison import numbers
@@ -38,7 +39,7 @@ def repair(engine: Engine, name: str, found: Comparison) -> None:
             f"{table.name}: --repair needs format: debezium, and the connector's Kafka signal topic in "
             f"mirrors.{name}.signal_topic. Without those, take a new snapshot of the table."
         )
-    detail = f"{len(wanted):,} rows asked for again, and {len(extra):,} removed that the database lacks"
+    detail = f"{counted(len(wanted), 'row')} asked for again, and {len(extra):,} removed that the database lacks"
     with audit_trail.audited(engine, "repair", table.name, detail):
         if extra:
             _remove(engine, found, pa.concat_tables(extra))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.gold import running, training_sets
 from lakehouse_orchestration.gold.checkpoints import checkpoints_folder
 from lakehouse_orchestration.gold.models import Gold
@@ -104,7 +105,7 @@ def erase(
         log.info("Scanning the files")
         proof = _scan(project, erased, texts, columns, affected, outputs)
         entry.target = ", ".join(pending.records) or None
-        entry.detail += f": {sum(pending.records.values()):,} records"
+        entry.detail += f": {counted(sum(pending.records.values()), 'record')}"
         entry.outcome = "failed" if proof.rows else "succeeded"
         if not proof.rows:
             Pending.file(project).unlink()
