@@ -96,6 +96,8 @@ def gold(bench):
             print(f"    {title:36} {statistics.median(seconds):.2f} s")
         file = bench.root / "tables" / "orders.yaml"
         file.write_text(file.read_text().replace("zorder_by: [placed_at]", "zorder_by: [customer_id], file_size: 2MB"))
+        # `lakehouse dbt` has not recorded what the models read, so the changes above would count again.
+        bench.run("sync", "orders")
         bench.run("maintain", "silver.orders")
         _send(bench, "orders", (order | {"id": first + n, "amount": Decimal(6)} for n in range(100)), at)
         bench.sync("orders")

@@ -76,6 +76,8 @@ class FileOptions:
     bloom_filters: Sequence[str] = ()
     # Compaction leaves a file of this size alone.
     small_bytes: int = 0
+    # Upkeep gives each file its own range of the ZORDER or clustering columns.
+    is_ordered: bool = False
 
     def with_names(self, physical_names: Mapping[str, str]) -> FileOptions:
         return replace(self, bloom_filters=[physical_names.get(name, name) for name in self.bloom_filters])
@@ -92,4 +94,5 @@ def file_options(project: Project, table: Table | None, layer: str, log: DeltaLo
         compression=layout.compression,
         bloom_filters=layout.bloom_filters,
         small_bytes=(layout.file_size or project.settings.upkeep.file_size) // 2,
+        is_ordered=bool(layout.zorder_by or layout.cluster_by),
     )

@@ -54,7 +54,7 @@ class LocalTransaction(Transaction):
         """With `replaced_by`, the new metadata, it replaces all rows."""
         self._stored, self._before, self._replaces = stored, stored.log, replaced_by is not None
         self._log = stored.log.with_metadata(replaced_by) if replaced_by else stored.log
-        self._features = features_in_use(self._log.metadata)
+        self._features, self._is_ordered = features_in_use(self._log.metadata), options.is_ordered
         self._sink, self._feed = FileSink(self._log, options), FileSink(self._log, options, is_change_feed=True)
         self._removed: dict[str, DataFile] = {file.path: file for file in stored.log.files} if replaced_by else {}
         self._added: dict[str, DataFile] = {}
@@ -119,6 +119,9 @@ class LocalTransaction(Transaction):
             first, last = replaced.searchsorted(ends)
             self._sink.add(pa.concat_tables([rows.filter(is_kept), new[first:last]]))
             start += len(rows)
+        if self._is_ordered:
+            # Mixed with other files' rows, it could not be skipped again until the next upkeep.
+            self._sink.write_waiting()
 
     def _remove(self, file: DataFile, *, stays_on_disk: bool) -> None:
         is_own = self._added.pop(file.path, None) is not None

@@ -157,11 +157,11 @@ class FileSink:
             self._waiting[partition].append(part)
             self._waiting_bytes += part.nbytes
         if self._waiting_bytes >= _MAX_WAITING_BYTES:
-            self._write_waiting()
+            self.write_waiting()
 
     def finish(self) -> list[DataFile]:
         """The files that were written since the last call."""
-        self._write_waiting()
+        self.write_waiting()
         while self._writing:
             self._written.append(self._writing.popleft().result())
         written, self._written = self._written, []
@@ -185,7 +185,7 @@ class FileSink:
         physical = self._log.schema.physical_names
         return [(tuple((physical[n], _partition_text(part[n][0].as_py())) for n in names), part) for part in parts]
 
-    def _write_waiting(self) -> None:
+    def write_waiting(self) -> None:
         for partition, parts in self._waiting.items():
             self._write(partition, pa.concat_tables(parts))
         self._waiting, self._waiting_bytes = defaultdict(list), 0

@@ -108,6 +108,15 @@ def test_zorder_leaves_other_partitions_and_a_merge_looks_at_one(lake):
     assert [day.day for key, day in lake.rows("t", "id", "day") if key == 3] == [2]
 
 
+def test_a_merge_keeps_the_rows_of_ordered_files_apart(lake):
+    lake.declare("t", COLUMNS, key=["id"], layout={"zorder_by": ["n"]})
+    for keys in ([0, 7, 14], [1, 8, 15], [2, 9, 16]):
+        lake.sync("t", rows(keys))
+    lake.sync("t", rows([7, 9], 2))
+    actions = pyarrow.table(lake.delta("t").get_add_actions(flatten=True)).select(["min.n", "max.n", "num_records"])
+    assert sorted(tuple(row.values()) for row in actions.to_pylist()) == [(0, 0, 3), (1, 1, 3), (2, 2, 3)]
+
+
 def test_a_layout_can_change_to_clustering_and_deleted_rows_are_purged(lake):
     lake.configure(upkeep={"retention": "0s"})
     layout = {"partition_by": ["day"], "optimize_writes": True}
