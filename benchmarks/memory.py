@@ -11,9 +11,9 @@ def resident(process):
     with contextlib.suppress(psutil.Error):
         total = process.memory_info().rss
         for child in process.children(recursive=True):
-            # Until it has become another program, a child shows its parent's memory.
+            # A child that is about to become another program shows its parent's memory, and has only one thread.
             size = child.memory_info().rss
-            total += size if child.cmdline() != child.parent().cmdline() else 0
+            total += size if child.num_threads() > 1 or child.cmdline() != child.parent().cmdline() else 0
     return total
 
 

@@ -58,14 +58,14 @@ def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[t
     def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
         return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
 
-    project, choice = engine.project, None
+    project, choice = engine.project, _ON_CLUSTER if applied.records_on_cluster else synced.choice
     for layer in table.layers:
         has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
         if (synced.errors and not has_changed) or not store.has(layer):
             continue
         log = store[layer].log
         metadata: dict[str, Any] = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
-        choice = choice or (_ON_CLUSTER if applied.records_on_cluster else choice_for(store, table))
+        choice = choice or choice_for(store, table)
         metadata |= {"engine": choice.engine, "engine_reason": choice.reason}
         if layer == "bronze":
             metadata |= {"rows_inserted": landed.records, "offsets": offsets(landed.extents)}

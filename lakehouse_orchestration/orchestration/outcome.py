@@ -1,9 +1,24 @@
 """What a job did, in a form that needs no Dagster to read."""
 
+from __future__ import annotations
+
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.config.errors import LakehouseError
+
+if TYPE_CHECKING:
+    from lakehouse_orchestration.ingest.sync import Synced
+
+
+@dataclass
+class BegunSync:
+    """A sync that is under way before the run that reports it, which must have the id `run`."""
+
+    run: str
+    # None for a paused table.
+    outcome: Future[Synced | None]
 
 
 @dataclass

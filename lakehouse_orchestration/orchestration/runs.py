@@ -15,12 +15,11 @@ from filelock import FileLock
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.dagster_internals import NO_CAPTURE
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine, running_on, this_process
 from lakehouse_orchestration.orchestration.naming import named, sql_name
-from lakehouse_orchestration.orchestration.outcome import Ran
+from lakehouse_orchestration.orchestration.outcome import BegunSync, Ran
 from lakehouse_orchestration.orchestration.table_assets import of_tables
 from lakehouse_orchestration.storage.dagster_home import dagster_home
 from lakehouse_orchestration.storage.project import Project

@@ -11,12 +11,12 @@ from lakehouse_orchestration.config.errors import Busy
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS
 from lakehouse_orchestration.governance import registering
-from lakehouse_orchestration.ingest.begun_sync import BegunSync
 from lakehouse_orchestration.ingest.sync import sync
 from lakehouse_orchestration.orchestration import days, naming
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields, materializations, owners_of
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named, sql_name
+from lakehouse_orchestration.orchestration.outcome import BegunSync
 from lakehouse_orchestration.orchestration.run_log import failure, reporting
 from lakehouse_orchestration.quality import catalogue
 from lakehouse_orchestration.quality.results import latest_results
