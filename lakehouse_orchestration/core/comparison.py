@@ -18,9 +18,13 @@ Indexes = NDArray[np.int64]
 
 def mask(condition: Any) -> Mask:
     """NULL counts as false."""
-    condition = whole(condition)
+    condition = whole(condition).cast(pa.bool_())
     filled = condition.fill_null(False) if condition.null_count else condition
-    return np.array(filled.to_numpy(zero_copy_only=False), bool)
+    if not len(filled):
+        return np.zeros(0, bool)
+    # Ten times as fast as `to_numpy`, which takes one bit at a time.
+    bits, start = np.frombuffer(filled.buffers()[1], np.uint8)[filled.offset // 8 :], filled.offset % 8
+    return np.unpackbits(bits, count=start + len(filled), bitorder="little")[start:].view(bool)
 
 
 def is_set(values: Any) -> Mask:

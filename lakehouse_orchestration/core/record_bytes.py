@@ -30,7 +30,10 @@ class RecordBytes:
         windows = np.ndarray((count,), f"S{len(literal)}", self._buffer, strides=(1,))
         inside = places.clip(0, count - 1)
         found, is_inside = windows[inside], inside == places
-        holds: Mask = is_inside if found.tobytes() == literal * len(places) else is_inside & (found == literal)
+        all_found, size = pa.py_buffer(found), len(literal)
+        # They are all equal if each equals the next, which one comparison tells.
+        are_equal = len(places) and found[0] == literal and all_found[size:].equals(all_found[: len(all_found) - size])
+        holds: Mask = is_inside if are_equal else is_inside & (found == literal)
         return holds
 
     def all_hold(self, places: Indexes, literal: bytes) -> bool:
