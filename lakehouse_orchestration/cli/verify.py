@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from lakehouse_orchestration.cli import workers
 from lakehouse_orchestration.cli.context import AsJson, Tables, engine_of, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.printing import harmless, print_table
 from lakehouse_orchestration.config.errors import LakehouseError
 
 if TYPE_CHECKING:
+    from lakehouse_orchestration.config.table import Table
     from lakehouse_orchestration.operations.verify.findings import Report
+    from lakehouse_orchestration.quality.results import CheckResult
     from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
@@ -36,24 +39,41 @@ def verify(context: typer.Context, tables: Tables = None, as_json: AsJson = Fals
 def verified(
     project: Project, names: list[str] | None, *, with_checks: bool
 ) -> tuple[list[Report], list[LakehouseError]]:
-    from lakehouse_orchestration.operations.check_tables import check_table
-    from lakehouse_orchestration.operations.verify import run
-    from lakehouse_orchestration.orchestration import launching, runs
-
     tables, reports, errors = project.select(names), [], list[LakehouseError]()
-    with engine_of(project) as engine, runs.instance_of(project) as instance:
-        for table in tables:
-            with going_on(errors):
-                log.info("%s: verifying", table.name)
-                reports.append(run.verify(engine, table))
-                checks = check_table(engine, table, may_write=False) if with_checks else []
-                for check in checks:
-                    if not check.passed:
+    with workers.beside_dagster() as begin:
+        outcomes = [begin(_verify, project, table, with_checks) for table in tables]
+        from lakehouse_orchestration.operations.verify.run import as_check
+        from lakehouse_orchestration.orchestration import launching, runs
+
+        with runs.instance_of(project) as instance:
+            for table, outcome in zip(tables, outcomes, strict=True):
+                with going_on(errors):
+                    report, checks, error = outcome()
+                    reports.append(report)
+                    if error:
+                        raise error
+                    for check in (each for each in checks if not each.passed):
                         log.warning(
                             "%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or "")
                         )
-                launching.report_checks(project, instance, table.name, [run.as_check(reports[-1]), *checks])
+                    launching.report_checks(project, instance, table.name, [as_check(report), *checks])
     return reports, errors
+
+
+def _verify(
+    project: Project, table: Table, with_checks: bool
+) -> tuple[Report, list[CheckResult], LakehouseError | None]:
+    """The report stands even if the checks after it cannot run."""
+    from lakehouse_orchestration.operations.check_tables import check_table
+    from lakehouse_orchestration.operations.verify import run
+
+    log.info("%s: verifying", table.name)
+    with engine_of(project) as engine:
+        report = run.verify(engine, table)
+        try:
+            return report, check_table(engine, table, may_write=False) if with_checks else [], None
+        except LakehouseError as error:
+            return report, [], error
 
 
 def print_reports(reports: list[Report]) -> None:

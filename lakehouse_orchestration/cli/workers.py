@@ -1,4 +1,4 @@
-"""Syncs tables side by side, or one table beside its Dagster run, since each of these keeps only one core busy.
+"""Works on tables side by side, or beside Dagster's start, since each of these keeps only one core busy.
 
 In processes: two Dagster runs on threads of one process can deadlock while they set up logging.
 """
@@ -13,9 +13,10 @@ import signal
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from lakehouse_orchestration.cli.context import engine_of, start_quickly
 from lakehouse_orchestration.cli.printing import ToStandardError
@@ -39,27 +40,59 @@ def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:
             yield from pool.map(_in_a_run, [project] * len(tables), tables)
         return
     for table in tables:
-        can_fork = sys.platform == "linux" and _NOT_FORKED.isdisjoint(sys.modules)
-        yield _beside_its_run(project, table) if can_fork else _in_a_run(project, table)
+        if not _can_fork():
+            yield _in_a_run(project, table)
+            continue
+        with beside_dagster() as begin:
+            run = str(uuid.uuid4())
+            yield _in_a_run(project, table, BegunSync(run, begin(_before_its_run, project, table, run)))
+
+
+def _can_fork() -> bool:
+    return sys.platform == "linux" and _NOT_FORKED.isdisjoint(sys.modules)
+
+
+@contextlib.contextmanager
+def beside_dagster() -> Iterator[Callable[..., Callable[[], Any]]]:
+    """Importing Dagster and opening its instance take seconds, in which a thread would hardly get the GIL.
+
+    It gives a function that begins a call in a fork, and returns how to get the result. Where this process cannot fork,
+    the call is made only when its result is asked for.
+    """
+    if not _can_fork():
+        yield partial
+        return
+    # Both processes need most of it, and a fork imports it once.
+    import lakehouse_orchestration.ingest.sync  # noqa: F401
+
+    with _processes(1, "fork") as pool:
+        yield lambda *call: partial(_result, pool.submit(*call))
+
+
+def _result(outcome: Future[Any]) -> Any:
+    with _explaining_kills():
+        return outcome.result()
 
 
 @contextlib.contextmanager
 def _processes(count: int, start_method: str) -> Iterator[ProcessPoolExecutor]:
     pool = ProcessPoolExecutor(count, multiprocessing.get_context(start_method), start_worker, (_log.level,))
     try:
-        yield pool
+        with _explaining_kills():
+            yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _beside_its_run(project: Project, table: Table) -> Ran:
-    """Importing Dagster and setting up its run take seconds, in which a thread would hardly get the GIL."""
-    # Both processes need it, and a fork imports it once.
-    import lakehouse_orchestration.ingest.sync  # noqa: F401
-
-    with _processes(1, "fork") as pool:
-        run = str(uuid.uuid4())
-        return _in_a_run(project, table, BegunSync(run, pool.submit(_before_its_run, project, table, run)))
+@contextlib.contextmanager
+def _explaining_kills() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor:
+        raise LakehouseError(
+            "The process that was working on a table has been killed, perhaps for lack of memory. What was committed "
+            "stays. Run the same command again, with a lower source.batch_records if memory is short."
+        ) from None
 
 
 def _in_a_run(project: Project, table: Table, begun: BegunSync | None = None) -> Ran:

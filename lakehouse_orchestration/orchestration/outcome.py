@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,8 @@ class BegunSync:
     """A sync that is under way before the run that reports it, which must have the id `run`."""
 
     run: str
-    # None for a paused table.
-    outcome: Future[Synced | None]
+    # It waits for the end, and gives None for a paused table.
+    result: Callable[[], Synced | None]
 
 
 @dataclass

@@ -112,7 +112,7 @@ def table_assets(project: Project, table: Table, begun: BegunSync | None = None)
     def assets(context: dg.AssetExecutionContext, lakehouse_spark: LakehouseEngine) -> Iterator[Any]:
         engine, selected = lakehouse_spark.engine(project), context.selected_asset_keys
         with reporting(context.log):
-            synced = begun.outcome.result() if begun else None
+            synced = begun.result() if begun else None
             if synced is None and TableStore(engine, table.name).is_paused:
                 context.log.warning(f"{table.name} is paused. Run `lakehouse resume {table.name}` to continue it.")
                 return

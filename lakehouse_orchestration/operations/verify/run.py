@@ -17,7 +17,7 @@ from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.open_table import open_for_read
 from lakehouse_orchestration.operations.verify import on_cluster, reconcile, rows
 from lakehouse_orchestration.operations.verify.findings import IN_BRONZE, Finding, Findings, Report
-from lakehouse_orchestration.operations.verify.source import SourceComparison
+from lakehouse_orchestration.operations.verify.source import compared_meanwhile
 from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.spill import Spill
@@ -77,7 +77,7 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
         met = records if is_met.all() else records.filter(is_met)
         return records, met, Decoding(store.engine, table, store["bronze"].log.rows).add(met)
 
-    with Spill() as spill, SourceComparison(store, table, parts, found) as source:
+    with Spill() as spill, compared_meanwhile(store, table, parts, runs, found):
         # Workers decode the next run while this process compares the one before.
         begun = map(begin, bronze.read_groups(store, runs))
         ahead = next(begun, None)
@@ -92,10 +92,8 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
         for number in range(len(runs)):
             assert ahead
             (records, met, decoding), ahead = ahead, next(begun, None)
-            source.add(records)
             layers = {name: spill.parts(name, number) for name in ("entries", "held", "fates")}
             reconcile.balance(context, report, found, records, validated(context, met, decoding).changes, layers)
-        source.finish(store["bronze"].stacked([]))
 
 
 def advice(report: Report) -> str:

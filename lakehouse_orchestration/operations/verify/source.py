@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,30 @@ from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
 
 _PLACE = ["offset", "topic", "partition"]
+
+
+@contextlib.contextmanager
+def compared_meanwhile(
+    store: TableStore, table: Table, parts: Sequence[bronze.Extent], runs: Sequence[bronze.Group], found: Findings
+) -> Iterator[None]:
+    """All of bronze, on a thread of its own while the caller compares the other layers."""
+    own, has_ended = Findings(), threading.Event()
+
+    def compare() -> None:
+        for records in bronze.read_groups(store, runs):
+            if has_ended.is_set():
+                return
+            source.add(records)
+        source.finish(store["bronze"].stacked([]))
+
+    with SourceComparison(store, table, parts, own) as source, ThreadPoolExecutor(1, "source") as thread:
+        comparing = thread.submit(compare)
+        try:
+            yield
+            comparing.result()
+        finally:
+            has_ended.set()
+    found.take(own)
 
 
 class SourceComparison(contextlib.ExitStack):

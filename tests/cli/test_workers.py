@@ -1,0 +1,56 @@
+"""`sync` and `verify` as processes of their own, whose work is done by a child."""
+
+import signal
+
+import dagster as dg
+import psutil
+import pytest
+
+from lakehouse_orchestration.orchestration.runs import instance_of
+from lakehouse_orchestration.writers.store import locked
+
+from lake import wait_for
+
+
+def ended(command):
+    said = command.communicate(timeout=120)[0]
+    assert "Traceback" not in said, said
+    return command.returncode, said
+
+
+def test_the_run_reports_what_the_child_did_and_its_error(lake):
+    lake.declare("t", {"id": "int"}, key=["id"], rules=[{"name": "small", "sql": "id < 5", "on_fail": "block"}])
+    lake.produce("t", [{"id": 1}])
+    code, said = ended(lake.start("sync"))
+    assert code == 0 and said.count("t: landed 1 record in bronze") == 1, said
+    assert "silver.t: 1 inserted, 0 updated, 0 deleted, 0 quarantined; 1 row\n" in said
+    with instance_of(lake.project) as instance:
+        made = instance.get_latest_materialization_event(dg.AssetKey(["silver", "t"])).asset_materialization
+    assert (made.metadata["engine"].value, made.metadata["rows_inserted"].value) == ("local", 1)
+
+    code, said = ended(lake.start("verify"))
+    assert code == 0 and said.split()[-1] == "ok", said
+
+    lake.produce("t", [{"id": 7}])
+    code, said = ended(lake.start("sync"))
+    assert code == 1 and "t is blocked: a batch of 1 record failed" in said, said
+
+
+@pytest.mark.parametrize("victim", ["command", "child"])
+def test_either_process_can_be_killed(lake, victim):
+    lake.declare("t", {"id": "int"})
+    lake.produce("t", [{"id": 1}])
+    # The child waits for this lock, so it is still there to be killed.
+    with locked(lake.engine, "t"):
+        command = lake.start("sync")
+        parent = psutil.Process(command.pid)
+
+        def forks():
+            return [each for each in parent.children() if each.num_threads() > 1]
+
+        wait_for(forks)
+        (parent if victim == "command" else forks()[0]).kill()
+        # It returns only once both have closed their output.
+        code, said = ended(command)
+    assert code == -signal.SIGKILL if victim == "command" else (code == 1 and "has been killed" in said), said
+    assert lake.sync("t").outcomes == {"upsert": 1}
