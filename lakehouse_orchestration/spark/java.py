@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -70,6 +71,9 @@ def spark_home() -> Path:
 @cache
 def spark_version() -> str:
     """Of the PySpark that this process would import. On EMR that is the release's own, which pip does not list."""
-    found = re.search(r"\d+\.\d+\.\d+", (spark_home() / "version.py").read_text().partition("__version__")[2])
+    spec: Any = importlib.util.find_spec("pyspark")
+    # Through its loader, since spark-submit puts PySpark on the path as a zip file.
+    source = spec.loader.get_data(str(spark_home() / "version.py")).decode()
+    found = re.search(r"\d+\.\d+\.\d+", source.partition("__version__")[2])
     assert found is not None
     return found[0]
