@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("lakehouse_orchestration")
 # Once one of these has been used, its threads or connections would not survive a fork.
-_NOT_FORKED = {"botocore", "confluent_kafka", "dagster", "deltalake", "pyspark"}
+_NOT_FORKED = {"botocore", "confluent_kafka", "dagster", "deltalake", "obstore", "pyspark"}
 
 
 def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:

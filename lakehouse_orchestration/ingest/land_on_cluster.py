@@ -17,6 +17,7 @@ from lakehouse_orchestration.sources.kafka import Kafka, Ranges, TopicState
 from lakehouse_orchestration.sources.offsets import TopicProgress
 from lakehouse_orchestration.sources.topic_reader import Lane
 from lakehouse_orchestration.spark.executors import Executors
+from lakehouse_orchestration.storage.delta_log import is_table
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.writers.base import Prepared
 from lakehouse_orchestration.writers.store import WritableStore
@@ -39,6 +40,14 @@ class _Batch:
             floor == assumed[topic].order_times.get(partition, 0) or floor <= self.first_times[topic, partition]
             for (topic, partition), floor in floors
         )
+
+    def advance(self, topics: Topics) -> None:
+        for (topic, partition), (_, end) in self.ranges.items():
+            topics[topic].offsets[partition] = end
+        for part in self.extents:
+            assert part.order_time
+            times, latest = topics[part.topic].order_times, round(part.order_time.timestamp() * 1000)
+            times[part.partition] = max(latest, times.get(part.partition, 0))
 
 
 def _first_times(records: pa.Table, extents: list[bronze.Extent]) -> dict[Lane, int]:
@@ -67,9 +76,12 @@ def land_slices(
     and those that turn out wrong run again with the times that are known by then.
     """
     slices, transaction = _slices(unread, size), store.writer("bronze").begin()
-    project, first = store.engine.project, store.landed.batch + 1
+    project, first, path = store.engine.project, store.landed.batch + 1, store.paths["bronze"]
 
     def land(number: int, topics: Topics) -> _Batch:
+        # Else it would write to a folder of that name on its own disk.
+        if not is_table(path):
+            raise RuntimeError(f"a worker cannot see {path}. Give all workers the same storage.")
         with contextlib.closing(Intake(Kafka(project))) as intake:
             fetched = intake.take(slices[number], states, offsets.size(slices[number]), None)
         records = bronze.as_batch(bronze.with_order(fetched.records, topics), first + number)
@@ -87,18 +99,16 @@ def land_slices(
         if not batch.follows(assumed, topics):
             again.append((number, copy.deepcopy(topics)))
         batches.append(batch)
-        for part in batch.extents:
-            assert part.order_time
-            times, latest = topics[part.topic].order_times, round(part.order_time.timestamp() * 1000)
-            times[part.partition] = max(latest, times.get(part.partition, 0))
+        batch.advance(topics)
     slices = [batch.ranges for batch in batches]
     for (number, _), batch in zip(again, executors.each(len(again), lambda n: land(*again[n])), strict=True):
         batches[number].files.discard()
         batches[number] = batch
+    # From the start again, since a batch that ends earlier the second time takes the later ones with it.
+    topics = copy.deepcopy(assumed)
     for number, batch in enumerate(batches):
         transaction.take(batch.files)
-        for (topic, partition), (_, end) in batch.ranges.items():
-            topics[topic].offsets[partition] = end
+        batch.advance(topics)
         if batch.ranges != slices[number]:
             for later in batches[number + 1 :]:
                 later.files.discard()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping
 
@@ -105,8 +106,8 @@ def _take_on_cluster(
         return None
 
     runs = bronze.groups(bronze.extents(store, 1, last), 1, last, table.source.batch_records)
-    # Each job's tasks get the transactions as they are before any rows.
-    empty = {layer: _replacing(context, layer) for layer in transactions}
+    # Each job's tasks get the transactions as they are before any rows. New ones would map columns to other names.
+    empty = copy.deepcopy(transactions)
     for start in range(0, len(runs), TASKS_A_JOB):
         for found in decoded(executors, context, runs[start : start + TASKS_A_JOB], empty, examine):
             if found is None:

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from lakehouse_orchestration.ingest import land_on_cluster
 from lakehouse_orchestration.spark import executors
 from lakehouse_orchestration.tables import bronze, key_slices
 from lakehouse_orchestration.writers.base import Transaction
@@ -74,6 +75,27 @@ def test_a_batch_with_a_new_column_is_applied_in_process_and_the_rest_on_the_clu
     assert lake.rows("t", "id", "note") == [(key, "x" if key > 4 else None) for key in range(10)]
     assert (applied.records_on_cluster, applied.written.inserted) == (6, 10)
     lake.assert_sound("t")
+
+
+@pytest.mark.slow
+def test_a_rebuild_writes_a_new_column_under_the_name_that_it_commits(lake, on_cluster, caplog):
+    lake.declare("t", {"id": "int"}, delta_features=["column_mapping"], source={"batch_records": 2})
+    lake.sync("t", [{"id": key, "n": -key} for key in range(4)])
+    lake.redeclare("t", columns={"id": "int", "n": "int"})
+    lake.run("backfill", "t", "--full")
+    # By Spark, since delta-rs would find the column by its id.
+    assert lake.query("SELECT n FROM silver.t ORDER BY id") == [{"n": -key} for key in range(4)]
+    assert "again, on the cluster" in caplog.text and IN_PROCESS not in caplog.text
+
+
+@pytest.mark.slow
+def test_workers_that_cannot_see_the_storage_land_nothing(lake, on_cluster, monkeypatch, caplog):
+    lake.declare("t", {"id": "int"}, source={"batch_records": 1})
+    # The tasks take this function with them.
+    monkeypatch.setattr(land_on_cluster, "is_table", lambda _: False)
+    lake.sync("t", [{"id": key} for key in range(3)])
+    assert f"{IN_PROCESS}, since the cluster could not do the work: a worker cannot see" in caplog.text
+    assert lake.rows("t", "offset", layer="bronze") == [0, 1, 2]
 
 
 @pytest.mark.slow
