@@ -34,7 +34,7 @@ def compare(
     Example: lakehouse compare orders --repair
     """
     from lakehouse_orchestration.operations.compare.run import comparable
-    from lakehouse_orchestration.orchestration import launching, runs
+    from lakehouse_orchestration.orchestration import events, runs
 
     exit_for(tend_mirrors(project_of(context), tables, waits=False))
     project, found, errors = project_of(context), [], list[LakehouseError]()
@@ -50,7 +50,7 @@ def compare(
                 found += _compared(engine, mirror, own, errors, repairs=repair) if own else []
     with runs.instance_of(project) as instance:
         for each in found:
-            launching.report_checks(project, instance, each.table.name, [each.as_check()])
+            events.report_checks(project, instance, each.table.name, [each.as_check()])
     if as_json:
         described = {each.table.name: each.as_check().model_dump(mode="json", include=_SHOWN) for each in found}
         passed = not errors and all(each.passed for each in found)

@@ -15,6 +15,7 @@ import typer
 
 from lakehouse_orchestration.cli.printing import ask
 from lakehouse_orchestration.config.errors import LakehouseError, UsageError
+from lakehouse_orchestration.storage.lean_arrow import spare_pandas
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.spark.session import Engine
@@ -91,6 +92,4 @@ def start_quickly() -> None:
     gc.set_threshold(100_000)
     # NumPy's threads for linear algebra spin when they start, and nothing here needs them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from lakehouse_orchestration.storage.lean_arrow import spare_pandas
-
     spare_pandas()

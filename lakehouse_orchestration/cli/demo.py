@@ -19,7 +19,7 @@ from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.demo.shop import Shop
-    from lakehouse_orchestration.operations.verify.findings import Report
+    from lakehouse_orchestration.operations.verify.report import Report
     from lakehouse_orchestration.spark.session import Engine
     from lakehouse_orchestration.storage.project import Project
 

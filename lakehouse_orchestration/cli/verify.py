@@ -13,7 +13,7 @@ from lakehouse_orchestration.config.errors import LakehouseError
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.config.table import Table
-    from lakehouse_orchestration.operations.verify.findings import Report
+    from lakehouse_orchestration.operations.verify.report import Report
     from lakehouse_orchestration.quality.results import CheckResult
     from lakehouse_orchestration.storage.project import Project
 
@@ -42,8 +42,8 @@ def verified(
     tables, reports, errors = project.select(names), [], list[LakehouseError]()
     with workers.beside_dagster() as begin:
         outcomes = [begin(_verify, project, table, with_checks) for table in tables]
-        from lakehouse_orchestration.operations.verify.run import as_check
-        from lakehouse_orchestration.orchestration import launching, runs
+        from lakehouse_orchestration.operations.verify.report import as_check
+        from lakehouse_orchestration.orchestration import events, runs
 
         with runs.instance_of(project) as instance:
             for table, outcome in zip(tables, outcomes, strict=True):
@@ -56,7 +56,7 @@ def verified(
                         log.warning(
                             "%s: %s: %s %s", table.name, check.name, check.message, harmless(check.samples or "")
                         )
-                    launching.report_checks(project, instance, table.name, [as_check(report), *checks])
+                    events.report_checks(project, instance, table.name, [as_check(report), *checks])
     return reports, errors
 
 
@@ -77,8 +77,7 @@ def _verify(
 
 
 def print_reports(reports: list[Report]) -> None:
-    from lakehouse_orchestration.operations.verify.findings import CLASSES
-    from lakehouse_orchestration.operations.verify.run import advice
+    from lakehouse_orchestration.operations.verify.report import CLASSES, advice
 
     rows = [
         [

@@ -25,9 +25,11 @@ from lakehouse_orchestration.orchestration.outcome import BegunSync
 
 if TYPE_CHECKING:
     from lakehouse_orchestration.config.table import Table
-    from lakehouse_orchestration.ingest.sync import Synced
-    from lakehouse_orchestration.orchestration.outcome import Ran
+    from lakehouse_orchestration.orchestration.outcome import Outline, Ran, SyncReport
     from lakehouse_orchestration.storage.project import Project
+
+# It takes a function and its arguments, and returns how to get the result.
+Begin = Callable[..., Callable[[], Any]]
 
 _log = logging.getLogger("lakehouse_orchestration")
 # Once one of these has been used, its threads or connections would not survive a fork.
@@ -37,15 +39,11 @@ _NOT_FORKED = {"botocore", "confluent_kafka", "dagster", "deltalake", "obstore",
 def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:
     if (count := min(project.settings.spark.tables_at_once, len(tables))) > 1:
         with _processes(count, "spawn") as pool:
-            yield from pool.map(_in_a_run, [project] * len(tables), tables)
+            yield from pool.map(partial(_in_a_run, partial, project), tables)
         return
     for table in tables:
-        if not _can_fork():
-            yield _in_a_run(project, table)
-            continue
         with beside_dagster() as begin:
-            run = str(uuid.uuid4())
-            yield _in_a_run(project, table, BegunSync(run, begin(_before_its_run, project, table, run)))
+            yield _in_a_run(begin, project, table)
 
 
 def _can_fork() -> bool:
@@ -53,18 +51,15 @@ def _can_fork() -> bool:
 
 
 @contextlib.contextmanager
-def beside_dagster() -> Iterator[Callable[..., Callable[[], Any]]]:
+def beside_dagster() -> Iterator[Begin]:
     """Importing Dagster and opening its instance take seconds, in which a thread would hardly get the GIL.
 
-    It gives a function that begins a call in a fork, and returns how to get the result. Where this process cannot fork,
-    the call is made only when its result is asked for.
+    The calls are begun in a fork, which alone imports the ingest code. Where this process cannot fork, a call is made
+    only when its result is asked for.
     """
     if not _can_fork():
         yield partial
         return
-    # Both processes need most of it, and a fork imports it once.
-    import lakehouse_orchestration.ingest.sync  # noqa: F401
-
     with _processes(1, "fork") as pool:
         yield lambda *call: partial(_result, pool.submit(*call))
 
@@ -95,26 +90,26 @@ def _explaining_kills() -> Iterator[None]:
         ) from None
 
 
-def _in_a_run(project: Project, table: Table, begun: BegunSync | None = None) -> Ran:
+def _in_a_run(begin: Begin, project: Project, table: Table) -> Ran:
+    run = str(uuid.uuid4())
+    begun = BegunSync(run, begin(_outline, table), begin(_sync, project, table, run))
     from lakehouse_orchestration.orchestration import runs
 
     return runs.sync_table(project, table, begun)
 
 
-def _before_its_run(project: Project, table: Table, run: str) -> Synced | None:
-    from lakehouse_orchestration.ingest.sync import sync
-    from lakehouse_orchestration.tables.store import TableStore
-    from lakehouse_orchestration.writers.choice import choice_for
+def _outline(table: Table) -> Outline:
+    from lakehouse_orchestration.orchestration.describing import outline_of
+
+    return outline_of(table)
+
+
+def _sync(project: Project, table: Table, run: str) -> SyncReport | None:
+    from lakehouse_orchestration.orchestration.describing import reported_sync
 
     with engine_of(project) as engine:
         engine.run = run
-        if TableStore(engine, table.name).is_paused:
-            return None
-        done = sync(engine, table)
-        # The run would have to import the SQL parser for it.
-        with contextlib.suppress(LakehouseError):
-            done.choice = choice_for(TableStore(engine, table.name), table)
-        return done
+        return reported_sync(engine, table)
 
 
 def start_worker(level: int) -> None:

@@ -24,7 +24,6 @@ from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.writers.choice import Choice
 
 
 @dataclass
@@ -34,8 +33,6 @@ class Synced:
     landed: Landed = field(default_factory=Landed)
     applied: Applied = field(default_factory=Applied)
     errors: list[LakehouseError] = field(default_factory=list)
-    # Which engine writes the table, where that is already known.
-    choice: Choice | None = None
 
     def add(self, later: Synced) -> None:
         self.landed.records += later.landed.records

@@ -16,7 +16,7 @@ from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.core.columns import HELD, RECORD_ID, record_ids
 from lakehouse_orchestration.core.comparison import is_among
 from lakehouse_orchestration.core.keys import index_in
-from lakehouse_orchestration.quality.results import samples_of
+from lakehouse_orchestration.quality.samples import samples_of
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine, brief
 from lakehouse_orchestration.storage.delta_log import DamagedLog, DeltaLog

@@ -19,7 +19,7 @@ from lakehouse_orchestration.orchestration.naming import group
 from lakehouse_orchestration.orchestration.outputs import output_definitions
 from lakehouse_orchestration.orchestration.resources import LakehouseSpark
 from lakehouse_orchestration.orchestration.sensors import table_sensor
-from lakehouse_orchestration.orchestration.table_assets import of_tables
+from lakehouse_orchestration.orchestration.table_syncs import of_tables
 from lakehouse_orchestration.orchestration.upkeep import upkeep_definitions
 from lakehouse_orchestration.orchestration.windows import window_definitions
 from lakehouse_orchestration.sources.kafka import Kafka

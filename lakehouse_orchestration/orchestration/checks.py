@@ -7,7 +7,8 @@ import dagster as dg
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.operations.check_tables import check_table
-from lakehouse_orchestration.operations.verify.run import as_check, verify
+from lakehouse_orchestration.operations.verify.report import as_check
+from lakehouse_orchestration.operations.verify.run import verify
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import check_fields
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, named, schedule

@@ -7,8 +7,8 @@ import dagster as dg
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.orchestration import naming
+from lakehouse_orchestration.orchestration.outcome import Span
 from lakehouse_orchestration.storage.project import Project
-from lakehouse_orchestration.tables.bronze import Extent
 
 Day = datetime.date
 
@@ -40,15 +40,15 @@ def chosen_days(context: dg.AssetExecutionContext) -> list[Day]:
     return between(*map(Day.fromisoformat, context.partition_key_range))
 
 
-def days_of(project: Project, parts: Iterable[Extent]) -> set[Day]:
-    """From each batch's oldest record to its newest."""
-    first, last = _first_day(project), _today()
-    spans = {(part.oldest.date(), (part.order_time or part.oldest).date()) for part in parts if part.oldest}
-    return {day for oldest, newest in spans for day in between(max(first, oldest), min(last, newest))}
-
-
 def built(project: Project, key: dg.AssetKey, days: Iterable[Day | None]) -> Iterator[dg.AssetMaterialization]:
     """For work that no partitioned run did."""
     for day in sorted(filter(None, days)):
         if _first_day(project) <= day <= _today():
             yield dg.AssetMaterialization(key, partition=str(day))
+
+
+def applied(project: Project, table: Table, spans: Iterable[Span]) -> Iterator[dg.AssetMaterialization]:
+    """The days that a sync's batches reach over."""
+    first, last = _first_day(project), _today()
+    reached = {day for oldest, newest in spans for day in between(max(first, oldest), min(last, newest))}
+    return built(project, days_key(project, table), reached)

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.orchestration.naming import asset_key
+from lakehouse_orchestration.orchestration.outcome import Column, Made, Stored
 from lakehouse_orchestration.quality.results import CheckResult
-from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.project import Project
-from lakehouse_orchestration.tables import bronze
-from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.writers.choice import Choice, choice_for
-
-_MAX_LANES = 100
-_ON_CLUSTER = Choice("spark", "the backlog reached ingest.cluster_records, so the executors did the work")
 
 
 def owners_of(*tables: Table) -> list[str]:
@@ -29,54 +21,32 @@ def owners_of(*tables: Table) -> list[str]:
     return [each if "@" in each else "team:" + re.sub(r"[^\w-]", "_", each.removeprefix("team:")) for each in named]
 
 
-def stored_metadata(engine: Engine, log: DeltaLog, table: Table | None = None) -> dict[str, Any]:
-    declared, required = table.columns if table else {}, log.schema.required
-    columns = [
-        dg.TableColumn(
-            name,
-            str(kind),
-            declared[name].description if name in declared else None,
-            dg.TableColumnConstraints(name not in required),
-        )
-        for name, kind in log.columns.items()
-    ]
-    return {
-        "dagster/row_count": log.rows,
-        "dagster/column_schema": dg.TableSchema(columns),
-        "dagster/uri": str(log.path),
-        "delta_version": log.version,
-        "files": len(log.files),
-        "bytes": sum(file.size for file in log.files),
-        **({"spark_ui": dg.MetadataValue.url(engine.ui)} if engine.ui else {}),
-    }
+def table_schema(columns: list[Column]) -> dg.TableSchema:
+    return dg.TableSchema(
+        [
+            dg.TableColumn(own.name, own.type, own.description, dg.TableColumnConstraints(own.is_nullable))
+            for own in columns
+        ]
+    )
 
 
-def materializations(engine: Engine, table: Table, synced: Synced) -> Iterator[tuple[dg.AssetKey, dict[str, Any], str]]:
-    """The key, metadata and data version of each layer. After an error, only of those that did change."""
-    landed, applied, store = synced.landed, synced.applied, TableStore(engine, table.name)
+def stored_metadata(stored: Stored) -> dict[str, Any]:
+    link = {"spark_ui": dg.MetadataValue.url(stored.spark_ui)} if stored.spark_ui else {}
+    return stored.metadata | {"dagster/column_schema": table_schema(stored.columns)} | link
 
-    def offsets(parts: list[bronze.Extent]) -> dict[str, str]:
-        return dict(list(bronze.offsets_of(parts).items())[:_MAX_LANES])
 
-    project, choice = engine.project, _ON_CLUSTER if applied.records_on_cluster else synced.choice
-    for layer in table.layers:
-        has_changed = bool(landed.batches) if layer == "bronze" else applied.changed
-        if (synced.errors and not has_changed) or not store.has(layer):
-            continue
-        log = store[layer].log
-        metadata: dict[str, Any] = stored_metadata(engine, log, table if layer in ("silver", "history") else None)
-        choice = choice or choice_for(store, table)
-        metadata |= {"engine": choice.engine, "engine_reason": choice.reason}
-        if layer == "bronze":
-            metadata |= {"rows_inserted": landed.records, "offsets": offsets(landed.extents)}
-        elif layer == "silver":
-            metadata |= {f"rows_{verb}": count for verb, count in vars(applied.written).items()}
-            metadata |= {"records": applied.outcomes.total(), "offsets": offsets(applied.extents)}
-            metadata |= {"schema_changes": "; ".join(applied.schema_changes)} if applied.schema_changes else {}
-        elif layer == "quarantine":
-            metadata["rows_inserted"] = applied.outcomes["held"]
-        revision = store.landed.batch if layer == "bronze" else store.progress.revision
-        yield asset_key(project, table.name, layer), metadata, f"{log.id[:8]}-{revision}"
+def materializations(
+    project: Project, table: Table, made: Iterable[Made]
+) -> Iterator[tuple[dg.AssetKey, dict[str, Any], str]]:
+    """The key, metadata and data version of each layer."""
+    for layer, stored, version in made:
+        yield asset_key(project, table.name, layer), stored_metadata(stored), version
+
+
+def report_checks(project: Project, instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
+    """For checks that were run outside a run."""
+    for result in results:
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(project, name, result)))
 
 
 def _markdown_table(rows: list[dict[str, Any]]) -> str:

@@ -18,6 +18,7 @@ from lakehouse_orchestration.governance import registering
 from lakehouse_orchestration.operations.check_tables import check_before_gold
 from lakehouse_orchestration.orchestration import days, naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
+from lakehouse_orchestration.orchestration.describing import stored
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.naming import asset_job, group, named
@@ -123,7 +124,7 @@ def _build(
                 progress.info("gold: built %s (%s of %s)", model.name, len(built), len(wanted))
                 if is_table(gold.path_of(model)):
                     log = DeltaLog(gold.path_of(model))
-                    event = event.with_metadata({**event.metadata, **stored_metadata(engine, log)})
+                    event = event.with_metadata({**event.metadata, **stored_metadata(stored(engine, log))})
                     for day in () if chosen else _days_built(gold.project, model, plans.get(model), log):
                         context.log_event(day)
             elif isinstance(event, dg.AssetCheckResult) and event.severity == dg.AssetCheckSeverity.ERROR:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
-from collections.abc import Iterable
 
 import dagster as dg
 
@@ -14,10 +13,10 @@ from lakehouse_orchestration.gold.models import Gold, Model
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.orchestration import days, events, operations, outputs, upkeep, windows
 from lakehouse_orchestration.orchestration.dagster_internals import forget_values
+from lakehouse_orchestration.orchestration.describing import layers_made, spans_of
 from lakehouse_orchestration.orchestration.naming import asset_key, named
 from lakehouse_orchestration.orchestration.outcome import Ran, counts
 from lakehouse_orchestration.orchestration.runs import instance_of, run_job
-from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.serving.output import Output
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
@@ -64,23 +63,16 @@ def maintain(project: Project, tables: list[str]) -> Ran:
         return run_job(project, instance, upkeep.upkeep_definitions(project), upkeep.MAINTAIN, config)
 
 
-def report_checks(project: Project, instance: dg.DagsterInstance, name: str, results: Iterable[CheckResult]) -> None:
-    for result in results:
-        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**events.check_fields(project, name, result)))
-
-
 def report_sync(instance: dg.DagsterInstance, engine: Engine, table: Table, synced: Synced) -> None:
     """For work that was done outside a run."""
     project = engine.project
-    for key, metadata, version in events.materializations(engine, table, synced):
+    for key, metadata, version in events.materializations(project, table, layers_made(engine, table, synced)):
         instance.report_runless_asset_event(
             dg.AssetMaterialization(key, metadata=metadata, tags={"dagster/data_version": version})
         )
-    for day in days.built(
-        engine.project, days.days_key(project, table), days.days_of(engine.project, synced.applied.extents)
-    ):
+    for day in days.applied(project, table, spans_of(synced)):
         instance.report_runless_asset_event(day)
-    report_checks(project, instance, table.name, synced.applied.checks.values())
+    events.report_checks(project, instance, table.name, synced.applied.checks.values())
 
 
 def operate(project: Project, name: str, table: Table, **config: str) -> str:

@@ -19,6 +19,7 @@ from lakehouse_orchestration.ingest.rebuild import rebuild
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.operations import backfill
 from lakehouse_orchestration.orchestration import days, events
+from lakehouse_orchestration.orchestration.describing import layers_made
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.naming import asset_key, group, named
 from lakehouse_orchestration.orchestration.run_log import reporting
@@ -131,10 +132,10 @@ def _in_run(
         # A rewind may go back to rows that today's declaration cannot carry on from.
         with contextlib.suppress(*([UsageError] if name == REWIND else [])), open_for_write(engine, table) as writing:
             keep_results(writing.store, results := after_writing(writing, was_redone=True))
-            for result in results:
-                evaluation = dg.AssetCheckEvaluation(**events.check_fields(project, table.name, result))
-                context.instance.report_runless_asset_event(evaluation)
-    for key, metadata, version in events.materializations(engine, table, Synced(applied=applied)):
+            events.report_checks(project, context.instance, table.name, results)
+    for key, metadata, version in events.materializations(
+        project, table, layers_made(engine, table, Synced(applied=applied))
+    ):
         if key.path[-2] != "bronze":
             tags = {"dagster/data_version": version}
             context.log_event(dg.AssetMaterialization(key, summary, metadata | {"summary": summary}, tags=tags))

@@ -1,6 +1,6 @@
 """Runs a job in the calling process, on the project's Dagster instance, so that it shows in the UI.
 
-A sync's is here and not in `launching`, whose imports would take a tenth of a small sync's time.
+A sync's is here and not in `launching`, so that the process which reports it imports none of the ingest code.
 """
 
 from __future__ import annotations
@@ -15,12 +15,11 @@ from filelock import FileLock
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.orchestration.dagster_internals import NO_CAPTURE
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine, running_on, this_process
 from lakehouse_orchestration.orchestration.naming import named, sql_name
 from lakehouse_orchestration.orchestration.outcome import BegunSync, Ran
-from lakehouse_orchestration.orchestration.table_assets import of_tables
+from lakehouse_orchestration.orchestration.table_assets import table_definitions
 from lakehouse_orchestration.storage.dagster_home import dagster_home
 from lakehouse_orchestration.storage.project import Project
 
@@ -72,7 +71,10 @@ def run_job(
             ran.warnings.append(f"{sql_name(check.asset_key)}: {check.check_name}: {check.description or 'failed'}")
     if not result.success:
         ran.error = _error_of(project, result)
-    alerts.run_ended(project, job, has_failed=not result.success, run=result.run_id)
+    if project.settings.monitoring.is_on:
+        from lakehouse_orchestration.monitoring import alerts
+
+        alerts.run_ended(project, job, has_failed=not result.success, run=result.run_id)
     return ran
 
 
@@ -94,12 +96,7 @@ def _error_of(project: Project, result: dg.ExecuteInProcessResult) -> LakehouseE
     raise KeyboardInterrupt
 
 
-def sync_table(project: Project, table: Table, begun: BegunSync | None = None) -> Ran:
+def sync_table(project: Project, table: Table, begun: BegunSync) -> Ran:
     with instance_of(project) as instance:
-        return run_job(
-            project,
-            instance,
-            of_tables(project, [table], begun),
-            f"sync_{table.name}",
-            run_id=begun and begun.run,
-        )
+        definitions = table_definitions(project, [(table, begun.outline(), lambda *_: begun.report())])
+        return run_job(project, instance, definitions, f"sync_{table.name}", run_id=begun.run)

@@ -15,6 +15,7 @@ from lakehouse_orchestration.monitoring import alerts
 from lakehouse_orchestration.operations.check_tables import check_before_gold
 from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.backoff import reason_to_wait
+from lakehouse_orchestration.orchestration.describing import stored
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.events import owners_of, stored_metadata
 from lakehouse_orchestration.orchestration.naming import asset_job, asset_key, group, named
@@ -36,7 +37,7 @@ def window_key(project: Project, name: str) -> dg.AssetKey:
 def window_metadata(windowed: Windowed) -> dict[str, Any]:
     state = windowed.state
     own = {"late_rows": state.late_rows, "watermark": str(state.watermark)}
-    return stored_metadata(windowed.engine, DeltaLog(windowed.path)) | own
+    return stored_metadata(stored(windowed.engine, DeltaLog(windowed.path))) | own
 
 
 def _asset(project: Project, table: Table, name: str) -> dg.AssetsDefinition:

@@ -15,8 +15,9 @@ from lakehouse_orchestration.config.quality import Rule
 from lakehouse_orchestration.config.sql_names import mentioned
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.comparison import Mask, is_set
-from lakehouse_orchestration.quality.results import CheckResult, count_and_samples, labelled
+from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.quality.rules import fails
+from lakehouse_orchestration.quality.samples import count_and_samples, labelled
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.session import Engine, brief, is_spark_error
 from lakehouse_orchestration.storage.delta_protocol import CONSTRAINT

@@ -14,8 +14,9 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import pandas_rows
 from lakehouse_orchestration.core.inherit import lacks
 from lakehouse_orchestration.quality import gx
-from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, latest_results, samples_of
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, latest_results
 from lakehouse_orchestration.quality.rules import block_advice
+from lakehouse_orchestration.quality.samples import samples_of
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.frames import as_frame, read_table
 from lakehouse_orchestration.storage.files import write_atomically

@@ -13,7 +13,8 @@ from lakehouse_orchestration.config.quality import Rule
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import declared_columns
 from lakehouse_orchestration.core.comparison import Mask, mask
-from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, labelled, samples_of
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult
+from lakehouse_orchestration.quality.samples import labelled, samples_of
 from lakehouse_orchestration.spark.frames import SparkEvaluator
 from lakehouse_orchestration.spark.session import Engine
 

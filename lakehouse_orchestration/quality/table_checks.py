@@ -17,7 +17,8 @@ from lakehouse_orchestration.core.comparison import is_among, is_set, mask, numb
 from lakehouse_orchestration.core.fold import winners
 from lakehouse_orchestration.core.keys import Keys, codes, index_in
 from lakehouse_orchestration.quality.registry import Checks
-from lakehouse_orchestration.quality.results import CheckResult, count_and_samples, labelled
+from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.quality.samples import count_and_samples, labelled
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 from lakehouse_orchestration.tables import journal
 from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced

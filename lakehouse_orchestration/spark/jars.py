@@ -10,8 +10,6 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from filelock import FileLock
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from lakehouse_orchestration.config.errors import Unavailable
 from lakehouse_orchestration.spark.java import cache_folder, find_java, spark_home, spark_version
@@ -66,6 +64,9 @@ def _download(name: str, coordinates: Sequence[str], scratch: Path) -> None:
     command = [find_java(), "-XX:TieredStopAtLevel=1", "-jar", str(ivy), "-settings", "settings.xml"]
     command += ["-ivy", "ivy.xml", "-cache", "cache", "-retrieve", "jars/[artifact]-[revision].[ext]"]
     output = []
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
     with (
         Progress(*columns, console=Console(stderr=True)) as progress,

@@ -1,48 +1,18 @@
-"""What a verification found."""
+"""Collects what a verification finds."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from lakehouse_orchestration.core.comparison import Mask, sorting_order
-from lakehouse_orchestration.quality.results import SAMPLE_ROWS, samples_of
-
-CLASSES = ("applied", "superseded", "duplicate", "marker", "waiting", "dropped", "quarantined", "skipped", "erased")
-LOST_FROM_BRONZE = "records that were applied or held are no longer in bronze"
-NOT_LANDED = "Kafka has records that bronze lacks"
-LANDED_TWICE = "records are in bronze more than once"
-NOT_AS_SENT = "records differ between Kafka and bronze"
-# No rebuild mends these.
-IN_BRONZE = (LOST_FROM_BRONZE, NOT_LANDED, LANDED_TWICE, NOT_AS_SENT)
-
-
-class Finding(BaseModel):
-    what: str
-    count: int
-    samples: list[dict[str, Any]] = []
-
-
-class Report(BaseModel):
-    """`damage` fails a verification; `notes` do not."""
-
-    table: str
-    records: int = 0
-    rows: int = 0
-    books: dict[str, int] = dict.fromkeys(CLASSES, 0)
-    damage: list[Finding] = []
-    notes: list[Finding] = []
-
-    @property
-    def passed(self) -> bool:
-        return not self.damage
+from lakehouse_orchestration.operations.verify.report import Finding
+from lakehouse_orchestration.quality.results import SAMPLE_ROWS
+from lakehouse_orchestration.quality.samples import samples_of
 
 
 class Findings:
-    """Collects, for each kind of finding, how many rows have it, and those that come first by their first column."""
+    """For each kind of finding, how many rows have it, and those that come first by their first column."""
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[int, pa.Table]] = {}

@@ -12,7 +12,8 @@ from lakehouse_orchestration.ingest import refold
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.decode_on_cluster import validated_in_task
 from lakehouse_orchestration.operations.verify import reconcile, rows
-from lakehouse_orchestration.operations.verify.findings import Findings, Report
+from lakehouse_orchestration.operations.verify.findings import Findings
+from lakehouse_orchestration.operations.verify.report import Report
 from lakehouse_orchestration.operations.verify.source import SourceComparison
 from lakehouse_orchestration.spark.executors import Executors, Gathered, Piece
 from lakehouse_orchestration.tables import bronze

@@ -26,7 +26,8 @@ from lakehouse_orchestration.core.comparison import (
 from lakehouse_orchestration.core.formats.envelope import labelled
 from lakehouse_orchestration.core.keys import Keys, codes, index_in
 from lakehouse_orchestration.ingest.context import ReadContext
-from lakehouse_orchestration.operations.verify.findings import LOST_FROM_BRONZE, Findings, Report
+from lakehouse_orchestration.operations.verify.findings import Findings
+from lakehouse_orchestration.operations.verify.report import LOST_FROM_BRONZE, Report
 from lakehouse_orchestration.quality.constraints import reads_clock
 from lakehouse_orchestration.storage.log_files import DataFile
 

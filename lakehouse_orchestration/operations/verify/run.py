@@ -16,16 +16,16 @@ from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.open_table import open_for_read
 from lakehouse_orchestration.operations.verify import on_cluster, reconcile, rows
-from lakehouse_orchestration.operations.verify.findings import IN_BRONZE, Finding, Findings, Report
+from lakehouse_orchestration.operations.verify.findings import Findings
+from lakehouse_orchestration.operations.verify.report import Finding, Report, as_check
 from lakehouse_orchestration.operations.verify.source import compared_meanwhile
-from lakehouse_orchestration.quality.results import SAMPLE_ROWS, CheckResult, keep_results
+from lakehouse_orchestration.quality.results import keep_results
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
 
 log = logging.getLogger(__name__)
-CHECK = "verify"
 
 
 def verify(engine: Engine, declared: Table) -> Report:
@@ -94,24 +94,3 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
             (records, met, decoding), ahead = ahead, next(begun, None)
             layers = {name: spill.parts(name, number) for name in ("entries", "held", "fates")}
             reconcile.balance(context, report, found, records, validated(context, met, decoding).changes, layers)
-
-
-def advice(report: Report) -> str:
-    if any(each.what in IN_BRONZE for each in report.damage):
-        return (
-            "Bronze was changed from outside. Put it back from a backup, or read the source again with "
-            f"`lakehouse drop {report.table}` and `lakehouse sync`."
-        )
-    return f"`lakehouse backfill {report.table} --full` rebuilds the table from bronze."
-
-
-def as_check(report: Report) -> CheckResult:
-    damage = "; ".join(f"{each.count:,} {each.what}" for each in report.damage)
-    return CheckResult(
-        name=CHECK,
-        passed=report.passed,
-        is_error=True,
-        message=f"{damage}. {advice(report)}" if damage else f"All {report.records:,} records are accounted for.",
-        numbers=dict(report.books),
-        samples=[{"finding": each.what} | sample for each in report.damage for sample in each.samples[:SAMPLE_ROWS]],
-    )

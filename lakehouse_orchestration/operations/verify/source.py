@@ -13,7 +13,8 @@ import pyarrow as pa
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, same_rows
 from lakehouse_orchestration.core.keys import codes, index_in
-from lakehouse_orchestration.operations.verify.findings import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED, Findings
+from lakehouse_orchestration.operations.verify.findings import Findings
+from lakehouse_orchestration.operations.verify.report import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges
 from lakehouse_orchestration.sources.topic_reader import TopicReader
 from lakehouse_orchestration.tables import bronze
