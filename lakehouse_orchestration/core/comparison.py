@@ -14,6 +14,7 @@ from lakehouse_orchestration.core.arrow_types import whole
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.int64]
+_FEW = 1000
 
 
 def mask(condition: Any) -> Mask:
@@ -31,18 +32,44 @@ def is_set(values: Any) -> Mask:
     return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
 
 
+def is_uniform(texts: pa.Array) -> bool:
+    """Whether all are NULL, or all are the same text. It takes a twentieth of the time of hashing them."""
+    if texts.null_count or not len(texts):
+        return bool(texts.null_count == len(texts))
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    first, second, last_but_one, end = bounds[[0, 1, -2, -1]].tolist()
+    if end - first != (second - first) * len(texts):
+        return False
+    # Each equals the next, which one comparison tells.
+    is_periodic = end == first or content[second:end].equals(content[first:last_but_one])
+    return bool(is_periodic and (np.diff(bounds) == second - first).all())
+
+
 def is_among(values: Any, choices: Sequence[object]) -> Mask:
+    # A batch mostly has one operation, one topic and one connector.
+    if len(values) > _FEW and values.type == pa.string() and is_uniform(values := whole(values)):
+        return np.full(len(values), values[0].as_py() in choices)
     return mask(pc.is_in(values, pa.array(choices, values.type)))
 
 
 def numbers(values: Any, null: int = 0) -> Indexes:
     """Integers or times as a NumPy array."""
-    return np.asarray(whole(values).cast(pa.int64()).fill_null(null).to_numpy())
+    own = whole(values).cast(pa.int64())
+    return np.asarray((own.fill_null(null) if own.null_count else own).to_numpy())
 
 
 def taken(values: Any, indexes: Indexes) -> Any:
     """An index of -1 gives NULL."""
     return values.take(pa.array(indexes, mask=indexes < 0))
+
+
+def rows_at(rows: pa.Table, indexes: Indexes) -> pa.Table:
+    """As `take`; but long runs of neighbours are not copied."""
+    starts = np.flatnonzero(np.diff(indexes, prepend=-2) != 1)
+    if not 0 < len(starts) <= len(indexes) // _FEW:
+        return rows.take(indexes)
+    return pa.concat_tables(map(rows.slice, indexes[starts], np.diff(starts, append=len(indexes))))
 
 
 def where(condition: Mask, values: Any, otherwise: Any = None) -> Any:
@@ -135,6 +162,6 @@ def same_values(one: Any, other: Any) -> Mask:
 
 def same_rows(one: pa.Table, other: pa.Table, names: Iterable[str]) -> Mask:
     same = np.ones(len(one), bool)
-    for name in names:
+    for name in (name for name in names if not one[name].equals(other[name])):
         same &= same_values(one[name], other[name])
     return same

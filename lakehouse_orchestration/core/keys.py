@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.core.arrow_types import whole
-from lakehouse_orchestration.core.comparison import Indexes, Mask, mask, numbers, scalar_columns
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_uniform, mask, numbers, scalar_columns
 
 
 def codes(columns: Sequence[Any]) -> Indexes:
@@ -20,12 +20,23 @@ def codes(columns: Sequence[Any]) -> Indexes:
     if len(flat) == 1 and pa.types.is_integer(flat[0].type) and not flat[0].null_count:
         return numbers(flat[0])
     found, count = np.zeros(len(columns[0]), np.int64), 1
-    for column in flat:
-        encoded = column.dictionary_encode(null_encoding="encode")
-        if count * len(encoded.dictionary) >= 2**62:
+    for own, limit in map(_numbered, flat):
+        if count * limit >= 2**62:
             found, count = numbers(pa.array(found).dictionary_encode().indices), len(found)
-        found, count = found * len(encoded.dictionary) + numbers(encoded.indices), count * len(encoded.dictionary)
+        found, count = found * limit + own, count * limit
     return found
+
+
+def _numbered(column: pa.Array) -> tuple[Indexes | int, int]:
+    """A number from 0 for each value, and a limit to them. Offsets, partitions and one topic need no hashing."""
+    if column.type == pa.string() and is_uniform(column):
+        return 0, 1
+    if pa.types.is_integer(column.type) and len(column) and not column.null_count:
+        own = numbers(column)
+        if (limit := int(own.max()) - int(own.min()) + 1) <= len(own):
+            return own - own.min(), limit
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return numbers(encoded.indices), len(encoded.dictionary)
 
 
 def index_in(rows: pa.Table, others: pa.Table) -> Indexes:
@@ -33,7 +44,13 @@ def index_in(rows: pa.Table, others: pa.Table) -> Indexes:
     if not len(rows) or not len(others):
         return np.full(len(rows), -1)
     both = codes([pa.concat_arrays([whole(rows[name]), whole(others[name])]) for name in others.column_names])
-    return numbers(pc.index_in(pa.array(both[: len(rows)]), pa.array(both[len(rows) :])), -1)
+    if (span := int(both.max()) - int(both.min()) + 1) > 2 * len(both):
+        return numbers(pc.index_in(pa.array(both[: len(rows)]), pa.array(both[len(rows) :])), -1)
+    # Numbers that lie this close together can be places in an array.
+    both, first = both - both.min(), np.full(span, len(others))
+    np.minimum.at(first, both[len(rows) :], np.arange(len(others)))
+    found = first[both[: len(rows)]]
+    return np.where(found < len(others), found, -1)
 
 
 def distinct(rows: pa.Table) -> pa.Table:

@@ -160,7 +160,8 @@ def with_epochs(changes: pa.Table, snapshots: Sequence[Snapshot] | None, restart
 
 def complete_by_streaming(snapshots: Sequence[Snapshot], topic: str, sent: Indexes) -> None:
     """A snapshot of one row has none that is flagged as its last. But a connector streams only once it is done."""
-    for number in np.unique(np.searchsorted(np.array(starts_of(snapshots), np.int64), sent, side="left")).tolist():
+    after = np.searchsorted(np.array(starts_of(snapshots), np.int64), sent, side="left")
+    for number in np.flatnonzero(np.bincount(after)).tolist():
         if number and topic in (snapshot := snapshots[number - 1]).topics and snapshot.ended == snapshot.started:
             snapshot.complete = sorted({*snapshot.complete, topic})
 

@@ -36,10 +36,6 @@ class RecordBytes:
         holds: Mask = is_inside if are_equal else is_inside & (found == literal)
         return holds
 
-    def all_hold(self, places: Indexes, literal: bytes) -> bool:
-        """A look at a few of them mostly tells."""
-        return bool(self.holds(places[:: len(places) // 8 + 1], literal).all() and self.holds(places, literal).all())
-
     def cut(self, starts: Indexes, ends: Indexes) -> pa.Array:
         """The pieces, as binary values. Each lies within the content."""
         bounds = np.zeros(2 * len(starts) + 1, np.int32)

@@ -68,6 +68,8 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
     """Up to the offsets of now. Each batch is planned under the lock, from what bronze itself says."""
     goal: Mapping[str, TopicState] | None = None
     has_more = is_first = True
+    # The batch that this loop landed last, and bronze's files with it.
+    newest, files = list[bronze.Extent](), None
     while has_more:
         with locked(engine, table.name) as store:
             states = intake.kafka.describe(table.source.topic)
@@ -79,14 +81,14 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
                 if is_unsaved:
                     store.save_landed()
                 return
-            carry_order_times(store)
+            carry_order_times(store, newest if store["bronze"].log.files == files else None)
             # The batches that this process has read tell how many records fill one.
             if is_first or not _land_on_cluster(store, table, intake, unread, states, landed):
                 fresh = _land_here(store, table, intake, unread, states, landed, decodes=decodes)
             else:
                 fresh = Fresh(0, RECORDS.empty_table(), [], store["bronze"].log, None, has_more=False)
             is_first, has_more = False, bool(_until(unread_ranges(store, states), goal))
-            fresh.has_more = has_more
+            fresh.has_more, newest, files = has_more, fresh.extents, fresh.log.files
         yield fresh
         if fresh.decoding:
             fresh.decoding.cancel()
@@ -226,9 +228,9 @@ def _until(ranges: Ranges, goal: Mapping[str, TopicState]) -> Ranges:
     return {lane: (start, min(end, ends[lane])) for lane, (start, end) in ranges.items() if start < ends.get(lane, 0)}
 
 
-def carry_order_times(store: TableStore) -> None:
+def carry_order_times(store: TableStore, newest: list[bronze.Extent] | None = None) -> None:
     """Take in the newest batch's record times, which were not known when its note was written."""
-    for part in bronze.extents(store, store.landed.batch, store.landed.batch):
+    for part in newest or bronze.extents(store, store.landed.batch, store.landed.batch):
         saved = store.landed.topics.get(part.topic)
         if saved and part.order_time and part.batch >= saved.first_batch:
             saved.order_times[part.partition] = round(part.order_time.timestamp() * 1000)

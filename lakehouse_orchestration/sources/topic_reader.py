@@ -113,7 +113,7 @@ class TopicReader:
         topics, wanted = records["topic"].combine_chunks().dictionary_encode(), np.zeros(len(records), bool)
         offsets = records["offset"].to_numpy()
         lanes = topics.indices.to_numpy().astype(np.int64) << 32 | records["partition"].to_numpy()
-        for number in np.unique(lanes[np.flatnonzero(np.diff(lanes, prepend=-1))]).tolist():
+        for number in set(lanes[np.flatnonzero(np.diff(lanes, prepend=-1))].tolist()):
             lane, own = (topics.dictionary[number >> 32].as_py(), number & 0xFFFFFFFF), lanes == number
             ends[lane] = max(ends.get(lane, 0), int(offsets[own].max()) + 1)
             if lane in ranges and lane in self._fetching:

@@ -1,6 +1,8 @@
 """`sync` and `verify` as processes of their own, whose work is done by a child."""
 
 import signal
+import subprocess
+import sys
 
 import dagster as dg
 import psutil
@@ -34,6 +36,23 @@ def test_the_run_reports_what_the_child_did_and_its_error(lake):
     lake.produce("t", [{"id": 7}])
     code, said = ended(lake.start("sync"))
     assert code == 1 and "t is blocked: a batch of 1 record failed" in said, said
+
+
+@pytest.mark.parametrize("command", ["sync", "verify"])
+def test_the_command_imports_no_ingest_code_and_its_child_no_pandas(lake, command):
+    """Either would add half a second to each."""
+    lake.declare("t", {"id": "int"}, key=["id"], rules=[{"name": "small", "sql": "id < 5"}])
+    lake.sync("t", [{"id": 1}])
+    lake.produce("t", [{"id": 2}])
+    script = (
+        "import os, sys; from lakehouse_orchestration.cli.main import main; own = os.getpid(); "
+        "sys.addaudithook(lambda event, given: event == 'import' and os.write(1, "
+        "f'\\n{os.getpid() == own}:{given[0]}\\n'.encode())); main()"
+    )
+    arguments = [sys.executable, "-c", script, "--project", lake.root, command]
+    loaded = set(subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split())
+    assert {"True:dagster", "False:pyarrow"} <= loaded
+    assert {"True:pyarrow", "False:dagster", "False:pandas.core"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("victim", ["command", "child"])

@@ -54,6 +54,15 @@ def test_damaged_json_is_left_out_or_read_exactly(separators):
     assert read > 2 * RECORDS // 8
 
 
+@pytest.mark.parametrize("field", range(12))
+def test_one_record_among_many_may_differ_in_any_field(field):
+    rows = [{f"f{n}": [None, "x:y", 7][n % 3] for n in range(12)} for _ in range(100)]
+    rows[50][f"f{field}"] = "a:b:c"
+    contents = [json.dumps(row).encode() for row in rows]
+    values, fits = like_the_sample(pyarrow.array(contents), contents[0])
+    assert fits.all() and [json.loads(encode(value)) for value in values] == rows
+
+
 def test_usual_json_stays_in_arrow():
     contents = [b'{"a":%d,"b":{"c":"x\\"%d","d":null},"e":%d.5,"a2":true}' % (n, n, n) for n in range(-1, 2)]
     values, fits = like_the_sample(pyarrow.array(contents), contents[0])

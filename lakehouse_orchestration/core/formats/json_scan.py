@@ -25,6 +25,8 @@ from lakehouse_orchestration.core.value_columns import Scalars, Structs, absent_
 
 # Past these, values are parsed one by one: fields of an object, colons inside a value, and objects inside each other.
 _MAX_FIELDS, _MAX_COLONS, _MAX_LEVELS = 2000, 4000, 8
+# Neighbours that never differ are checked as one text. With more, a wide table of sparse columns would pay for it.
+_FIELDS_AT_ONCE = 8
 _UP_TO_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
 _NUMBER = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$"
 _written_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -71,18 +73,20 @@ class _Scanner(RecordBytes):
         ends = ends - len(closing)
         fits = self.holds(starts, layout[0][1]) & self.holds(ends, closing)
         colons, starts = self._colons.searchsorted(starts), starts + len(layout[0][1])
+        # Each value but the last, with the text that follows it.
+        steps = [(value, before) for (_, _, value), (_, before, _) in itertools.pairwise(layout)]
         # None for a field that has the sample's value in all of them.
         spans: list[tuple[Indexes, Indexes] | None] = []
-        for (_, _, value), (_, before, _) in itertools.pairwise(layout):
+        while left := steps[len(spans) : len(spans) + _FIELDS_AT_ONCE]:
+            if alike := self._as_in_the_sample(starts if fits.all() else starts[fits], left):
+                spans += [None] * len(alike)
+                colons, starts = colons + b"".join(alike).count(b":"), starts + sum(map(len, alike))
+                continue
+            value, before = left[0]
             # Where a value has as many colons as the sample's, this is the colon of the next field.
-            likely = colons + (value + before).count(b":")
-            if value[0] not in b"{[" and self.all_hold(starts[fits], value + before):
-                spans.append(None)
-                colons, places = likely, starts + len(value)
-            else:
-                colons, places = self._next(before, colons, likely, ends, fits)
-                fits &= places > starts
-                spans.append((starts, places))
+            colons, places = self._next(before, colons, colons + (value + before).count(b":"), ends, fits)
+            fits &= places > starts
+            spans.append((starts, places))
             starts = places + len(before)
         fits &= ends > starts
         spans.append((starts, ends))
@@ -97,6 +101,19 @@ class _Scanner(RecordBytes):
         objects = spread(Structs(fields, np.ones(count, bool)), fits)
         fits[kept] = are_valid
         return objects, fits
+
+    def _as_in_the_sample(self, starts: Indexes, steps: list[tuple[bytes, bytes]]) -> list[bytes]:
+        """The texts of the first steps, as far as all objects have them. A few objects mostly tell how far that is."""
+        few, texts = starts[:: len(starts) // 8 + 1].tolist(), []
+        for value, before in steps:
+            text = value + before
+            if value[0] in b"{[" or any(self.content[at : at + len(text)].tobytes() != text for at in few):
+                break
+            texts.append(text)
+            few = [at + len(text) for at in few]
+        if not texts or self.holds(starts, b"".join(texts)).all():
+            return texts
+        return texts[:1] if len(texts) > 1 and self.holds(starts, texts[0]).all() else []
 
     def _next(
         self, text: bytes, colons: Indexes, likely: Indexes, ends: Indexes, wanted: Mask

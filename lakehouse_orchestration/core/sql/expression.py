@@ -120,6 +120,9 @@ def cast(value: Expression, kind: DataType) -> Expression:
         return literal(None, kind)
     if old == "string" and value.constant and new in TEMPORAL:
         return _time_literal(value.constant[0], kind)
+    if old in INTEGER_DIGITS and new == "decimal" and value.constant:
+        # Once and not for each row; but only a row can make it overflow.
+        return call(kind, lambda own: conformed(own[:1], target).take(np.zeros(len(own), np.int32)), value)
     if old in INTEGER_DIGITS and new in (*INTEGER_DIGITS, "decimal", "string"):
         return call(kind, lambda values: conformed(values, target), value)
     if old in (*INTEGER_DIGITS, "float") and new == "double":
@@ -127,6 +130,8 @@ def cast(value: Expression, kind: DataType) -> Expression:
     if old == "decimal" and new == "double":
         # Through its text, since Arrow's own cast does not always give the nearest double.
         return call(kind, lambda values: values.cast(pa.string()).cast(target), value)
+    if old == new == "decimal" and value.kind.scale == kind.scale and value.kind.precision < kind.precision:
+        return call(kind, lambda values: values.view(target), value)
     if old == new == "decimal":
         return call(kind, lambda values: _rounded(values, kind.scale).cast(target), value)
     if old == "decimal" and new == "string":

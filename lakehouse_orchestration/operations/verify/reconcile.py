@@ -24,7 +24,7 @@ from lakehouse_orchestration.core.comparison import (
     taken,
 )
 from lakehouse_orchestration.core.formats.envelope import labelled
-from lakehouse_orchestration.core.keys import Keys, codes, index_in
+from lakehouse_orchestration.core.keys import Keys, index_in
 from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import Findings
 from lakehouse_orchestration.operations.verify.report import LOST_FROM_BRONZE, Report
@@ -80,8 +80,11 @@ def balance(
         fates = fates.take(sorting_order([pc.index_in(fates["_fate"], pa.array([own[0] for own in _FATES]))])[::-1])
     listed = [records.select(RECORD_ID), record_ids(fresh), record_ids(entries), held, fates.select(RECORD_ID)]
     everything = pa.concat_tables(listed)
-    _, firsts, numbered = np.unique(codes(everything.columns), return_index=True, return_inverse=True)
-    ids, places = everything.take(firsts), np.split(numbered, np.cumsum([len(layer) for layer in listed[:-1]]))
+    # Numbered in the order of bronze, which the other layers mostly have too.
+    firsts = index_in(everything, everything)
+    is_first = firsts == np.arange(len(firsts))
+    ids, numbered = everything.filter(is_first), (np.cumsum(is_first) - 1)[firsts]
+    places = np.split(numbered, np.cumsum([len(layer) for layer in listed[:-1]]))
     in_bronze, _, in_journal, in_quarantine, _ = (np.bincount(own, minlength=len(ids)) for own in places)
 
     def aligned(rows: pa.Table, layer: int) -> pa.Table:

@@ -10,7 +10,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.core.arrow_types import with_columns
 from lakehouse_orchestration.core.columns import RECORD_ID, UPSERT, VACATE, has_op, position_field, record_ids
-from lakehouse_orchestration.core.comparison import differs_from_previous, is_among, is_set, numbers, same_rows
+from lakehouse_orchestration.core.comparison import differs_from_previous, is_among, is_set, numbers, rows_at, same_rows
 from lakehouse_orchestration.core.formats.envelope import labelled
 from lakehouse_orchestration.core.keys import Keys, index_in
 from lakehouse_orchestration.core.position import in_order
@@ -46,7 +46,7 @@ def _differences(found: Findings, layer: str, stored: pa.Table, expected: pa.Tab
     copies, is_different = np.bincount(places[places >= 0], minlength=len(expected)), np.zeros(len(expected), bool)
     names = [name for name in expected.column_names if name != "_declaration"]
     known = stored if (places >= 0).all() else stored.filter(places >= 0)
-    is_different[places[places >= 0][~same_rows(known, expected.take(places[places >= 0]), names)]] = True
+    is_different[places[places >= 0][~same_rows(known, rows_at(expected, places[places >= 0]), names)]] = True
     found.add(stored.select(shown), (places < 0, f"rows in {layer} come from no record"))
     found.add(
         expected.select(shown),

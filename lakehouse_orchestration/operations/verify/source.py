@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, same_rows
+from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, rows_at, same_rows
 from lakehouse_orchestration.core.keys import codes, index_in
 from lakehouse_orchestration.operations.verify.findings import Findings
 from lakehouse_orchestration.operations.verify.report import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED
@@ -117,7 +117,7 @@ class SourceComparison(contextlib.ExitStack):
             has_expired = numbers(sent["timestamp"]) < (
                 expired.before.timestamp() * 1000 if expired.records and expired.before else -2
             )
-            stored, differs = records.take(places[places >= 0]), np.zeros(len(sent), bool)
+            stored, differs = rows_at(records, places[places >= 0]), np.zeros(len(sent), bool)
             landed = sent if len(stored) == len(sent) else sent.filter(places >= 0)
             differs[places >= 0] = ~same_rows(stored, landed, ["key", "value", "headers"]) & ~bronze.is_stub(stored)
             self._found.add(sent.select(_PLACE), ((places < 0) & ~has_expired, NOT_LANDED), (differs, NOT_AS_SENT))
