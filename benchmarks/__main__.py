@@ -22,6 +22,7 @@ from benchmarks.workload import Bench
 SCENARIOS = [
     *(peers.peers, shapes.shapes, formats.formats, batches.hot_keys, batches.rules, batches.scale, batches.stages),
     *(
+        batches.verifying,
         many_tables.first_sync,
         many_tables.many_tables,
         always_on.two_hundred_tables,

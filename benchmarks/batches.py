@@ -56,15 +56,23 @@ def scale(bench):
         assert bench.count(name) == count
         print(f"  {name:12} {seconds[-1]:5.1f} s, peak {peak.gigabytes:.1f} GB")
     print(f"  it takes {seconds[1] / seconds[0]:.1f} times as long")
-    with Peak(bench.processes) as peak:
-        verifying = bench.run("verify", "million")
-    share = verifying / seconds[0]
-    print(f"  verify of the million takes {verifying:.1f} s, {share:.2f} times its load; peak {peak.gigabytes:.1f} GB")
     print("10,000 updates among the newest 100,000 keys of each")
     rng = random.Random(1)
     recent = {name: lambda _, n=count: rng.sample(range(n - 100_000, n), 10_000) for name, count in sizes.items()}
     small, large = alternating(bench, recent, 3)
     print(f"  the larger table takes {large / small:.2f} times as long")
+
+
+def verifying(bench):
+    print("verify of 1,000,000 rows against their load")
+    shares = []
+    for name in ("verified_1", "verified_2", "verified_3"):
+        bench.declare(name)
+        bench.produce(name, range(1_000_000), "c")
+        load, verify = bench.sync(name), bench.run("verify", name)
+        shares.append(verify / load)
+        print(f"  load {load:.2f} s, verify {verify:.2f} s")
+    print(f"  it takes {statistics.median(shares):.2f} times as long")
 
 
 def stages(bench):

@@ -74,7 +74,9 @@ def _show(title, races):
     medians = {label: statistics.median(race[label][0] for race in races) for label in races[0]}
     for label, seconds in medians.items():
         peak = max(race[label][1] for race in races)
-        print(f"  {label:16} {seconds:5.2f} s, {medians['textbook'] / seconds:5.2f} times textbook, peak {peak:.1f} GB")
+        each = " ".join(f"{race[label][0]:.2f}" for race in races)
+        speed = medians["textbook"] / seconds
+        print(f"  {label:16} {seconds:5.2f} s ({each}), {speed:5.2f} times textbook, peak {peak:.1f} GB")
     return medians
 
 
@@ -103,11 +105,12 @@ def peers(bench):
         _race(bench, others, "warming", range(WARM_UP), "c", warming)
         updates("warming", WARM_UP, warming)
 
-        bench.declare("orders")
+        def loading(name):
+            bench.declare(name)
+            return _race(bench, others, name, range(1_000_000), "c", {"sync": lambda: bench.sync(name)})
+
+        load = _show("1,000,000 events into an empty table", list(map(loading, ("first", "second", "orders"))))
         syncs = {"sync": lambda: bench.sync("orders")}
-        load = _show(
-            "1,000,000 events into an empty table", [_race(bench, others, "orders", range(1_000_000), "c", syncs)]
-        )
         _show("10,000 random updates into it", updates("orders", 1_000_000, syncs))
         for label, table in [("sync", bench.delta("orders")), *((peer.name, peer.delta("orders")) for peer in others)]:
             print(f"  the last merge of {label} rewrote {_rewritten(table)}")
