@@ -23,7 +23,7 @@ def codes(columns: Sequence[Any]) -> Indexes:
     for own, limit in map(_numbered, flat):
         if count * limit >= 2**62:
             found, count = numbers(pa.array(found).dictionary_encode().indices), len(found)
-        found, count = found * limit + own, count * limit
+        found, count = found * limit + own if limit > 1 else found, count * limit
     return found
 
 
@@ -32,9 +32,9 @@ def _numbered(column: pa.Array) -> tuple[Indexes | int, int]:
     if column.type == pa.string() and is_uniform(column):
         return 0, 1
     if pa.types.is_integer(column.type) and len(column) and not column.null_count:
-        own = numbers(column)
-        if (limit := int(own.max()) - int(own.min()) + 1) <= len(own):
-            return own - own.min(), limit
+        lowest, highest = int((own := column.to_numpy()).min()), int(own.max())
+        if highest - lowest < len(own):
+            return np.subtract(own, lowest, dtype=np.int64) if highest > lowest else 0, highest - lowest + 1
     encoded = column.dictionary_encode(null_encoding="encode")
     return numbers(encoded.indices), len(encoded.dictionary)
 
@@ -43,12 +43,13 @@ def index_in(rows: pa.Table, others: pa.Table) -> Indexes:
     """For each of `rows`, the first of `others` that equals it in all the columns of `others`; else -1."""
     if not len(rows) or not len(others):
         return np.full(len(rows), -1)
-    both = codes([pa.concat_arrays([whole(rows[name]), whole(others[name])]) for name in others.column_names])
-    if (span := int(both.max()) - int(both.min()) + 1) > 2 * len(both):
-        return numbers(pc.index_in(pa.array(both[: len(rows)]), pa.array(both[len(rows) :])), -1)
+    parts = [rows] if rows is others else [rows, others]
+    both = codes([pa.concat_arrays([whole(part[name]) for part in parts]) for name in others.column_names])
+    if (span := int(both.max()) - int(both.min()) + 1) > 4 * len(both):
+        return numbers(pc.index_in(pa.array(both[: len(rows)]), pa.array(both[-len(others) :])), -1)
     # Numbers that lie this close together can be places in an array.
     both, first = both - both.min(), np.full(span, len(others))
-    np.minimum.at(first, both[len(rows) :], np.arange(len(others)))
+    np.minimum.at(first, both[-len(others) :], np.arange(len(others)))
     found = first[both[: len(rows)]]
     return np.where(found < len(others), found, -1)
 

@@ -78,6 +78,8 @@ class FileOptions:
     small_bytes: int = 0
     # Upkeep gives each file its own range of the ZORDER or clustering columns.
     is_ordered: bool = False
+    # Parquet's delta encoding is quicker and smaller for offsets and times. Only the journal's readers all have it.
+    packs_integers: bool = False
 
     def with_names(self, physical_names: Mapping[str, str]) -> FileOptions:
         return replace(self, bloom_filters=[physical_names.get(name, name) for name in self.bloom_filters])
@@ -95,4 +97,5 @@ def file_options(project: Project, table: Table | None, layer: str, log: DeltaLo
         bloom_filters=layout.bloom_filters,
         small_bytes=(layout.file_size or project.settings.upkeep.file_size) // 2,
         is_ordered=bool(layout.zorder_by or layout.cluster_by),
+        packs_integers=layer == "journal",
     )

@@ -53,6 +53,7 @@ def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptio
     first = next(pieces := iter(pieces))
     leaves = [leaf for field in first.schema for leaf in _leaf_paths(field.name, field.type)]
     filters = {name: {"ndv": max(1, len(first))} for name in options.bloom_filters if name in first.column_names}
+    packed = [name for name, kind in leaves if pa.types.is_integer(kind) or pa.types.is_timestamp(kind)]
     if isinstance(path, Path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with pa.OSFile(str(path), "wb") if isinstance(path, Path) else pa.BufferOutputStream() as sink:
@@ -62,6 +63,7 @@ def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptio
             compression=_CODECS.get(options.compression, options.compression),
             # A dictionary of numbers or raw bytes costs more time than it saves space.
             use_dictionary=[name for name, kind in leaves if kind == pa.string()],
+            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") if options.packs_integers else None,
             # Those of raw values would also copy personal data into the footer.
             write_statistics=[name for name, kind in leaves if kind != pa.binary() and "." not in name],
             bloom_filter_options=filters or None,

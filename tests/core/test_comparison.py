@@ -42,6 +42,8 @@ def test_a_row_is_found_at_its_first_place_however_its_values_are_spread():
         )
         found = index_in(pyarrow.Table.from_pylist(rows, schema), pyarrow.Table.from_pylist(others, schema))
         assert found.tolist() == [others.index(row) if row in others else -1 for row in rows]
+        both = pyarrow.Table.from_pylist(rows + others, schema)
+        assert index_in(both, both).tolist() == list(map((rows + others).index, rows + others))
 
 
 @pytest.mark.parametrize("indexes", [[], [2, 0, 0], [*range(1500, 4000), *range(1500)], [*range(2500), 7]])
