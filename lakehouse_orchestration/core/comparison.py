@@ -14,6 +14,7 @@ from lakehouse_orchestration.core.arrow_types import whole
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.int64]
+# For fewer rows, a shortcut costs more calls than it saves work.
 _FEW = 1000
 
 
@@ -33,7 +34,7 @@ def is_set(values: Any) -> Mask:
 
 
 def is_uniform(texts: pa.Array) -> bool:
-    """Whether all are NULL, or all are the same text. It takes a twentieth of the time of hashing them."""
+    """Whether all are NULL, or all are the same text. It hashes none of them."""
     if texts.null_count or not len(texts):
         return bool(texts.null_count == len(texts))
     _, offsets, content = texts.buffers()
@@ -162,6 +163,7 @@ def same_values(one: Any, other: Any) -> Mask:
 
 def same_rows(one: pa.Table, other: pa.Table, names: Iterable[str]) -> Mask:
     same = np.ones(len(one), bool)
-    for name in (name for name in names if not one[name].equals(other[name])):
-        same &= same_values(one[name], other[name])
+    for name in names:
+        if not one[name].equals(other[name]):
+            same &= same_values(one[name], other[name])
     return same

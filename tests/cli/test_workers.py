@@ -40,7 +40,7 @@ def test_the_run_reports_what_the_child_did_and_its_error(lake):
 
 @pytest.mark.parametrize("command", ["sync", "verify"])
 def test_the_command_imports_no_ingest_code_and_its_child_no_pandas(lake, command):
-    """Either would add half a second to each."""
+    """Either import would delay every run of the command."""
     lake.declare("t", {"id": "int"}, key=["id"], rules=[{"name": "small", "sql": "id < 5"}])
     lake.sync("t", [{"id": 1}])
     lake.produce("t", [{"id": 2}])
