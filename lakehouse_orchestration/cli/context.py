@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 
 
 def table_names(incomplete: str) -> list[str]:
@@ -93,3 +96,7 @@ def start_quickly() -> None:
     # NumPy's threads for linear algebra spin when they start, and nothing here needs them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     spare_pandas()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        # Else glibc gives freed memory back at once, and each batch pays the kernel for the same pages again.
+        libc.mallopt(_M_TOP_PAD, 64 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

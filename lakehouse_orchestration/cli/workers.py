@@ -6,6 +6,7 @@ In processes: two Dagster runs on threads of one process can deadlock while they
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -60,8 +61,14 @@ def beside_dagster() -> Iterator[Begin]:
     if not _can_fork():
         yield partial
         return
-    with _processes(1, "fork") as pool:
-        yield lambda *call: partial(_result, pool.submit(*call))
+    # All that this process makes from here on is Dagster's modules and one report, so there is nothing to collect.
+    gc.disable()
+    try:
+        with _processes(1, "fork") as pool:
+            yield lambda *call: partial(_result, pool.submit(*call))
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _result(outcome: Future[Any]) -> Any:
@@ -119,6 +126,7 @@ def start_worker(level: int) -> None:
             os._exit(1)
 
     start_quickly()
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _log.setLevel(level)
     _log.handlers = [ToStandardError()]

@@ -30,7 +30,9 @@ def mask(condition: Any) -> Mask:
 
 
 def is_set(values: Any) -> Mask:
-    return mask(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+    if 0 < values.null_count < len(values):
+        return mask(values.is_valid())
+    return np.full(len(values), not values.null_count)
 
 
 def is_uniform(texts: pa.Array) -> bool:

@@ -94,6 +94,8 @@ def decode(
 
 
 def _sparse(values: Mapping[int, Any], count: int, kind: pa.DataType) -> pa.Array:
+    if not values:
+        return pa.nulls(count, kind)
     indexes = np.full(count, -1)
     indexes[list(values)] = np.arange(len(values))
     return taken(pa.array(list(values.values()), kind), indexes)

@@ -39,6 +39,13 @@ def _numbered(column: pa.Array) -> tuple[Indexes | int, int]:
     return numbers(encoded.indices), len(encoded.dictionary)
 
 
+def groups_of(columns: Sequence[Any]) -> list[Indexes]:
+    """For each distinct row, the places that have it, in rising order."""
+    groups = codes(columns)
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(groups) else []
+
+
 def index_in(rows: pa.Table, others: pa.Table) -> Indexes:
     """For each of `rows`, the first of `others` that equals it in all the columns of `others`; else -1."""
     if not len(rows) or not len(others):
@@ -81,7 +88,7 @@ class Keys:
         return len(self._between(low, high)) > 0
 
     def holds(self, rows: pa.Table) -> Mask:
-        if not self._is_ranged:
+        if not self._is_ranged or not len(rows):
             return index_in(rows, self.rows) >= 0
         first = rows[self.names[0]]
         found = mask(pc.is_in(first, self._between(*pc.min_max(first).as_py().values())))

@@ -73,6 +73,18 @@ class Scalars(ValueColumn):
         return self.array.cast(type)
 
 
+class _Repeated(Scalars):
+    """Most fields of an envelope never differ and are never read, so the array is made only when it is asked for."""
+
+    def __init__(self, value: Any, count: int) -> None:
+        ValueColumn.__init__(self, type(value), np.ones(count, bool))
+        self._value = value
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return pa.repeat(self._value, len(self))
+
+
 class Structs(ValueColumn):
     """Objects that all have the same fields. Where there is no object, each field is ABSENT."""
 
@@ -97,7 +109,7 @@ def repeated(value: Any, count: int) -> Sequence[Any]:
     if value is None:
         return nothing(count)
     is_plain = type(value) in (str, bool) or (type(value) is int and -(2**63) <= value < 2**63)
-    return Scalars(type(value), pa.repeat(value, count)) if is_plain else [value] * count
+    return _Repeated(value, count) if is_plain else [value] * count
 
 
 def kinds_of(values: Sequence[Any]) -> set[type]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import subprocess
@@ -26,7 +27,8 @@ from lakehouse_orchestration.spark.frames import SparkEvaluator
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.writers.choice import decoding_needs
 
-_CHUNK_RECORDS, _CHUNK_BYTES = 20_000, 32 << 20
+# A chunk has up to twice as much.
+_CHUNK_RECORDS, _CHUNK_BYTES = 15_000, 16 << 20
 # Records that take longer than this are mostly decoded in Python, which runs only one thread of a process at a time.
 _SLOW_SECONDS_A_RECORD = 8e-6
 # A worker process takes about as long to start.
@@ -53,6 +55,10 @@ def _in_worker(records: pa.Table, table: Table, schemas: Schemas) -> pa.Table | 
     return None
 
 
+def _whole_chunks(records: pa.Table) -> int:
+    return int(max(len(records) // _CHUNK_RECORDS, records.nbytes // _CHUNK_BYTES))
+
+
 def schemas_for(records: pa.Table, registry: Registry | None) -> Schemas:
     if registry is None:
         return {}
@@ -72,13 +78,18 @@ class Decoding:
 
     def add(self, records: pa.Table) -> Decoding:
         """What does not fill a chunk waits for more."""
-        records = pa.concat_tables([*self._waiting, records.select(RAW)])
-        step = max(1, min(_CHUNK_RECORDS, _CHUNK_BYTES * len(records) // max(1, records.nbytes)))
-        whole_chunks = len(records) - len(records) % step
-        for chunk in (records.slice(start, step) for start in range(0, whole_chunks, step)):
-            self._chunks.append((chunk, _WORKERS.submit(self._elsewhere, chunk) if self._uses_workers else None))
-        self._waiting = [records.slice(whole_chunks)] if whole_chunks < len(records) else []
+        self._waiting.append(records.select(RAW))
+        if _whole_chunks(pa.concat_tables(self._waiting)):
+            self.start_waiting()
         return self
+
+    def start_waiting(self) -> None:
+        if any(map(len, self._waiting)):
+            records = pa.concat_tables(self._waiting)
+            step = math.ceil(len(records) / max(1, _whole_chunks(records)))
+            for chunk in (records.slice(start, step) for start in range(0, len(records), step)):
+                self._chunks.append((chunk, _WORKERS.submit(self._elsewhere, chunk) if self._uses_workers else None))
+        self._waiting = []
 
     def _elsewhere(self, chunk: pa.Table) -> pa.Table | None:
         if self._is_slow:
@@ -94,7 +105,8 @@ class Decoding:
 
     def result(self) -> pa.Table:
         """The workers go through the chunks from the first, and this thread from the last."""
-        parts, self._waiting = [self._here(rest) for rest in self._waiting], []
+        self.start_waiting()
+        parts = []
         while self._chunks:
             chunk, elsewhere = self._chunks.pop()
             found = None if elsewhere is None or elsewhere.cancel() else elsewhere.result()

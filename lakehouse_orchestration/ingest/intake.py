@@ -82,6 +82,8 @@ class Intake:
                 decoding.add(records)
             if (size := size + records.nbytes) >= MAX_BATCH_BYTES:
                 break
+        if decoding:
+            decoding.start_waiting()
         if self.is_shared:
             self._reader.rest()
         records = pa.concat_tables(parts[1:] or parts)

@@ -1,8 +1,11 @@
-"""The two things for which Dagster has no public way. A test fails if either moves."""
+"""The three things for which Dagster has no public way. A test fails if one of them moves."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
@@ -19,6 +22,32 @@ _CHECKS = sqlalchemy.table(
     "asset_check_executions", *map(sqlalchemy.column, ("id", "asset_key", "run_id", "evaluation_event"))
 )
 _EVENTS = sqlalchemy.table("event_logs", *map(sqlalchemy.column, ("id", "run_id", "dagster_event_type", "event")))
+
+
+@contextlib.contextmanager
+def reusing_engines(instance: dg.DagsterInstance) -> Iterator[None]:
+    """On SQLite, Dagster makes a new engine for each statement of its event log, which then compiles it again."""
+    storage: Any = instance.event_log_storage
+    if not hasattr(storage, "conn_string_for_shard"):
+        yield
+        return
+    create_tables = storage.run_connection
+
+    @functools.cache
+    def engine(shard: str) -> sqlalchemy.Engine:
+        with create_tables(shard):
+            # The UI sees a run's new events when its file changes, which is when the last connection to it closes.
+            pool = sqlalchemy.QueuePool if shard == "index" else sqlalchemy.NullPool
+            made = sqlalchemy.create_engine(
+                storage.conn_string_for_shard(shard), poolclass=pool, connect_args={"timeout": 30}
+            )
+        engines.callback(made.dispose)
+        return made
+
+    with contextlib.ExitStack() as engines:
+        storage.run_connection = lambda run_id: engine(run_id).begin()
+        storage.index_connection = lambda: engine("index").begin()
+        yield
 
 
 def _without_values(text: str, keys: list[list[str]]) -> str:

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.orchestration.dagster_internals import NO_CAPTURE
+from lakehouse_orchestration.orchestration.dagster_internals import NO_CAPTURE, reusing_engines
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine, running_on, this_process
 from lakehouse_orchestration.orchestration.naming import named, sql_name
 from lakehouse_orchestration.orchestration.outcome import BegunSync, Ran
@@ -39,7 +39,7 @@ def instance_of(project: Project) -> Iterator[dg.DagsterInstance]:
                 raise
             cause = project.redact(str(error.__cause__ or error).strip().splitlines()[0])
             raise Unavailable(f"Dagster's database did not answer: {cause} Check dagster.postgres_url.") from None
-    with instance:
+    with instance, reusing_engines(instance):
         yield instance
 
 

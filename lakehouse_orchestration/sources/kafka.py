@@ -80,7 +80,8 @@ class Kafka:
 
     def consumer(self, settings: Mapping[str, Any]) -> Consumer:
         """The project's own settings come last, except those on which exact reads rest."""
-        fixed = {key: value for key, value in settings.items() if not key.startswith(("fetch.", "queued.", "group."))}
+        tunable = ("fetch.", "queued.", "group.", "reconnect.")
+        fixed = {key: value for key, value in settings.items() if not key.startswith(tunable)}
         return Consumer({**settings, **self._config, **fixed})
 
     def producer(self, settings: Mapping[str, Any]) -> Producer:

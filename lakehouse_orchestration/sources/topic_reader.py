@@ -32,6 +32,8 @@ _SETTINGS = {
     # A new range's first fetch waits behind the last one, which idles at the end of the log.
     "fetch.wait.max.ms": 50,
     "fetch.queue.backoff.ms": 5,
+    # A new consumer waits for half of this before it connects.
+    "reconnect.backoff.ms": 20,
     "queued.min.messages": 30_000,
     "queued.max.messages.kbytes": 16 << 10,
     "fetch.max.bytes": 4 << 20,
@@ -128,9 +130,12 @@ class TopicReader:
 
 def _as_table(messages: list[Any], topics: set[str]) -> pa.Table:
     def column(name: str) -> pa.Array:
+        values, kind = map(getattr(Message, name), messages), RECORDS.field(name).type
         if name == "topic" and len(topics) == 1:
             return pa.repeat(next(iter(topics)), len(messages))
-        values = map(getattr(Message, name), messages)
-        return pa.array(list(map(itemgetter(1), values) if name == "timestamp" else values), RECORDS.field(name).type)
+        if pa.types.is_integer(kind):
+            values = map(itemgetter(1), values) if name == "timestamp" else values
+            return pa.array(np.fromiter(values, str(kind), len(messages)))
+        return pa.array(list(values), kind)
 
     return pa.table(list(map(column, RECORDS.names)), schema=RECORDS)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, with_columns
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, STUB_SIZE
 from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, numbers, where
-from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.core.keys import Keys, groups_of
 from lakehouse_orchestration.sources.offsets import TopicProgress
 from lakehouse_orchestration.storage.data_files import stored_rows
 from lakehouse_orchestration.storage.log_files import DataFile
@@ -85,19 +85,16 @@ def with_order(records: pa.Table, topics: Mapping[str, TopicProgress]) -> pa.Tab
 
     A time in the future does not count, since all later records of its partition would inherit it.
     """
-    now = time.time_ns() // 10**6
-    millis, partitions = np.minimum(numbers(records["timestamp"]), _LAST_TIMESTAMP), numbers(records["partition"])
-    latest, names = millis.copy(), pc.unique(records["topic"])
-    in_topic = numbers(pc.index_in(records["topic"], names))
-    for index, saved in enumerate(topics[name] for name in names.to_pylist()):
-        for partition in np.flatnonzero(np.bincount(partitions[in_topic == index])).tolist():
-            own = (in_topic == index) & (partitions == partition)
-            floor = max(saved.order_times.get(partition, 0), saved.order_floor)
-            believed = np.where(millis[own] > now + _MAX_AHEAD_MILLIS, 0, millis[own])
-            if not floor and believed[0] != millis[own][0]:
-                believed[0] = next(iter(believed[believed > 0]), now)
-            latest[own] = np.maximum(np.maximum.accumulate(believed), floor)
-    ids = pa.array([topics[name].id for name in names.to_pylist()], pa.string()).take(in_topic)
+    now, millis = time.time_ns() // 10**6, np.minimum(numbers(records["timestamp"]), _LAST_TIMESTAMP)
+    latest, in_topic = millis.copy(), np.zeros(len(records), np.int32)
+    for own in groups_of([records["topic"], records["partition"]]):
+        topic, partition = records["topic"][own[0]].as_py(), records["partition"][own[0]].as_py()
+        floor = max(topics[topic].order_times.get(partition, 0), topics[topic].order_floor)
+        believed = np.where(millis[own] > now + _MAX_AHEAD_MILLIS, 0, millis[own])
+        if not floor and believed[0] != millis[own[0]]:
+            believed[0] = next(iter(believed[believed > 0]), now)
+        latest[own], in_topic[own] = np.maximum(np.maximum.accumulate(believed), floor), list(topics).index(topic)
+    ids = pa.array([saved.id for saved in topics.values()], pa.string()).take(in_topic)
     return with_columns(records, {"timestamp": millis * 1000, "order_time": latest * 1000, "topic_id": ids})
 
 

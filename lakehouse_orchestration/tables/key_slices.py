@@ -81,4 +81,4 @@ def sliced(cuts: pa.Table, *inputs: Rows, together: Keys | None = None) -> Itera
             spill.add(number, rows, slots_of(rows, cuts, together))
         for slot in range(len(cuts) + 1 + bool(together)):
             parts = (itertools.chain([each.empty], spill.parts(number, slot)) for number, each in enumerate(inputs))
-            yield [pa.concat_tables(each).combine_chunks() for each in parts]
+            yield [pa.concat_tables(each) for each in parts]

@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from lakehouse_orchestration.core.comparison import numbers
-from lakehouse_orchestration.core.keys import codes
+from lakehouse_orchestration.core.arrow_types import whole
+from lakehouse_orchestration.core.comparison import is_uniform, numbers
+from lakehouse_orchestration.core.keys import groups_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_schema import COLUMN_ID, physical_name
 from lakehouse_orchestration.storage.file_cache import RECENT_FILES
@@ -48,6 +49,15 @@ def _leaf_paths(path: str, kind: pa.DataType) -> list[tuple[str, pa.DataType]]:
     return _leaf_paths(f"{path}.list.element", kind.value_type) if pa.types.is_list(kind) else [(path, kind)]
 
 
+def _with_dictionaries(rows: pa.Table) -> pa.Table:
+    """A text that fills a column, as a batch's topic does, is then hashed and compared once and not for each row."""
+    for index, values in enumerate(rows.columns):
+        if values.type == pa.string() and not values.null_count and is_uniform(whole(values)):
+            encoded = pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), whole(values[:1]), safe=False)
+            rows = rows.set_column(index, rows.column_names[index], encoded)
+    return rows
+
+
 def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptions) -> int:
     """Each piece is a row group. Returns the file's size."""
     first = next(pieces := iter(pieces))
@@ -62,7 +72,7 @@ def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptio
             first.schema,
             compression=_CODECS.get(options.compression, options.compression),
             # A dictionary of numbers or raw bytes costs more time than it saves space.
-            use_dictionary=[name for name, kind in leaves if kind == pa.string()],
+            use_dictionary=[name for name, kind in leaves if kind == pa.string() or pa.types.is_dictionary(kind)],
             column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") if options.packs_integers else None,
             # Those of raw values would also copy personal data into the footer.
             write_statistics=[name for name, kind in leaves if kind != pa.binary() and "." not in name],
@@ -178,12 +188,8 @@ class FileSink:
         names = self._log.partitioned_by
         if not names or not len(rows):
             return [((), rows)] if len(rows) else []
-        groups = codes([rows[name] for name in names])
-        if groups.min() == groups.max():
-            parts = [rows]
-        else:
-            order = np.argsort(groups, kind="stable")
-            parts = [rows.take(own) for own in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)]
+        groups = groups_of([rows[name] for name in names])
+        parts = [rows] if len(groups) == 1 else list(map(rows.take, groups))
         physical = self._log.schema.physical_names
         return [(tuple((physical[n], _partition_text(part[n][0].as_py())) for n in names), part) for part in parts]
 
@@ -206,7 +212,8 @@ class FileSink:
     def _write_file(self, partition: Partition, rows: pa.Table) -> DataFile:
         is_kept = self._options.is_merged and not self._is_change_feed
         rows = rows.combine_chunks() if is_kept else rows
-        file = write_data_file(self._log, self._options, partition, [rows], is_change_feed=self._is_change_feed)
+        pieces = [_with_dictionaries(rows)]
+        file = write_data_file(self._log, self._options, partition, pieces, is_change_feed=self._is_change_feed)
         if is_kept:
             RECENT_FILES.put(self._log, file, rows)
         return file

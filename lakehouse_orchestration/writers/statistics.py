@@ -74,6 +74,8 @@ def _nested(by_path: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
 
 def _bounds(values: Any) -> tuple[Any, Any]:
     kind = values.type
+    if pa.types.is_dictionary(kind):
+        return _bounds(values.combine_chunks().dictionary)
     if pa.types.is_nested(kind) or kind in (pa.binary(), pa.bool_()):
         return None, None
     try:

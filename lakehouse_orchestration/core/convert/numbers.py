@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.types import INTEGER_DIGITS
+from lakehouse_orchestration.core.comparison import is_set
 from lakehouse_orchestration.core.convert.field import Field
 from lakehouse_orchestration.core.json_values import (
     Fraction,
@@ -32,7 +33,6 @@ _BITS = {"tinyint": 7, "smallint": 15, "int": 31, "bigint": 63}
 _NUMBER = re.compile(r"[+-]?(?:\d{1,1500}+(?:\.\d{0,1500}+)?|\.\d{1,1500}+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
 _NOT_FINITE = re.compile(r"nan|[+-]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}(?:==)?|[A-Za-z0-9+/]{3}=?)?")
-_SHORT_BASE64 = r"^(?:[A-Za-z0-9+/]{4}){0,2}(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{4})$"
 _MAX_ENCODED_BYTES = 512
 
 
@@ -206,14 +206,16 @@ def _usual_encoded_decimals(values: Sequence[Any], field: Field) -> pa.Array | N
     scale = _scale(field)
     if field.target.name != "decimal" or scale is None or not 0 <= scale <= field.target.scale:
         return None
-    if not all_match(texts := pa.array(values, pa.string()), _SHORT_BASE64):
-        return None
-    digits = pc.ascii_rtrim(texts.fill_null("AA"), "=")
+    texts = pa.array(values, pa.string())
+    digits = pc.ascii_rtrim(padded := texts.fill_null("AA=="), "=")
     sizes = pc.binary_length(digits).to_numpy() * 6 // 8
-    if sizes.max() > 8:
+    if sizes.min() < 1 or sizes.max() > 8 or (pc.binary_length(padded).to_numpy() != (sizes + 2) // 3 * 4).any():
         return None
-    # Filled up with zeros to nine bytes each, they are one text of base64.
-    decoded = binascii.a2b_base64(pc.ascii_rpad(digits, 12, "A").buffers()[2][: 12 * len(texts)])
+    try:
+        # Filled up with zeros to nine bytes each, they are one text of base64.
+        decoded = binascii.a2b_base64(pc.ascii_rpad(digits, 12, "A").buffers()[2][: 12 * len(texts)], strict_mode=True)
+    except binascii.Error:
+        return None
     leading = np.frombuffer(decoded, np.dtype([("first", ">i8"), ("last", "u1")]))["first"].astype(np.int64)
-    unscaled = pa.array(leading >> (64 - 8 * sizes), mask=texts.is_null().to_numpy(zero_copy_only=False))
+    unscaled = pa.array(leading >> (64 - 8 * sizes), mask=~is_set(texts))
     return conformed(unscaled, pa.decimal128(38, 0)).view(pa.decimal128(38, scale)).cast(arrow_type(field.target))

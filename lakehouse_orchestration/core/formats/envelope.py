@@ -126,7 +126,8 @@ def operations_of(
     found = pc.index_in(codes, pa.array(list(known)))
     for index in np.flatnonzero(is_set(codes) & ~is_set(found)).tolist():
         problems[index] = f"unknown operation\n{codes[index].as_py()[:200]}"
-    return pc.if_else(documents.is_tombstone, MARKER, pa.array(list(known.values())).take(found))
+    operations = pa.array(list(known.values())).take(found)
+    return pc.if_else(documents.is_tombstone, MARKER, operations) if documents.tombstones else operations
 
 
 def only_of(table: Table, operations: pa.Array, problems: dict[int, str], *name_parts: Sequence[Any]) -> pa.Array:

@@ -20,11 +20,11 @@ import pyarrow.compute as pc
 
 from lakehouse_orchestration.core.comparison import Indexes, Mask, mask
 from lakehouse_orchestration.core.json_values import MAX_DEPTH, Fraction, may_be_too_deep, parse, parse_each
-from lakehouse_orchestration.core.record_bytes import RecordBytes
+from lakehouse_orchestration.core.record_bytes import Bytes, RecordBytes
 from lakehouse_orchestration.core.value_columns import Scalars, Structs, absent_among, nothing, picked, repeated, spread
 
-# Past these, values are parsed one by one: fields of an object, colons inside a value, and objects inside each other.
-_MAX_FIELDS, _MAX_COLONS, _MAX_LEVELS = 2000, 4000, 8
+# Past these, values are parsed one by one: fields of an object, and objects inside each other.
+_MAX_FIELDS, _MAX_LEVELS = 2000, 8
 # Neighbours that never differ are checked as one text. With more, a wide table of sparse columns would pay for it.
 _FIELDS_AT_ONCE = 8
 _UP_TO_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
@@ -58,13 +58,6 @@ def _layout(sample: bytes) -> list[tuple[str, bytes, bytes]]:
 
 
 class _Scanner(RecordBytes):
-    def __init__(self, records: pa.Array) -> None:
-        super().__init__(records)
-        # In pieces that stay in the processor's cache.
-        pieces = range(0, len(self.content), 1 << 18)
-        colons = [np.flatnonzero(self.content[at : at + pieces.step] == ord(":")) + at for at in pieces]
-        self._colons = np.concatenate([*colons, [len(self.content)]])
-
     def objects(self, starts: Indexes, ends: Indexes, sample: bytes, level: int) -> Checked:
         """Here a value with another layout counts as not valid."""
         if not (layout := _layout(sample)):
@@ -72,7 +65,7 @@ class _Scanner(RecordBytes):
         closing = sample[sum(len(before) + len(value) for _, before, value in layout) :]
         ends = ends - len(closing)
         fits = self.holds(starts, layout[0][1]) & self.holds(ends, closing)
-        colons, starts = self._colons.searchsorted(starts), starts + len(layout[0][1])
+        starts = starts + len(layout[0][1])
         # Each value but the last, with the text that follows it.
         steps = [(value, before) for (_, _, value), (_, before, _) in itertools.pairwise(layout)]
         # None for a field that has the sample's value in all of them.
@@ -80,11 +73,10 @@ class _Scanner(RecordBytes):
         while left := steps[len(spans) : len(spans) + _FIELDS_AT_ONCE]:
             if alike := self._as_in_the_sample(starts if fits.all() else starts[fits], left):
                 spans += [None] * len(alike)
-                colons, starts = colons + b"".join(alike).count(b":"), starts + sum(map(len, alike))
+                starts = starts + sum(map(len, alike))
                 continue
             value, before = left[0]
-            # Where a value has as many colons as the sample's, this is the colon of the next field.
-            colons, places = self._next(before, colons, colons + (value + before).count(b":"), ends, fits)
+            places = self._next(before, value, starts, ends, fits)
             fits &= places > starts
             spans.append((starts, places))
             starts = places + len(before)
@@ -115,43 +107,37 @@ class _Scanner(RecordBytes):
             return texts
         return texts[:1] if len(texts) > 1 and self.holds(starts, texts[0]).all() else []
 
-    def _next(
-        self, text: bytes, colons: Indexes, likely: Indexes, ends: Indexes, wanted: Mask
-    ) -> tuple[Indexes, Indexes]:
-        """Which colon after `colons` is the text's, and where the text starts; -1 if it is not there."""
-        places = self._colons.take(likely, mode="clip") - text.rindex(b":")
-        searching = np.flatnonzero(wanted & ~(self.holds(places, text) & (places + len(text) < ends)))
-        likely[searching], places[searching] = colons[searching], -1
-        for _ in range(_MAX_COLONS):
-            if not len(searching):
-                break
-            likely[searching] += 1
-            tried = self._colons.take(likely[searching], mode="clip") - text.rindex(b":")
-            is_inside = tried + len(text) < ends[searching]
-            is_found = is_inside & self.holds(tried, text)
-            places[searching[is_found]] = tried[is_found]
-            searching = searching[is_inside & ~is_found]
-        return likely, places
+    def _next(self, text: bytes, value: bytes, starts: Indexes, ends: Indexes, wanted: Mask) -> Indexes:
+        """Where the text starts that follows the sample's `value`; -1 if it is not there."""
+        places = starts + len(value)
+        searching = np.flatnonzero(wanted & ~(self.holds(places, text) & (places + len(text) <= ends)))
+        found = self.find(text, starts[searching], ends[searching], len(value))
+        # A row may have a column with the name of the envelope's next field.
+        for _ in range(min(value.count(text), _MAX_LEVELS)):
+            later = self.find(text, np.maximum(found, starts[searching]) + 1, ends[searching], len(value))
+            found = np.maximum(found, later)
+        places[searching] = found
+        return places
 
     def _values(self, starts: Indexes, ends: Indexes, level: int) -> Checked:
-        is_null, are_valid = self.at(starts) == ord("n"), np.ones(len(starts), bool)
-        if is_null.any():
+        first_bytes, are_valid = self.at(starts), np.ones(len(starts), bool)
+        if (is_null := first_bytes == ord("n")).any():
             is_null[is_null] = self.holds(starts[is_null], b"null") & ((ends - starts)[is_null] == 4)
-            starts, ends = starts[~is_null], ends[~is_null]
+            starts, ends, first_bytes = starts[~is_null], ends[~is_null], first_bytes[~is_null]
         if not len(starts):
             return nothing(len(is_null)), are_valid
-        values = self._of_one_kind(starts, ends, level)
+        values = self._of_one_kind(starts, ends, first_bytes, level)
         if values is None:
             values = parse_each(self.cut(starts, ends).to_pylist())
             are_valid[~is_null] = ~absent_among(values)
         return spread(values, ~is_null), are_valid
 
-    def _of_one_kind(self, starts: Indexes, ends: Indexes, level: int) -> Sequence[Any] | None:
+    def _of_one_kind(self, starts: Indexes, ends: Indexes, first_bytes: Bytes, level: int) -> Sequence[Any] | None:
         """None unless all are valid, and are of the first one's kind in its usual spelling."""
         first = self.content[starts[0] : ends[0]].tobytes()
         with contextlib.suppress(pa.ArrowInvalid):
             if first.startswith(b'"'):
-                return self._strings(starts, ends)
+                return self._strings(starts, ends) if (first_bytes == ord('"')).all() else None
             if first in (b"true", b"false"):
                 is_true = (ends - starts == 4) & self.holds(starts, b"true")
                 is_false = (ends - starts == 5) & self.holds(starts, b"false")
@@ -160,11 +146,11 @@ class _Scanner(RecordBytes):
                 objects, fits = self.objects(starts, ends, first, level + 1)
                 return objects if fits.all() else None
             if first[0] in b"-0123456789":
-                return self._numbers(starts, ends, first)
+                return self._numbers(starts, ends, first_bytes, first)
         return None
 
     def _strings(self, starts: Indexes, ends: Indexes) -> Scalars | None:
-        if not ((self.at(starts) == ord('"')) & (self.at(ends - 1) == ord('"')) & (ends - starts > 1)).all():
+        if not ((self.at(ends - 1) == ord('"')) & (ends - starts > 1)).all():
             return None
         texts = self.cut(starts + 1, ends - 1)
         content = RecordBytes(texts).content if (ends - starts > 2).any() else np.full(1, ord(" "))
@@ -179,10 +165,11 @@ class _Scanner(RecordBytes):
             texts = pc.replace_substring(texts, "\\", "")
         return Scalars(str, texts.cast(pa.string()))
 
-    def _numbers(self, starts: Indexes, ends: Indexes, first: bytes) -> Scalars | None:
-        texts, leading = self.cut(starts, ends).view(pa.string()), self.at(starts + (self.at(starts) == ord("-")))
+    def _numbers(self, starts: Indexes, ends: Indexes, first_bytes: Bytes, first: bytes) -> Scalars | None:
+        texts, is_negative = self.cut(starts, ends).view(pa.string()), first_bytes == ord("-")
+        leading = self.at(starts + is_negative) if is_negative.any() else first_bytes
         # Arrow would also take 007, 0x7 and +7.
-        is_canonical = (leading <= ord("9")) & (leading >= ord("0") + (ends - starts > 1))
+        is_canonical = (leading <= ord("9")) & (leading >= ord("0")) & ((leading > ord("0")) | (ends - starts == 1))
         if first.lstrip(b"-").isdigit() and is_canonical.all():
             with contextlib.suppress(pa.ArrowInvalid):
                 return Scalars(int, texts.cast(pa.int64()))
