@@ -41,6 +41,7 @@ def verified(
 ) -> tuple[list[Report], list[LakehouseError]]:
     tables, reports, errors = project.select(names), [], list[LakehouseError]()
     with workers.beside_dagster() as begin:
+        begin(workers.fork_helper, "lakehouse_orchestration.operations.verify.run")
         outcomes = [begin(_verify, project, table, with_checks) for table in tables]
         from lakehouse_orchestration.operations.verify.report import as_check
         from lakehouse_orchestration.orchestration import events, runs
@@ -69,7 +70,7 @@ def _verify(
 
     log.info("%s: verifying", table.name)
     with engine_of(project) as engine:
-        report = run.verify(engine, table)
+        report = run.verify(engine, table, workers.helper)
         try:
             return report, check_table(engine, table, may_write=False) if with_checks else [], None
         except LakehouseError as error:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import logging
 import multiprocessing
 import os
@@ -35,6 +36,8 @@ Begin = Callable[..., Callable[[], Any]]
 _log = logging.getLogger("lakehouse_orchestration")
 # Once one of these has been used, its threads or connections would not survive a fork.
 _NOT_FORKED = {"botocore", "confluent_kafka", "dagster", "deltalake", "obstore", "pyspark"}
+# A further process for the calls that are begun, once `fork_helper` has made one.
+helper: ProcessPoolExecutor | None = None
 
 
 def synced(project: Project, tables: list[Table]) -> Iterator[Ran]:
@@ -71,14 +74,27 @@ def beside_dagster() -> Iterator[Begin]:
         gc.enable()
 
 
+def fork_helper(module: str) -> None:
+    """As the first call that is begun. The fork imports the module and forks again, before it has used a library."""
+    global helper
+    if multiprocessing.parent_process() and _can_fork():
+        importlib.import_module(module)
+        helper = _pool(1, "fork")
+        helper.submit(int).result()
+
+
 def _result(outcome: Future[Any]) -> Any:
     with _explaining_kills():
         return outcome.result()
 
 
+def _pool(count: int, start_method: str) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context(start_method), start_worker, (_log.level,))
+
+
 @contextlib.contextmanager
 def _processes(count: int, start_method: str) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context(start_method), start_worker, (_log.level,))
+    pool = _pool(count, start_method)
     try:
         with _explaining_kills():
             yield pool

@@ -60,13 +60,13 @@ def records_of(store: TableStore, table: Table, erased: Erased, parts: Iterable[
         _keep_links(store, table, erased, linked)
         known = now = erased.keys_of(table.name)
         for slot in range(slices):
-            for owners in filter(None, [stacked(spill.parts("", slot), {})]):
+            for owners in filter(None, [stacked(spill.take("", slot), {})]):
                 theirs, unnamed, now = _by_key(store, table, erased, owners, now)
                 found.append(record_ids(theirs))
                 spill.add("unnamed", unnamed, np.full(len(unnamed), slot))
         if now != known:
             erased.keep_keys(table.name, now)
-        for unnamed in (rows for slot in range(slices) for rows in spill.parts("unnamed", slot)):
+        for unnamed in (rows for slot in range(slices) for rows in spill.take("unnamed", slot)):
             found.append(record_ids(unnamed.filter(is_among(unnamed["_group"], list(now)))))
     return Keys(stacked(found, {name: BRONZE_COLUMNS[name] for name in RECORD_ID}))
 

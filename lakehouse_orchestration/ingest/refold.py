@@ -54,6 +54,7 @@ def versions_in(context: ReadContext, stored: pa.Table, truncates: pa.Table | No
 def all_versions(context: ReadContext, *layers: str) -> Iterator[list[pa.Table]]:
     """For each slice of the table's keys: their versions, and then their stored rows in each of `layers`."""
     store, table = context.store, context.table
-    truncates, inputs = journal.truncates(store, table), (Rows.of(store[layer]) for layer in ("journal", *layers))
-    for entries, *stored in sliced(boundaries(store["journal"], table.identity), *inputs, together=moved_keys(context)):
+    truncates, cuts = journal.truncates(store, table), boundaries(store["journal"], table.identity)
+    inputs = (Rows.of(store[layer], cuts) for layer in ("journal", *layers))
+    for entries, *stored in sliced(cuts, *inputs, together=moved_keys(context)):
         yield [versions_in(context, entries, truncates), *stored]

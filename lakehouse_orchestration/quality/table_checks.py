@@ -21,7 +21,7 @@ from lakehouse_orchestration.quality.results import CheckResult
 from lakehouse_orchestration.quality.samples import count_and_samples, labelled
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 from lakehouse_orchestration.tables import journal
-from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced, slices_of
 from lakehouse_orchestration.tables.read_files import read_files
 from lakehouse_orchestration.tables.store import TableStore
 
@@ -56,7 +56,7 @@ def key_unique(store: TableStore, table: Table) -> CheckResult:
         return keys.take(firsts[counts > 1]).append_column("_rows", pa.array(counts[counts > 1]))
 
     silver, key = store["silver"], table.identity
-    parts = (doubled(keys) for (keys,) in sliced(boundaries(silver, key, key), Rows.of(silver, key)))
+    parts = map(doubled, slices_of(silver, key, key))
     bad = f"keys have several rows: something else wrote to the table. {store.rebuild_advice}"
     return _result("key_unique", parts, good="Each key has one row.", bad=bad, is_error=True)
 
@@ -89,8 +89,8 @@ def references(store: TableStore, table: Table, column: str, parent_current_at: 
         return pa.table({"_value": conformed(rows[0], common)})
 
     names, cuts = [*shown, "_position"], as_parent(boundaries(silver, [column], [*shown, "_position"]))
-    children = Rows(map(as_child, silver.scan(names)), as_child(silver.stacked([], names)))
-    known = Rows(map(as_parent, parents.scan([parent_column]) if parents else ()), cuts.slice(0, 0))
+    children = Rows({0: map(as_child, silver.scan(names))}, as_child(silver.stacked([], names)))
+    known = Rows({0: map(as_parent, parents.scan([parent_column]) if parents else ())}, cuts.slice(0, 0))
     slices = sliced(cuts.take(sorting_order(cuts.columns)), children, known)
     orphans = (labelled(own.filter(index_in(own, values) < 0), shown) for own, values in slices)
     bad = (

@@ -39,7 +39,7 @@ from lakehouse_orchestration.storage.locks import claimed
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.tables.change_feed import read_feed
 from lakehouse_orchestration.tables.key_search import KeySearch
-from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.key_slices import slices_of
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.tables.stored import StoredTable
 
@@ -180,7 +180,7 @@ class OnlineFeatures(Output):
 
             def parts() -> Iterator[dict[bytes, bytes]]:
                 as_of = complete_at
-                for (rows,) in sliced(boundaries(stored, self.declared.key, self._names), Rows.of(stored, self._names)):
+                for rows in slices_of(stored, self.declared.key, self._names):
                     for entries in self._entries(layout, rows):
                         yield entries
                         counts.append(len(entries))

@@ -54,6 +54,9 @@ class DataFile:
         vector = deletion_vectors.path_of(self.action.get("deletionVector"))
         return [self.path, vector] if vector else [self.path]
 
+    def may_have_null(self, column: str) -> bool:
+        return (self._statistics.get("nullCount") or {}).get(column) != 0
+
     def bounds(self, column: str) -> tuple[Any, Any]:
         """No value is below the first or above the second. None where the statistics do not tell."""
         low, high = ((self._statistics.get(kind) or {}).get(column) for kind in ("minValues", "maxValues"))

@@ -35,8 +35,11 @@ class Spill(contextlib.ExitStack):
                 stream.write_table(part)
             self._parts[name, slot].append((start, self._file.tell() - start))
 
-    def parts(self, name: Hashable, slot: int) -> list[pa.Table]:
-        return [each if isinstance(each, pa.Table) else self._load(*each) for each in self._parts[name, slot]]
+    def take(self, name: Hashable, slot: int) -> list[pa.Table]:
+        """The slot is empty afterwards, which makes room for other rows."""
+        parts = self._parts.pop((name, slot), [])
+        self._held -= sum(each.nbytes for each in parts if isinstance(each, pa.Table))
+        return [each if isinstance(each, pa.Table) else self._load(*each) for each in parts]
 
     def _load(self, start: int, size: int) -> pa.Table:
         self._file.seek(start)

@@ -201,4 +201,4 @@ def read_groups(store: TableStore, runs: Sequence[Group]) -> Iterator[pa.Table]:
             for rows in stored.scan(files=[file]) if first != last else ():
                 spill.add("", rows, group_numbers(rows["batch"], runs))
         for number, run in enumerate(runs):
-            yield _within(stored.stacked([*spill.parts("", number), *stored.scan(files=own_files[number])]), *run)
+            yield _within(stored.stacked([*spill.take("", number), *stored.scan(files=own_files[number])]), *run)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
+import bisect
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.core.arrow_types import whole
 from lakehouse_orchestration.core.comparison import Indexes, numbers, sorting_order
 from lakehouse_orchestration.core.keys import Keys
@@ -17,20 +19,31 @@ from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables.stored import StoredTable
 
-SLICE_BYTES = 96 << 20
+SLICE_BYTES = 48 << 20
 _SAMPLES_A_SLICE = 200
+_WRONG_STATISTICS = (
+    "A data file has a key below the minimum that the Delta log gives for it, so something else wrote or replaced it. "
+    "`lakehouse backfill TABLE --full` builds the table again from bronze."
+)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to be sliced, and an empty table of their columns."""
+    """Rows to be sliced, and an empty table of their columns. `parts` are by the first slice that may need them."""
 
-    parts: Iterable[pa.Table]
+    parts: Mapping[int, Iterable[pa.Table]]
     empty: pa.Table
 
     @classmethod
-    def of(cls, stored: StoredTable, names: Sequence[str] | None = None) -> Rows:
-        return cls(stored.scan(names), stored.stacked([], names))
+    def of(cls, stored: StoredTable, cuts: pa.Table, names: Sequence[str] | None = None) -> Rows:
+        """A file is read only once the slices have come to its keys, so a table in key order is never spilled."""
+        files, column = defaultdict(list), stored.log.schema.physical_names[cuts.column_names[0]]
+        has_bounds = pa.types.is_integer(cuts[0].type) or cuts[0].type == pa.string()
+        nulls, values = cuts[0].null_count, cuts[0].drop_null().to_pylist() if has_bounds else []
+        for file in stored.log.files:
+            lowest = None if file.may_have_null(column) or not has_bounds else file.bounds(column)[0]
+            files[0 if lowest is None else nulls + bisect.bisect_left(values, lowest)].append(file)
+        return cls({slot: stored.scan(names, own) for slot, own in files.items()}, stored.stacked([], names))
 
 
 def slices_for(stored: StoredTable, files: Sequence[DataFile], names: Sequence[str] | None = None) -> float:
@@ -77,8 +90,16 @@ def slots_of(rows: pa.Table, cuts: pa.Table, together: Keys | None) -> Indexes:
 def sliced(cuts: pa.Table, *inputs: Rows, together: Keys | None = None) -> Iterator[list[pa.Table]]:
     """For each range of keys, each input's rows in it."""
     with Spill() as spill:
-        for number, rows in ((number, rows) for number, each in enumerate(inputs) for rows in each.parts):
-            spill.add(number, rows, slots_of(rows, cuts, together))
         for slot in range(len(cuts) + 1 + bool(together)):
-            parts = (itertools.chain([each.empty], spill.parts(number, slot)) for number, each in enumerate(inputs))
-            yield [pa.concat_tables(each) for each in parts]
+            for number, each in enumerate(inputs):
+                for rows in each.parts.get(slot, ()):
+                    spill.add(number, rows, slots := slots_of(rows, cuts, together))
+                    if (slots < slot).any():
+                        raise LakehouseError(_WRONG_STATISTICS)
+            yield [pa.concat_tables([each.empty, *spill.take(number, slot)]) for number, each in enumerate(inputs)]
+
+
+def slices_of(stored: StoredTable, key: Sequence[str], names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """The columns `names` of one table."""
+    cuts = boundaries(stored, key, names)
+    return (rows for (rows,) in sliced(cuts, Rows.of(stored, cuts, names)))

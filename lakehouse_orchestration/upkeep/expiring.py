@@ -17,7 +17,7 @@ from lakehouse_orchestration.core.tombstones import is_tombstone, keys_with_lone
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import bronze, journal
-from lakehouse_orchestration.tables.key_slices import Rows, boundaries, sliced
+from lakehouse_orchestration.tables.key_slices import slices_of
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.tasks import Task
@@ -53,7 +53,7 @@ def _superseded(store: TableStore, table: Table, old: Keys) -> Keys:
     stored, found = store["journal"], []
     moved_from = (columns.old_keys(rows.filter(is_set(rows["_old_key"])), table) for rows in stored.scan(["_old_key"]))
     vacated = Keys(stored.stacked(moved_from, table.key))
-    for (rows,) in sliced(boundaries(stored, table.key), Rows.of(stored)):
+    for rows in slices_of(stored, table.key):
         entries = journal.as_changes(store, rows.filter(~has_op(rows, columns.VACATE)))
         # These take a key's whole past to read.
         is_tangled = is_set(entries["_missing"]) | is_set(entries["_old_key"])

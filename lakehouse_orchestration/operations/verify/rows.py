@@ -71,10 +71,12 @@ def _fates(versions: pa.Table, published: pa.Table, table: Table) -> pa.Table:
         ]
         has_position = bool(table.order_by) or numbers(pc.list_value_length(sources)) > 0
         is_repeat = has_position & ~np.roll(differs_from_previous(content), -1)
-    fates = labelled(len(order), (wins, "applied"), (is_repeat, "duplicate"), otherwise="superseded")
+    places = np.argsort(order, kind="stable")
+    fates = labelled(len(order), (wins[places], "applied"), (is_repeat[places], "duplicate"), otherwise="superseded")
     # A vacated key and a truncated one share their record with another change.
-    is_own = (~has_op(published, VACATE) & is_set(published["_has_key"]))[order]
-    others = record_ids(published).take(order).append_column("_fate", fates).filter(is_own)
+    is_own = ~has_op(published, VACATE) & is_set(published["_has_key"])
+    others = record_ids(published).append_column("_fate", fates)
+    others = others if is_own.all() else others.filter(is_own)
     for outcome, fate in ((fold.HELD_AFTER_FILL, "quarantined"), (fold.DROPPED_AFTER_FILL, "dropped")):
         left_out = record_ids(versions.filter(has_op(versions, outcome)))
         others = pa.concat_tables([others, left_out.append_column("_fate", pa.repeat(fate, len(left_out)))])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from concurrent.futures import Executor
 
 import pyarrow as pa
 
@@ -28,7 +29,8 @@ from lakehouse_orchestration.tables.store import TableStore
 log = logging.getLogger(__name__)
 
 
-def verify(engine: Engine, declared: Table) -> Report:
+def verify(engine: Engine, declared: Table, process: Executor | None = None) -> Report:
+    """`process` is another one, which takes over the comparison with Kafka."""
     report, found = Report(table=declared.name), Findings()
     if not any(map(TableStore(engine, declared.name).has, ("bronze", "silver"))):
         report.notes.append(Finding(what="the table has not been synced yet", count=1))
@@ -36,7 +38,7 @@ def verify(engine: Engine, declared: Table) -> Report:
     context = open_for_read(engine, declared)
     store = context.store
     with engine.explaining(declared.name):
-        _compare_layers(context, report, found)
+        _compare_layers(context, report, found, process)
     report.notes += [
         Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in store.landed.gaps
     ]
@@ -59,7 +61,7 @@ def verify(engine: Engine, declared: Table) -> Report:
     return report
 
 
-def _compare_layers(context: ReadContext, report: Report, found: Findings) -> None:
+def _compare_layers(context: ReadContext, report: Report, found: Findings, process: Executor | None) -> None:
     """First by slices of keys, and then by runs of batches, so that no layer is ever in memory whole."""
     store, table = context.store, context.table
     parts = bronze.extents(store, 0, store.landed.batch)
@@ -77,7 +79,7 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
         met = records if is_met.all() else records.filter(is_met)
         return records, met, Decoding(store.engine, table, store["bronze"].log.rows).add(met)
 
-    with Spill() as spill, compared_meanwhile(store, table, parts, runs, found):
+    with Spill() as spill, compared_meanwhile(store, table, parts, runs, found, process):
         # Workers decode the next run while this process compares the one before.
         begun = map(begin, bronze.read_groups(store, runs))
         ahead = next(begun, None)
@@ -92,5 +94,5 @@ def _compare_layers(context: ReadContext, report: Report, found: Findings) -> No
         for number in range(len(runs)):
             assert ahead
             (records, met, decoding), ahead = ahead, next(begun, None)
-            layers = {name: spill.parts(name, number) for name in ("entries", "held", "fates")}
+            layers = {name: spill.take(name, number) for name in ("entries", "held", "fates")}
             reconcile.balance(context, report, found, records, validated(context, met, decoding).changes, layers)

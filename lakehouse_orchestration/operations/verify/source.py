@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -25,26 +27,42 @@ _PLACE = ["offset", "topic", "partition"]
 
 @contextlib.contextmanager
 def compared_meanwhile(
-    store: TableStore, table: Table, parts: Sequence[bronze.Extent], runs: Sequence[bronze.Group], found: Findings
+    store: TableStore,
+    table: Table,
+    parts: Sequence[bronze.Extent],
+    runs: Sequence[bronze.Group],
+    found: Findings,
+    process: Executor | None,
 ) -> Iterator[None]:
-    """All of bronze, on a thread of its own while the caller compares the other layers."""
-    own, has_ended = Findings(), threading.Event()
+    """All of bronze, while the caller compares the other layers. Without a `process` it takes a thread.
 
-    def compare() -> None:
-        for records in bronze.read_groups(store, runs):
-            if has_ended.is_set():
-                return
-            source.add(records)
-        source.finish(store["bronze"].stacked([]))
-
-    with SourceComparison(store, table, parts, own) as source, ThreadPoolExecutor(1, "source") as thread:
-        comparing = thread.submit(compare)
+    That is slower, since Kafka's client holds the GIL for most of the time.
+    """
+    # The caller goes on using its store while this one is being sent.
+    compare, has_ended = partial(_compared, copy.deepcopy(store), table, parts, runs), threading.Event()
+    with ThreadPoolExecutor(1, "source") as thread:
+        comparing = process.submit(compare) if process else thread.submit(compare, has_ended.is_set)
         try:
             yield
-            comparing.result()
+            found.take(comparing.result())
         finally:
             has_ended.set()
-    found.take(own)
+
+
+def _compared(
+    store: TableStore,
+    table: Table,
+    parts: Sequence[bronze.Extent],
+    runs: Sequence[bronze.Group],
+    stop: Callable[[], bool] = bool,
+) -> Findings:
+    with SourceComparison(store, table, parts, found := Findings()) as source:
+        for records in bronze.read_groups(store, runs):
+            if stop():
+                return found
+            source.add(records)
+        source.finish(store["bronze"].stacked([]))
+    return found
 
 
 class SourceComparison(contextlib.ExitStack):
