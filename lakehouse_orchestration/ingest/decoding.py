@@ -28,7 +28,8 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.writers.choice import decoding_needs
 
 # A chunk has up to twice as much.
-_CHUNK_RECORDS, _CHUNK_BYTES = 15_000, 16 << 20
+_CHUNK_RECORDS, _CHUNK_BYTES = 35_000, 16 << 20
+_WORTH_A_THREAD_RECORDS = 20_000
 # Records that take longer than this are mostly decoded in Python, which runs only one thread of a process at a time.
 _SLOW_SECONDS_A_RECORD = 8e-6
 # A worker process takes about as long to start.
@@ -71,7 +72,7 @@ class Decoding:
     def __init__(self, engine: Engine, table: Table, expected: int) -> None:
         self.table, self._engine = table, engine
         self._registry = Registry(engine.project) if table.source.uses_registry else None
-        self._uses_workers = expected > _CHUNK_RECORDS and _CORES > 1 and not any(decoding_needs(table))
+        self._uses_workers = expected > _WORTH_A_THREAD_RECORDS and _CORES > 1 and not any(decoding_needs(table))
         self._waiting: list[pa.Table] = []
         self._expected, self._is_slow = expected, False
         self._chunks: list[tuple[pa.Table, Future[pa.Table | None] | None]] = []

@@ -1,8 +1,9 @@
-"""Reads a table's next batch from Kafka, and has it decoded, while the one before it is being written."""
+"""Reads a table's next batches from Kafka, and has them decoded, while the one before is being written."""
 
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from lakehouse_orchestration.tables.bronze import MAX_BATCH_BYTES
 
 # It is told about how many records are to come.
 StartDecoding = Callable[[int], Decoding]
+# With only one, reading and decoding would stop whenever the writer is a little late.
+_BATCHES_AHEAD = 2
 
 
 @dataclass
@@ -26,13 +29,18 @@ class Fetched:
     decoding: Decoding | None
 
 
+def _outcome(ahead: Future[Fetched | None]) -> Fetched | None:
+    """None after a failure, which shows again when the same range is read."""
+    return None if ahead.exception() else ahead.result()
+
+
 class Intake:
     """A connection to Kafka, for one table at a time. What it has read ahead is used only if bronze needs it next."""
 
     def __init__(self, kafka: Kafka) -> None:
         self.kafka = kafka
         self._reader, self._thread = TopicReader(self.kafka), ThreadPoolExecutor(1, "kafka")
-        self._ahead: Future[Fetched] | None = None
+        self._ahead: deque[Future[Fetched | None]] = deque()
         self._topic_ids: dict[str, str] = {}
         self._record_bytes = 1.0
         # Set while tables take turns on it.
@@ -42,7 +50,7 @@ class Intake:
         self, unread: Ranges, states: Mapping[str, TopicState], limit: int, decode: StartDecoding | None
     ) -> Fetched:
         """A first part of `unread`."""
-        ids, ahead = {topic: state.id for topic, state in states.items()}, self._finish_ahead()
+        ids, ahead = {topic: state.id for topic, state in states.items()}, self._ahead and _outcome(self._ahead[0])
         is_same = all(self._topic_ids.get(topic, own) == own for topic, own in ids.items())
         self._topic_ids |= ids
         if (
@@ -53,20 +61,31 @@ class Intake:
                 for lane, (start, end) in ahead.ranges.items()
             )
         ):
+            self._ahead.popleft()
             return ahead
-        if ahead and ahead.decoding:
-            ahead.decoding.cancel()
+        self._drop_ahead()
         if not is_same:
             self._reader.close()
         return self._fetch(unread, limit, decode)
 
     def read_ahead(self, unread: Ranges, limit: int, decode: StartDecoding | None) -> None:
-        self._ahead = self._thread.submit(self._fetch, unread, limit, decode)
+        """`unread` starts where the batch that was taken last has ended."""
 
-    def _finish_ahead(self) -> Fetched | None:
-        ahead, self._ahead = self._ahead, None
-        # A failure shows again when the same range is read.
-        return ahead.result() if ahead and not ahead.exception() else None
+        def fetch(earlier: list[Future[Fetched | None]]) -> Fetched | None:
+            rest = unread
+            for fetched in map(_outcome, earlier):
+                rest = offsets.after(rest, fetched.ranges) if fetched else {}
+            return self._fetch(rest, limit, decode) if rest else None
+
+        while len(self._ahead) < _BATCHES_AHEAD:
+            self._ahead.append(self._thread.submit(fetch, list(self._ahead)))
+
+    def _drop_ahead(self) -> None:
+        """The thread is idle afterwards."""
+        while self._ahead:
+            ahead = self._ahead.pop()
+            if not ahead.cancel() and (fetched := _outcome(ahead)) and fetched.decoding:
+                fetched.decoding.cancel()
 
     def batch_size(self, limit: int) -> int:
         """In records, by the size of those that it read last."""
@@ -92,5 +111,4 @@ class Intake:
 
     def close(self) -> None:
         with contextlib.closing(self._reader), self._thread:
-            if (ahead := self._finish_ahead()) and ahead.decoding:
-                ahead.decoding.cancel()
+            self._drop_ahead()
