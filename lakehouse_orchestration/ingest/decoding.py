@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -37,6 +38,8 @@ _WORTH_A_PROCESS_SECONDS = 1.0
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Each thread may have a process of its own.
 _WORKERS, _own = ThreadPoolExecutor(max(1, min(6, _CORES - 1)), "decode"), threading.local()
+# By table: how many chunks in a row were slow on a thread.
+_slow_chunks = Counter[str]()
 
 Schemas = Mapping[bytes, WriterSchema]
 
@@ -74,7 +77,7 @@ class Decoding:
         self._registry = Registry(engine.project) if table.source.uses_registry else None
         self._uses_workers = expected > _WORTH_A_THREAD_RECORDS and _CORES > 1 and not any(decoding_needs(table))
         self._waiting: list[pa.Table] = []
-        self._expected, self._is_slow = expected, False
+        self._expected = expected
         self._chunks: list[tuple[pa.Table, Future[pa.Table | None] | None]] = []
 
     def add(self, records: pa.Table) -> Decoding:
@@ -93,11 +96,13 @@ class Decoding:
         self._waiting = []
 
     def _elsewhere(self, chunk: pa.Table) -> pa.Table | None:
-        if self._is_slow:
+        # One alone may have been the first, which imports libraries, or a batch's last few records.
+        if _slow_chunks[self.table.name] >= 2:
             return _in_worker(chunk, self.table, schemas_for(chunk, self._registry))
         started, found = time.thread_time(), self._here(chunk)
         each = (time.thread_time() - started) / len(chunk)
-        self._is_slow = each > max(_SLOW_SECONDS_A_RECORD, _WORTH_A_PROCESS_SECONDS / self._expected)
+        is_slow = each > max(_SLOW_SECONDS_A_RECORD, _WORTH_A_PROCESS_SECONDS / self._expected)
+        _slow_chunks[self.table.name] = _slow_chunks[self.table.name] + 1 if is_slow else 0
         return found
 
     def _here(self, chunk: pa.Table) -> pa.Table:

@@ -24,6 +24,8 @@ Respell = Callable[[Any], Any]
 class Reader:
     """Gives a record as Kafka Connect's JSON would have it, so that one converter serves both."""
 
+    scanned_type = None
+
     def __init__(self, schema: WriterSchema) -> None:
         described = layout(schema)
         try:

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress, repeat
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from lakehouse_orchestration.core.comparison import Mask, mask
 from lakehouse_orchestration.core.convert.numbers import plain_decimal
 from lakehouse_orchestration.core.convert.time_patterns import EPOCH
 from lakehouse_orchestration.core.formats.avro import RESPELLED
 from lakehouse_orchestration.core.json_values import ABSENT, Fraction, parse
+from lakehouse_orchestration.core.value_columns import Structs, spread
 from lakehouse_orchestration.sources.writer_schema import WriterSchema
 
 Respell = Callable[[Any], Any]
@@ -78,7 +86,19 @@ _WELL_KNOWN: dict[str, Described] = {
 }
 
 
+# A KeyError is for a proto2 extension, which has no place among the message's fields.
+_UNREADABLE = (DecodeError, ValueError, OverflowError, KeyError, json_format.Error)
+
+
+def _refuse_unknown_fields(messages: Iterable[Any]) -> None:
+    """A field that the writer's own schema lacks is damage, and would leave another at its zero."""
+    if any(map(len, map(UnknownFieldSet, messages))):
+        raise ValueError("unknown fields")
+
+
 class Reader:
+    scanned_type = (0,)
+
     def __init__(self, schema: WriterSchema) -> None:
         if not schema.references:
             raise ValueError("its schema is not valid Protobuf")
@@ -124,8 +144,35 @@ class Reader:
             return ABSENT
         try:
             return found[2](found[0](body))
-        except (DecodeError, ValueError, OverflowError, json_format.Error):
+        except _UNREADABLE:
             return ABSENT
+
+    def scan(self, bodies: pa.Array) -> tuple[Sequence[Any], Mask]:
+        """Those of the file's first message; none if one of them is damaged."""
+        is_first = mask(pc.starts_with(bodies, b"\0"))
+        with contextlib.suppress(*_UNREADABLE):
+            if is_first.any() and (found := self._type(self.scanned_type)):
+                messages = list(map(found[0], pc.binary_slice(bodies.filter(is_first), 1, 2**31).to_pylist()))
+                return self._columns(messages, ()), is_first
+        return [], np.zeros(len(bodies), bool)
+
+    def _columns(self, messages: list[Any], inside: tuple[str, ...]) -> Structs:
+        """What `_message` gives for each of them, read a field at a time. There is at least one."""
+        kind, fields = type(messages[0]), {}
+        _refuse_unknown_fields(messages)
+        if kind.DESCRIPTOR.is_extendable:
+            raise ValueError("it may have extensions")
+        inside = (*inside, kind.DESCRIPTOR.full_name)
+        for field in kind.DESCRIPTOR.fields:
+            is_sent, (connect, respell) = np.ones(len(messages), bool), self._field(field, inside)
+            if field.has_presence:
+                is_sent = np.fromiter(map(kind.HasField, messages, repeat(field.name)), bool, len(messages))
+            sent = list(map(attrgetter(field.name), messages if is_sent.all() else compress(messages, is_sent)))
+            if sent and "fields" in connect:
+                fields[field.name] = spread(self._columns(sent, inside), is_sent)
+            else:
+                fields[field.name] = spread(list(map(respell, sent)) if respell else sent, is_sent)
+        return Structs(fields, np.ones(len(messages), bool))
 
     def _message(self, message: Any, inside: tuple[str, ...]) -> tuple[dict[str, Any], Respell]:
         described = {field: self._field(field, (*inside, message.full_name)) for field in message.fields}
@@ -138,9 +185,7 @@ class Reader:
         }
 
         def as_dict(own: Any) -> dict[str, Any]:
-            # A field that the writer's own schema lacks is damage, and would leave another at its zero.
-            if len(UnknownFieldSet(own)):
-                raise ValueError("unknown fields")
+            _refuse_unknown_fields([own])
             found = unsent.copy()
             for field, value in own.ListFields():
                 name, respell = respellings[field]

@@ -37,7 +37,9 @@ class Reader(Protocol):
 
 @runtime_checkable
 class Scanning(Protocol):
-    """A reader, of a schema with one type, that can also read many records at once."""
+    """A reader that can also read many records at once, of one of its schema's types."""
+
+    scanned_type: Hashable
 
     def scan(self, bodies: pa.Array) -> tuple[Sequence[Any], Mask]:
         """Some of the records, and which ones they are. The others are left to `read`."""
@@ -113,7 +115,8 @@ class RegistryEncoding:
                 if len(places) >= FEW:
                     bodies, fits = reader.scan(pc.binary_slice(values.take(places), len(tag), 2**31))
                     is_left[places[fits]] = False
-                    yield from [Documents(places[fits], bodies, reader.connect(None))] if fits.any() else []
+                    if fits.any():
+                        yield Documents(places[fits], bodies, reader.connect(reader.scanned_type))
         yield from self._one_by_one(values.filter(is_left), headers.filter(is_left), np.flatnonzero(is_left))
 
     def _one_by_one(self, values: pa.Array, headers: pa.Array, places: Indexes) -> Iterator[Documents]:
