@@ -1,5 +1,6 @@
 """`sync` and `verify` as processes of their own, whose work is done by a child."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -36,6 +37,19 @@ def test_the_run_reports_what_the_child_did_and_its_error(lake):
     lake.produce("t", [{"id": 7}])
     code, said = ended(lake.start("sync"))
     assert code == 1 and "t is blocked: a batch of 1 record failed" in said, said
+
+
+def test_what_the_second_child_finds_in_kafka_is_in_each_tables_report(lake):
+    for name in ("a", "b"):
+        lake.declare(name, {"id": "int"}, key=["id"])
+        lake.sync(name, [{"id": key} for key in range(3)])
+    lake.delta("b", "bronze").delete('"offset" = 1')
+    command = lake.start("verify", "--json", stderr=subprocess.DEVNULL)
+    tables = json.loads(ended(command)[1])["tables"]
+    assert tables["a"]["passed"] and command.returncode == 1
+    assert [
+        each["samples"][0]["offset"] for each in tables["b"]["damage"] if each["what"].startswith("Kafka has records")
+    ] == [1]
 
 
 @pytest.mark.parametrize("command", ["sync", "verify"])

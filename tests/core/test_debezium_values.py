@@ -124,3 +124,11 @@ def test_one_key_in_two_spellings_and_two_keys_that_are_no_text():
         assert found.rows("t", "id", "v") == [(Decimal("2.5"), "kept")]
     records = [postgres("c", {"id": key}, 1) for key in ("/w==", "/g==")]
     assert apply(records, {"id": "binary"}, source=DEBEZIUM).rows("t", "id") == [(b"\xfe",), (b"\xff",)]
+
+
+@pytest.mark.parametrize("text", ["", "B", "BNI", "BNI==", "B=NI", "=BNI", "BN-=", "BNI=BNI=", "BNé=", "===="])
+def test_a_decimal_that_is_not_base64_is_held_and_its_neighbours_are_read(text):
+    rows = [{"id": key, "amount": amount} for key, amount in enumerate(["BNI=", text, None, "/w=="])]
+    records = [{"op": "c", "after": row, "source": {}} for row in rows]
+    outcome = apply(records, {"id": "int", "amount": "decimal(9,2)"}, source={"format": "debezium"})
+    assert outcome.rows("t", "id", "amount") == [(0, Decimal("12.34")), (2, None), (3, Decimal("-0.01"))]

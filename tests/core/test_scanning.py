@@ -63,6 +63,16 @@ def test_one_record_among_many_may_differ_in_any_field(field):
     assert fits.all() and [json.loads(encode(value)) for value in values] == rows
 
 
+def test_values_of_any_length_are_found_even_if_they_hold_the_next_fields_name():
+    rng = random.Random(1)
+    lengths = [*range(20), *(rng.randrange(5000) for _ in range(50)), 0]
+    rows = [{"a": {"text": "x" * length, "b": length}, "b": length, "c": 1} for length in lengths]
+    contents = [json.dumps(row).encode() for row in rows]
+    for sample in (contents[0], max(contents, key=len)):
+        values, fits = like_the_sample(pyarrow.array(contents), sample)
+        assert fits.all() and [json.loads(encode(value)) for value in values] == rows
+
+
 def test_usual_json_stays_in_arrow():
     contents = [b'{"a":%d,"b":{"c":"x\\"%d","d":null},"e":%d.5,"a2":true}' % (n, n, n) for n in range(-1, 2)]
     values, fits = like_the_sample(pyarrow.array(contents), contents[0])

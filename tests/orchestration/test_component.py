@@ -7,6 +7,7 @@ import sys
 
 import dagster as dg
 import pytest
+import sqlalchemy
 
 from lakehouse_orchestration.orchestration import dagster_internals
 from lakehouse_orchestration.spark.active_session import activate
@@ -83,5 +84,11 @@ def test_what_has_no_public_way_is_still_where_it_was(lake, tmp_path):
         instance.report_runless_asset_event(shown)
         dagster_internals.forget_values(instance, [dg.AssetKey("a")])
         kept = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey("a"), "c"))
+        with dagster_internals.reusing_engines(instance):
+            instance.report_runless_asset_event(dg.AssetMaterialization("b"))
+            with instance.event_log_storage.index_connection() as connection:
+                assert isinstance(connection.engine.pool, sqlalchemy.QueuePool)
+    with dg.DagsterInstance.local_temp(str(tmp_path)) as instance:
+        assert instance.get_latest_materialization_event(dg.AssetKey("b"))
     assert list(kept.evaluation.metadata) == ["rows_failed"]
     assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.db*"))

@@ -110,9 +110,10 @@ class _Scanner(RecordBytes):
     def _next(self, text: bytes, value: bytes, starts: Indexes, ends: Indexes, wanted: Mask) -> Indexes:
         """Where the text starts that follows the sample's `value`; -1 if it is not there."""
         places = starts + len(value)
-        searching = np.flatnonzero(wanted & ~(self.holds(places, text) & (places + len(text) <= ends)))
+        # The value has the text too if a row has a column with the name of the envelope's next field.
+        is_there = self.holds(places, text) & (places + len(text) <= ends) & (text not in value)
+        searching = np.flatnonzero(wanted & ~is_there)
         found = self.find(text, starts[searching], ends[searching], len(value))
-        # A row may have a column with the name of the envelope's next field.
         for _ in range(min(value.count(text), _MAX_LEVELS)):
             later = self.find(text, np.maximum(found, starts[searching]) + 1, ends[searching], len(value))
             found = np.maximum(found, later)
