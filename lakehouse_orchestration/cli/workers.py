@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
-import logging
+import logging.handlers
 import multiprocessing
 import os
 import signal
@@ -130,9 +130,16 @@ def _outline(table: Table) -> Outline:
 def _sync(project: Project, table: Table, run: str) -> SyncReport | None:
     from lakehouse_orchestration.orchestration.describing import reported_sync
 
+    # Where Dagster is loaded, this call is inside the run, which takes the log itself.
+    warnings = logging.handlers.BufferingHandler(sys.maxsize)
+    warnings.setLevel(logging.WARNING)
+    if "dagster" not in sys.modules:
+        _log.addHandler(warnings)
     with engine_of(project) as engine:
         engine.run = run
-        return reported_sync(engine, table)
+        if report := reported_sync(engine, table):
+            report.warnings = [record.getMessage() for record in warnings.buffer]
+        return report
 
 
 def start_worker(level: int) -> None:

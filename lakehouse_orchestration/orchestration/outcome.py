@@ -54,6 +54,8 @@ class SyncReport:
     spans: set[Span]
     checks: list[CheckResult]
     errors: list[LakehouseError]
+    # What was logged in a process that has no run.
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -85,6 +85,8 @@ def _assets(project: Project, table: Table, outline: Outline, syncing: Syncing) 
         if report is None:
             context.log.warning(f"{table.name} is paused. Run `lakehouse resume {table.name}` to continue it.")
             return
+        for warning in report.warnings:
+            context.log.warning(warning)
         for key, metadata, version in materializations(project, table, report.made):
             if key in context.selected_asset_keys:
                 yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(version))

@@ -39,6 +39,15 @@ def test_the_run_reports_what_the_child_did_and_its_error(lake):
     assert code == 1 and "t is blocked: a batch of 1 record failed" in said, said
 
 
+def test_the_childs_warning_is_shown_once_and_is_in_the_run(lake):
+    lake.declare("t", {"id": "int"}, partitions=0)
+    code, said = ended(lake.start("sync"))
+    assert code == 0 and said.count("does not exist yet") == 1, said
+    with instance_of(lake.project) as instance:
+        (run,) = instance.get_runs()
+        assert sum("does not exist yet" in each.user_message for each in instance.all_logs(run.run_id)) == 1
+
+
 def test_what_the_second_child_finds_in_kafka_is_in_each_tables_report(lake):
     for name in ("a", "b"):
         lake.declare(name, {"id": "int"}, key=["id"])
