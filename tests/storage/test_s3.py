@@ -247,3 +247,12 @@ def test_an_outage_in_mid_run_loses_nothing(lake, s3):
     wait_for(lambda: lake.start("sync").wait(120) == 0)
     assert lake.rows("t", "id", "n") == [(id, int(id >= 50)) for id in range(150)]
     assert lake.assert_sound("t") == {"applied": 150, "superseded": 50}
+
+
+def test_the_forks_of_sync_and_verify_reach_the_store(lake):
+    lake.declare("t", {"id": "int"}, key=["id"])
+    lake.produce("t", [{"id": 1}, {"id": 2}])
+    for command, ending in (("sync", "rows"), ("verify", "ok")):
+        said = lake.start(command).communicate(timeout=120)[0]
+        assert said.split()[-1] == ending, said
+    assert lake.assert_sound("t") == {"applied": 2}
