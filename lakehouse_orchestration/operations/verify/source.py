@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, rows_at, same_rows
-from lakehouse_orchestration.core.keys import codes, index_in
+from lakehouse_orchestration.core.keys import groups_of, index_in
 from lakehouse_orchestration.operations.verify.findings import Findings
 from lakehouse_orchestration.operations.verify.report import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges
@@ -99,11 +99,10 @@ class SourceComparison(contextlib.ExitStack):
     def add(self, records: pa.Table) -> None:
         records, ends = records.filter(~is_old) if (is_old := self._is_used_again(records)).any() else records, {}
         lane_columns = records.select(["topic", "topic_id", "partition"])
-        _, firsts, lanes = np.unique(codes(lane_columns.columns), return_index=True, return_inverse=True)
         offsets, is_repeat = numbers(records["offset"]), np.zeros(len(records), bool)
         is_current = np.zeros(len(records), bool)
-        for number, lane in enumerate(tuple(each.values()) for each in lane_columns.take(firsts).to_pylist()):
-            own = np.flatnonzero(lanes == number)
+        for own in groups_of(lane_columns.columns):
+            lane = tuple(column[own[0]].as_py() for column in lane_columns.columns)
             own = own[np.argsort(offsets[own], kind="stable")]
             is_repeat[own] = (np.diff(offsets[own], prepend=-1) == 0) | (offsets[own] <= self._landed_to.get(lane, -1))
             self._landed_to[lane] = max(self._landed_to.get(lane, -1), int(offsets[own[-1]]))
