@@ -160,7 +160,9 @@ class ScheduleSettings(Declared):
 class UpkeepSettings(Declared):
     file_size: Bytes = Field(128 << 20, ge=1024, description="The file size that compaction aims for.")
     retention: Seconds = Field(7 * 86400, description="How far back time travel and rewind reach.")
-    log_retention: Seconds = Field(30 * 86400, description="How long commits stay in a Delta log.")
+    log_retention: Seconds | None = Field(
+        None, description="How long commits stay in a Delta log, if that is to be longer than `retention`."
+    )
     log_backup: Storage | None = Field(
         None, description="Where Delta logs are backed up. Defaults to `storage` with `-logs` appended."
     )
@@ -184,6 +186,11 @@ class IngestSettings(Declared):
         "With `null`, none does.",
     )
     feature_interval_ms: int = Field(200, ge=0, description="The same for a table with `features`, if it is shorter.")
+    deletion_vectors: bool = Field(
+        True,
+        description="Whether new silver and history tables with a key get deletion vectors. "
+        "Turn it off for readers that lack them.",
+    )
 
     def batch_interval(self, *, has_features: bool) -> float:
         """In seconds."""
