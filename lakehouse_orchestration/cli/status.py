@@ -110,11 +110,11 @@ def _print_health(stored: dict[str, Health]) -> None:
     from lakehouse_orchestration.config.units import size_text
 
     def cells(each: Health) -> list[str]:
-        sizes = map(size_text, (each.bytes, each.median_file_bytes, each.log_bytes))
+        sizes = map(size_text, (each.bytes, each.median_file_bytes, each.log_bytes, each.disk_bytes))
         return [f"{each.files:,}", f"{each.small_files:,}", f"{each.deleted_share:.0%}", *sizes]
 
     print()
-    names = ["stored table", "files", "small", "deleted", "size", "median file", "log"]
+    names = ["stored table", "files", "small", "deleted", "size", "median file", "log", "on disk"]
     print_table(names, ([name, *cells(each)] for name, each in stored.items() if not each.problem))
     for problem in filter(None, (each.problem for each in stored.values())):
         print(problem)

@@ -25,8 +25,12 @@ class Layout(Declared):
     file_size: Bytes | None = Field(
         None, ge=1024, description="The file size that compaction aims for. Defaults to `upkeep.file_size`."
     )
-    optimize_writes: bool = Field(False, description="Shuffle before each write, for fewer files in each partition.")
-    auto_compact: bool = Field(False, description="Have Delta compact after a write, once there are 50 small files.")
+    optimize_writes: bool = Field(
+        False, description="Write one file for each partition of a batch, and not one for each range of keys."
+    )
+    auto_compact: bool = Field(
+        False, description="Compact after a batch, once there are 50 files under half of `file_size`."
+    )
     bloom_filters: Names = Field(
         [], description="The columns that get Parquet bloom filters. These skip row groups, not whole files."
     )

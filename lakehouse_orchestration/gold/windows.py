@@ -21,7 +21,7 @@ from lakehouse_orchestration.spark.frames import read_table
 from lakehouse_orchestration.spark.session import Engine, brief, configured
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
-from lakehouse_orchestration.storage.files import remove_tree, write_atomically
+from lakehouse_orchestration.storage.files import remove_files, remove_tree, write_atomically
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
@@ -180,7 +180,7 @@ def _state_file(project: Project, name: str) -> Location:
 
 def forget(project: Project, name: str) -> None:
     """Its next run starts from all of silver."""
-    _state_file(project, name).unlink(missing_ok=True)
+    remove_files([_state_file(project, name)])
     remove_tree(checkpoints_folder(project) / f"gold.{name}")
 
 

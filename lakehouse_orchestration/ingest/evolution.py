@@ -53,7 +53,7 @@ def evolve(context: WriteContext) -> None:
         elif _changes_columns(stored, columns):
             log.info("%s: rewriting %s for the changed columns", table.name, layer)
             rows = (_reshaped(own, columns, renamed) for own in stored.scan())
-            store.writer(layer).append(rows, store.closing_note() if layer == "silver" else None, replacement)
+            store.writer(layer).rewrite(rows, store.closing_note() if layer == "silver" else None, replacement)
         elif stored.log.columns != columns:
             store.writer(layer).add_columns(columns)
     store.save_progress()

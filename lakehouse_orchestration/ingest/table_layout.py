@@ -26,7 +26,7 @@ def arrange(context: WriteContext) -> None:
         log.info("%s: rewriting silver for the changed partitions", store.name)
         context.progress.rewrites += 1
         replacement = Replacement(silver.log.columns, layout.partition_by)
-        store.writer("silver").append(silver.scan(), store.closing_note(), replacement)
+        store.writer("silver").rewrite(silver.scan(), store.closing_note(), replacement)
     for layer in ("bronze", *layer_columns(context.table)):
         writer = store.writer(layer)
         writer.set_properties(properties.properties(context.table, layer))

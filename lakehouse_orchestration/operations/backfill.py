@@ -19,7 +19,7 @@ from lakehouse_orchestration.ingest import redo
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.open_table import open_for_write
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.files import remove_files, write_atomically
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers.base import Written
@@ -74,7 +74,7 @@ def backfill(engine: Engine, declared: Table, first: Day, last: Day) -> Iterator
         share = sum(count for day, count in days.items() if day <= chunk[-1]) / total
         log.info("%s: [%-20s] %3.0f%%, up to %s", declared.name, "#" * round(share * 20), share * 100, chunk[-1])
         yield chunk, sum(days[day] for day in chunk), written
-    marker.unlink(missing_ok=True)
+    remove_files([marker])
 
 
 def _days(records: pa.Table) -> pa.ChunkedArray:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
-from collections.abc import Iterable
 from dataclasses import astuple
 from typing import Any
 
@@ -22,14 +20,11 @@ from lakehouse_orchestration.quality.results import CheckResult, latest_results
 from lakehouse_orchestration.sources.broker import broker_server
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.log_files import Action
+from lakehouse_orchestration.tables import version_limits
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.writers.choice import choice_for
 
 log = logging.getLogger(__name__)
-
-_MERGES, _WORTH_SAVING = 3, 500_000
-_CHANGES = ("Inserted", "Updated", "Deleted")
 
 
 class Status(BaseModel):
@@ -100,7 +95,7 @@ def _fill(status: Status, context: ReadContext, backlog: Backlog, *, is_lag_know
     status.waiting, status.order = backlog.waiting, _order(context)
     status.records, status.last_batch = progress.records, last_batch(store)
     status.engine, status.engine_reason = astuple(choice_for(store, table))
-    status.advice = rewriting_advice(table, store["silver"].log.infos()) if store.has("silver") else None
+    status.advice = pacing_advice(store, table)
     results = latest_results(store)
     if is_lag_known:
         status.unread, status.lag_seconds = backlog.unread, backlog.lag_seconds
@@ -132,19 +127,14 @@ def _order(context: ReadContext) -> str | None:
     return f"{arrival}, for records with no known source position" if seen.by_kafka_order else "source position"
 
 
-def rewriting_advice(table: Table, commits: Iterable[Action]) -> str | None:
-    """Recommends deletion vectors if silver's latest merges, newest first, each copied far more than they changed."""
-    if "deletion_vectors" in table.delta_features:
-        return None
-    latest = (each for each in itertools.islice(commits, 10 * _MERGES) if each.get("operation") == "MERGE")
-    metrics = [each.get("operationMetrics", {}) for each in itertools.islice(latest, _MERGES)]
-    written = [int(each.get("numOutputRows", 0)) for each in metrics]
-    changed = [sum(int(each.get(f"numTargetRows{kind}", 0)) for kind in _CHANGES) for each in metrics]
-    wasteful = sum(rows >= max(_WORTH_SAVING, 20 * own) for rows, own in zip(written, changed, strict=True))
-    if wasteful < _MERGES:
+def pacing_advice(store: TableStore, table: Table) -> str | None:
+    """For a table that waits longer between its batches than it would with deletion vectors."""
+    pause, _ = version_limits.pause_after_last_batch(store)
+    if pause <= max(1, store.engine.project.settings.ingest.batch_interval_ms / 1000):
         return None
     return (
-        f"its last {_MERGES} batches rewrote {sum(written):,} rows to change {sum(changed):,}. With "
+        f"without deletion vectors each batch copies whole files, so to spare the disk its batches are {pause:.0f} s "
+        f"apart, and it may keep every version for only {version_limits.ALWAYS_KEPT_SECONDS // 60} minutes. With "
         f"`delta_features: [{', '.join([*table.delta_features, 'deletion_vectors'])}]` in tables/{table.name}.yaml, "
         f"a batch writes only the rows that it changes. That shuts out {SHUTS_OUT['deletion_vectors']}."
     )

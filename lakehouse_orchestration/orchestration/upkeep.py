@@ -15,11 +15,14 @@ from lakehouse_orchestration.upkeep import maintenance, targets
 from lakehouse_orchestration.upkeep.health import health_of
 from lakehouse_orchestration.upkeep.maintenance import Planner
 
-MAINTAIN = "maintain"
+MAINTAIN, _BACKUP_LOGS = "maintain", "backup_logs"
 _JOBS: dict[str, tuple[Sequence[Planner], str]] = {
     "optimize": (maintenance.OPTIMIZE, "Compacts, orders and checkpoints the tables that need it."),
     "vacuum": (maintenance.VACUUM, "Removes what is past retention and no known reader needs."),
-    "backup_logs": (maintenance.BACKUP, "Copies each Delta log to upkeep.log_backup, and finds damage."),
+    _BACKUP_LOGS: (
+        [*maintenance.WITHIN_LIMITS, *maintenance.BACKUP],
+        "Keeps busy tables within their limits, copies each Delta log to upkeep.log_backup, and finds damage.",
+    ),
     MAINTAIN: (maintenance.EVERYTHING, "All upkeep, by need."),
 }
 
@@ -48,7 +51,7 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
                 except LakehouseError as error:
                     # One table's failure leaves the others running.
                     errors[str(error)] = error
-                if done or planners is not maintenance.BACKUP:
+                if done or name != _BACKUP_LOGS:
                     numbers = health_of(project, target).numbers
                     context.log_event(
                         dg.AssetObservation(_key(project, target), "\n".join(done), _named(target, numbers))
@@ -57,7 +60,7 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
                 audit.collect(project)
                 for target in targets.audit_targets(project):
                     list(maintenance.maintain(engine, target, maintenance.BACKUP))
-                registering.follow(project, [audit.TABLE] if planners is maintenance.BACKUP else None)
+                registering.follow(project, [audit.TABLE] if name == _BACKUP_LOGS else None)
         if errors:
             raise failure(list(errors.values()))
 

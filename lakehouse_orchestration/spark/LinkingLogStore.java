@@ -36,7 +36,9 @@ public class LinkingLogStore extends io.delta.storage.LocalLogStore {
             } finally {
                 lines.close();
             }
+            SyncingFileSystem.sync(draft.toFile());
             Files.createLink(commit.toPath(), draft);
+            SyncingFileSystem.sync(commit.getParentFile());
         } finally {
             Files.deleteIfExists(draft);
         }

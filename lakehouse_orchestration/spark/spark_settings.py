@@ -51,6 +51,7 @@ def anywhere(project: Project) -> dict[str, str]:
         "spark.sql.sources.default": "delta",
         # Hadoop's usual local file system starts a process for each checksum file, and several for each rename.
         "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        **(log_stores.DURABLE_FOLDERS if isinstance(project.storage, Path) else {}),
         "spark.delta.logStore.file.impl": log_stores.FOR_FOLDERS,
         # With a class loader for each session, every run would compile its generated code again.
         "spark.sql.artifact.isolation.enabled": "false",

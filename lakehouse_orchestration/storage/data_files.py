@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.storage import deletion_vectors
 from lakehouse_orchestration.storage.arrow_schema import arrow_type, conformed
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile, open_parquet
+from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, unsupported
+from lakehouse_orchestration.storage.log_actions import DataFile
 
 _PIECE_ROWS, _PIECE_BYTES = 250_000, 64 << 20
 Between = tuple[str, int, int]
@@ -26,12 +26,9 @@ def stored_rows(
     With `between`, it leaves out the row groups in which no value of that column is within the two bounds.
     """
     schema = log.schema
-    try:
-        parquet = open_parquet(log.path / file.path)
-    except (FileNotFoundError, pa.ArrowInvalid):
-        mend = f"`lakehouse repair {log.path.parent.name}.{log.path.name}`"
-        raise NeedsDecision(f"{log.path / file.path} is missing or damaged. Run {mend} to restore it.") from None
-    with parquet:
+    if log.properties.get(COLUMN_MAPPING) == "id":
+        raise unsupported(log.path, "columns that are mapped by id")
+    with file.open() as parquet:
         wanted, count = list(names or schema.columns), parquet.metadata.num_rows
         present = [own for name in wanted if (own := schema.physical_names[name]) in parquet.schema_arrow.names]
         size = sum(parquet.metadata.row_group(number).total_byte_size for number in range(parquet.num_row_groups))
@@ -63,7 +60,7 @@ def is_live(log: DeltaLog, file: DataFile) -> np.typing.NDArray[np.bool_] | None
     if not file.deleted_rows:
         return None
     live = np.ones(file.rows, bool)
-    live[np.asarray(deletion_vectors.read(log.path, file.action["deletionVector"]).to_array(), np.int64)] = False
+    live[np.asarray(deletion_vectors.read(log.path, file.vector).to_array(), np.int64)] = False
     return live
 
 

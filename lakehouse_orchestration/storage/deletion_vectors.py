@@ -7,11 +7,13 @@ import struct
 import uuid
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from pyroaring import BitMap64
 
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.storage.delta_protocol import unsupported
 from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.object_path import Location
 
@@ -26,30 +28,37 @@ def _from_z85(text: str) -> bytes:
     return base64.b85decode(text.encode().translate(bytes.maketrans(_Z85, _BASE85)))
 
 
-def path_of(vector: Descriptor | None) -> str | None:
+def unique_id(vector: Descriptor | None) -> str | None:
+    return f"{vector['storageType']}{vector['pathOrInlineDv']}@{vector.get('offset')}" if vector else None
+
+
+def path_of(table: Location, vector: Descriptor | None) -> str | None:
     """Within the table. None for a vector that is in the log itself."""
-    if not vector or vector["storageType"] != "u":
+    if not vector or vector["storageType"] == "i":
         return None
-    encoded = vector["pathOrInlineDv"]
+    if vector["storageType"] != "u":
+        raise unsupported(table, f"a deletion vector with an absolute path ({vector['pathOrInlineDv']})")
+    return _decoded_path(vector["pathOrInlineDv"])
+
+
+# A commit's vectors share one file, and the next commits name it again.
+@lru_cache(1024)
+def _decoded_path(encoded: str) -> str:
     return f"{encoded[:-20]}/deletion_vector_{uuid.UUID(bytes=_from_z85(encoded[-20:]))}.bin".lstrip("/")
 
 
 def read(table: Location, vector: Descriptor | None) -> BitMap64:
     if not vector:
         return BitMap64()
-    if path := path_of(vector):
+    if path := path_of(table, vector):
         with (table / path).open("rb") as file:
             file.seek((vector.get("offset") or 0) + 4)
             stored = file.read(vector["sizeInBytes"] + 4)
         content, is_sound = stored[:-4], stored[-4:] == struct.pack(">I", zlib.crc32(stored[:-4]))
     else:
-        is_sound = vector["storageType"] == "i"
-        content = _from_z85(vector["pathOrInlineDv"])[: vector["sizeInBytes"]] if is_sound else b""
+        content, is_sound = _from_z85(vector["pathOrInlineDv"])[: vector["sizeInBytes"]], True
     if not (is_sound and content.startswith(_MAGIC)):
-        raise NeedsDecision(
-            f"A deletion vector of {table} is damaged, or is stored outside the table. Run `lakehouse repair` "
-            "on the table."
-        )
+        raise NeedsDecision(f"A deletion vector of {table} is damaged. Run `lakehouse repair` on the table.")
     return BitMap64.deserialize(content[len(_MAGIC) :])
 
 

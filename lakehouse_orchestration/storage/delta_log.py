@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import json
 import os
 import time
 import uuid
@@ -18,20 +17,11 @@ from deltalake.exceptions import DeltaError
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.storage.bucket import is_store_error
-from lakehouse_orchestration.storage.delta_protocol import protocol_for
+from lakehouse_orchestration.storage.delta_protocol import protocol_for, refuse_unreadable
 from lakehouse_orchestration.storage.delta_schema import DeltaSchema, parsed_schema, schema_text
-from lakehouse_orchestration.storage.files import remove_tree, write_new
-from lakehouse_orchestration.storage.log_files import (
-    Action,
-    DamagedLog,
-    DataFile,
-    LogFiles,
-    actions_in,
-    actions_in_checkpoint,
-    replay,
-    summary,
-    unreadable,
-)
+from lakehouse_orchestration.storage.files import remove_tree, sync_to_disk, write_new
+from lakehouse_orchestration.storage.log_actions import Action, Actions, DataFile, actions_in, as_lines, replay
+from lakehouse_orchestration.storage.log_files import DamagedLog, LogFiles, summary, unreadable
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 
 APP_ID = "lakehouse"
@@ -40,6 +30,7 @@ FORMAT_PROPERTY, FORMAT_VERSION = "lakehouse.format", 2
 STAMP = {FORMAT_PROPERTY: "1"}
 # An object store cannot rename a folder. This mark sorts before every commit.
 _DROPPED = ".dropped"
+_STATE_KINDS = ["protocol", "metaData", "txn"]
 
 
 def is_table(path: Location) -> bool:
@@ -63,7 +54,9 @@ def remove_table(path: Location) -> None:
     elif path.exists():
         doomed = path.with_name(f".{path.name}.dropped")
         remove_tree(doomed)
-        remove_tree(path.rename(doomed))
+        path.rename(doomed)
+        sync_to_disk(path.parent)
+        remove_tree(doomed)
 
 
 def for_delta_rs(path: Location) -> dict[str, Any]:
@@ -81,7 +74,22 @@ class DeltaLog:
         if isinstance(path, ObjectPath) or not self._replay_from_checkpoint(version):
             self._open_with_delta_rs(version)
         self._commit = self._commit_at(self.version)
-        self._refuse_newer_format()
+        self._refuse_what_is_newer()
+
+    @classmethod
+    def from_actions(cls, path: Location, version: int, actions: Actions) -> DeltaLog:
+        """A version that the log may no longer have, from its whole state."""
+        log = cls.__new__(cls)
+        log.path, log.version, log.sequence, log._commit, log._live = path, version, 0, None, {}
+        log._take(actions)
+        replay(path, log._live, actions)
+        return log
+
+    def state(self) -> Actions:
+        """What `from_actions` takes."""
+        transaction = {"appId": APP_ID, "version": self.sequence}
+        header = [("protocol", self.protocol), ("metaData", self.metadata), ("txn", transaction)]
+        return [*header, *(("add", file.action) for file in self.files)]
 
     def _replay_from_checkpoint(self, version: int | None) -> bool:
         """False where the log has no such checkpoint, or is damaged.
@@ -91,14 +99,12 @@ class DeltaLog:
         files = LogFiles(self.path)
         if not (hinted := files.hinted_checkpoint):
             return False
-        start, checkpoint = hinted
         try:
             self.version = files.newest if version is None else version
-            if self.version < start:
+            if self.version < hinted[0]:
                 return False
-            self._take(actions_in_checkpoint(checkpoint, ["protocol", "metaData", "txn"]))
-            for number in range(start + 1, self.version + 1):
-                self._take(files.actions(number))
+            for actions in files.actions_up_to(self.version, _STATE_KINDS):
+                self._take(actions)
         except (DamagedLog, OSError, ValueError, KeyError):
             return False
         return hasattr(self, "metadata") and hasattr(self, "protocol")
@@ -110,9 +116,14 @@ class DeltaLog:
             self.version, self.sequence = table.version(), table.transaction_version(APP_ID) or 0
             self.metadata, self.protocol = _metadata_of(table), _protocol_of(table)
         except (DeltaError, OSError) as error:
-            damage = summary(LogFiles(path).damage())
+            damage = summary((files := LogFiles(path)).damage())
             if isinstance(path, ObjectPath) and not damage and is_store_error(error):
                 raise path.bucket.failure(error) from None
+            if not damage:
+                # delta-rs fails on a protocol that it does not know as it does on damage, which `repair` would act on.
+                for actions in files.actions_up_to(files.newest, ["protocol"]):
+                    for protocol in (action for kind, action in actions if kind == "protocol"):
+                        refuse_unreadable(path, protocol)
             raise self.unreadable(damage or str(error).splitlines()[0]) from None
 
     def _take(self, actions: Iterable[tuple[str, Action]]) -> None:
@@ -124,7 +135,8 @@ class DeltaLog:
             elif kind == "metaData":
                 self.metadata = action
 
-    def _refuse_newer_format(self) -> None:
+    def _refuse_what_is_newer(self) -> None:
+        refuse_unreadable(self.path, self.protocol)
         stored_format = self.properties.get(FORMAT_PROPERTY, "0")
         if not stored_format.isdecimal() or int(stored_format) > FORMAT_VERSION:
             raise NeedsDecision(
@@ -145,7 +157,7 @@ class DeltaLog:
         try:
             while commit := log._commit_at(log.version + 1):
                 log = log.after(commit)
-        except (ValueError, AttributeError):
+        except ValueError:
             return DeltaLog(self.path)
         # While a log is trimmed, its old commits have gaps.
         return DeltaLog(self.path) if LogFiles(self.path).hinted_version > log.version else log
@@ -157,8 +169,8 @@ class DeltaLog:
         log._take(actions)
         if self._live is not None:
             log._live = dict(self._live)
-            replay(log._live, actions)
-        log._refuse_newer_format()
+            replay(self.path, log._live, actions)
+        log._refuse_what_is_newer()
         return log
 
     def with_metadata(self, metadata: Action) -> DeltaLog:
@@ -208,7 +220,12 @@ class DeltaLog:
 
     @property
     def rows(self) -> int:
-        return sum(file.rows - file.deleted_rows for file in self.files)
+        return sum(file.live_rows for file in self.files)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the live data files."""
+        return sum(file.size for file in self.files)
 
     def infos(self) -> Iterator[Action]:
         """What the log says of each commit, from the newest back to the oldest that it still has."""
@@ -276,6 +293,5 @@ def now_millis() -> int:
 
 
 def commit_text(info: Action, actions: Sequence[tuple[str, Action]]) -> bytes:
-    own = {"timestamp": now_millis(), "operationParameters": {}, "engineInfo": "lakehouse", "txnId": str(uuid.uuid4())}
-    lines = [("commitInfo", own | info), *actions]
-    return "".join(json.dumps({kind: action}, separators=(",", ":")) + "\n" for kind, action in lines).encode()
+    defaults = {"timestamp": now_millis(), "operationParameters": {}, "engineInfo": "lakehouse"}
+    return as_lines([("commitInfo", defaults | {"txnId": str(uuid.uuid4())} | info), *actions])

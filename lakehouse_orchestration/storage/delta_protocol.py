@@ -1,10 +1,12 @@
-"""Delta's table features: those that a table's metadata uses, and the protocol that announces them."""
+"""Delta's table features: those that are implemented, those that a table uses, and the protocol that announces them."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.storage.delta_schema import parsed_schema
+from lakehouse_orchestration.storage.object_path import Location
 
 CHANGE_FEED = "delta.enableChangeDataFeed"
 DELETION_VECTORS = "delta.enableDeletionVectors"
@@ -23,6 +25,43 @@ _BY_VERSION = {
     "identityColumns": 6,
 }
 _FOR_READERS = {"columnMapping", "timestampNtz", "deletionVectors", "typeWidening", "variantType"}
+# A table with any other reader feature is not opened.
+READ_FEATURES = _FOR_READERS | {"typeWidening-preview", "variantType-preview", "v2Checkpoint", "vacuumProtocolCheck"}
+# The in-process writer implements these. Spark writes a table with any other, unless it is unused and harmless.
+WRITTEN_FEATURES = _FOR_READERS | {
+    *("invariants", "checkConstraints", "changeDataFeed", "vacuumProtocolCheck", "domainMetadata", "clustering")
+}
+HARMLESS_IF_UNUSED = {"appendOnly", "generatedColumns", "identityColumns"}
+# None of these brings files of its own, or a rule on which may go. With any other, no file is ever removed.
+VACUUMED_FEATURES = {
+    *(*READ_FEATURES, *WRITTEN_FEATURES, *HARMLESS_IF_UNUSED),
+    *("allowColumnDefaults", "inCommitTimestamp", "rowTracking"),
+}
+
+
+class Unsupported(NeedsDecision):
+    """The table is sound, so `repair` must not take it for damaged."""
+
+
+def unsupported(table: Location, what: str) -> Unsupported:
+    return Unsupported(
+        f"{table} has {what}, which this release does not implement. Nothing was written or removed. Undo that with "
+        "the writer that made it, for a feature by Spark's `ALTER TABLE ... DROP FEATURE`."
+    )
+
+
+def refuse_unreadable(table: Location, protocol: dict[str, Any]) -> None:
+    if protocol["minReaderVersion"] > 3:
+        raise unsupported(table, f"Delta's reader version {protocol['minReaderVersion']}")
+    if unknown := set(protocol.get("readerFeatures") or ()) - READ_FEATURES:
+        raise unsupported(table, f"the Delta reader feature {', '.join(sorted(unknown))}")
+
+
+def unimplemented(protocol: dict[str, Any], implemented: set[str]) -> list[str]:
+    """What the protocol asks of a writer beyond these features, in words."""
+    if protocol["minWriterVersion"] > 7:
+        return [f"Delta's writer version {protocol['minWriterVersion']}"]
+    return [f"the Delta feature {feature}" for feature in sorted(writer_features(protocol) - implemented)]
 
 
 def writer_features(protocol: dict[str, Any]) -> set[str]:

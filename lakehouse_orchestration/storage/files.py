@@ -1,4 +1,7 @@
-"""What is done to files, in a folder and in an object store alike."""
+"""What is done to files, in a folder and in an object store alike.
+
+Each change is on the disk when its function returns, so a loss of power keeps the changes in the order they were made.
+"""
 
 import contextlib
 import os
@@ -13,7 +16,7 @@ from lakehouse_orchestration.storage.object_path import Location, ObjectPath, fe
 
 
 def write_atomically(path: Location, text: str | bytes, *, private: bool = False) -> None:
-    """A kill never leaves it half written."""
+    """Neither a kill nor a loss of power leaves it half written."""
     content = text.encode() if isinstance(text, str) else text
     if isinstance(path, ObjectPath):
         path.write_bytes(content)
@@ -38,16 +41,36 @@ def write_new(path: Location, content: bytes) -> bool:
     return True
 
 
+def sync_to_disk(path: Location) -> None:
+    """A file's content, or a folder's names. An object is durable once it can be read."""
+    if isinstance(path, Path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_to_disk(folder.parent)
+
+
 @contextlib.contextmanager
 def _draft_of(path: Path, content: bytes, mode: int = 0o666) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+    sync_to_disk(path.parent)
 
 
 def copy_file(source: Location, destination: Location) -> None:
@@ -60,19 +83,25 @@ def copy_file(source: Location, destination: Location) -> None:
 def remove_files(paths: Sequence[Location]) -> None:
     """In no certain order. In a folder, Hadoop's checksum of each goes with it."""
     remove_objects([path for path in paths if isinstance(path, ObjectPath)])
-    for path in (each for each in paths if isinstance(each, Path)):
+    local_paths = [path for path in paths if isinstance(path, Path)]
+    for path in local_paths:
         path.unlink(missing_ok=True)
         path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
+    for folder in filter(Path.is_dir, {path.parent for path in local_paths}):
+        sync_to_disk(folder)
 
 
 def remove_tree(folder: Location) -> None:
     if isinstance(folder, ObjectPath):
         folder.remove_tree()
         return
+    if not folder.exists():
+        return
     # Another process may be removing some of it too.
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         shutil.rmtree(folder)
+    sync_to_disk(folder.parent)
 
 
 def remove_empty_partitions(table: Location) -> None:
@@ -82,6 +111,7 @@ def remove_empty_partitions(table: Location) -> None:
     for folder in sorted((each for each in table.rglob("*=*") if each.is_dir()), reverse=True):
         if not any(folder.iterdir()):
             folder.rmdir()
+            sync_to_disk(folder.parent)
 
 
 def entries(folder: Location, pattern: str = "*") -> list[Location]:
@@ -98,6 +128,29 @@ def files_under(folder: Location, skipping: Collection[str] = ()) -> Iterator[Lo
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in skipping]
         yield from (Path(parent, name) for name in sorted(names))
+
+
+def names_under(folder: Location, skipping: Collection[str] = ()) -> Iterator[str]:
+    """As `files_under`, by their paths in the folder. A Path for each would take longer than the listing."""
+    if isinstance(folder, ObjectPath):
+        yield from (name_in(folder, path) for path in files_under(folder, skipping))
+        return
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in skipping]
+        prefix = f"{parent}/".removeprefix(f"{folder}/")
+        yield from (prefix + name for name in names)
+
+
+def sizes_and_times(folder: Location, skipping: Collection[str] = ()) -> Iterator[tuple[str, int, float]]:
+    """Each file's path in the folder, its size and its time. One that is removed meanwhile is left out."""
+    if isinstance(folder, ObjectPath):
+        for path in files_under(folder, skipping):
+            yield name_in(folder, path), path.stat().st_size, path.stat().st_mtime
+        return
+    for name in names_under(folder, skipping):
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(f"{folder}/{name}")  # noqa: PTH116
+            yield name, status.st_size, status.st_mtime
 
 
 def name_in(folder: Location, path: Location) -> str:

@@ -1,4 +1,4 @@
-"""A Delta log as files, for what delta-rs does not tell: gaps, deletion vectors, change files, past commits."""
+"""The folder of a Delta log, for what delta-rs does not tell: gaps, change files, past commits."""
 
 from __future__ import annotations
 
@@ -6,20 +6,30 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 from urllib.parse import unquote
 
 from lakehouse_orchestration.config.errors import NeedsDecision
-from lakehouse_orchestration.storage import deletion_vectors
-from lakehouse_orchestration.storage.files import entries, files_under, name_in, remove_files
+from lakehouse_orchestration.storage.files import entries, names_under, remove_files
+from lakehouse_orchestration.storage.log_actions import (
+    Action,
+    Actions,
+    DataFile,
+    actions_in,
+    actions_in_checkpoint,
+    files_in,
+    open_parquet,
+    replay,
+)
 from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 
-Action = dict[str, Any]
-_NAME = re.compile(r"(\d{20})\.(json|crc|checkpoint(?:\.\d+\.\d+)?\.parquet)")
+SIDECARS = "_sidecars"
+# A compacted file sums up the commits from the first of its two versions to the second. None is ever read.
+_NAME = re.compile(r"(?:\d{20}\.)?(\d{20})\.(json$|crc$|compacted(?=\.json$)|checkpoint(?=\..*(?:parquet|json)$))")
+_CHECKPOINT = re.compile(r"\d{20}\.checkpoint(?:\.\d{10}\.(?P<parts>\d{10})|\.[0-9a-f-]{36})?\.(?:parquet|json)")
 _REQUESTS_AT_ONCE = 32
 
 
@@ -34,66 +44,6 @@ def unreadable(path: Location, cause: str) -> DamagedLog:
     )
     error.cause = cause
     return error
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """A file as an `add` action describes it."""
-
-    action: Action = field(hash=False)
-
-    @cached_property
-    def path(self) -> str:
-        return unquote(self.action["path"])
-
-    @property
-    def size(self) -> int:
-        return int(self.action.get("size") or 0)
-
-    @cached_property
-    def partition(self) -> tuple[tuple[str, str | None], ...]:
-        return tuple(sorted(dict(self.action.get("partitionValues") or ()).items()))
-
-    @cached_property
-    def _statistics(self) -> dict[str, Any]:
-        return dict(json.loads(self.action.get("stats") or "{}"))
-
-    @property
-    def rows(self) -> int:
-        """Those that a deletion vector marks are among them."""
-        return int(self._statistics.get("numRecords") or 0)
-
-    @property
-    def deleted_rows(self) -> int:
-        return int((self.action.get("deletionVector") or {}).get("cardinality", 0))
-
-    @property
-    def paths(self) -> list[str]:
-        vector = deletion_vectors.path_of(self.action.get("deletionVector"))
-        return [self.path, vector] if vector else [self.path]
-
-    def may_have_null(self, column: str) -> bool:
-        return (self._statistics.get("nullCount") or {}).get(column) != 0
-
-    def bounds(self, column: str) -> tuple[Any, Any]:
-        """No value is below the first or above the second. None where the statistics do not tell."""
-        low, high = ((self._statistics.get(kind) or {}).get(column) for kind in ("minValues", "maxValues"))
-        # The statistics of strings are cut short.
-        return low, f"{high[:31]}\U0010ffff\U0010ffff" if isinstance(high, str) and len(high) > 31 else high
-
-
-def replay(live: dict[str, DataFile], actions: Iterable[tuple[str, Action]]) -> None:
-    """Bring the live files past one commit."""
-    # A file that gains a deletion vector is removed and added in one commit.
-    for kind, action in sorted(actions, key=lambda each: each[0] == "add"):
-        if kind == "add":
-            live[unquote(action["path"])] = DataFile(action)
-        elif kind == "remove":
-            live.pop(unquote(action["path"]), None)
-
-
-def actions_in(commit: bytes) -> list[tuple[str, Action]]:
-    return [pair for line in commit.splitlines() for pair in json.loads(line).items()]
 
 
 class LogFiles:
@@ -115,9 +65,20 @@ class LogFiles:
 
     @cached_property
     def names(self) -> dict[str, tuple[int, str]]:
-        """Each file's version and kind."""
-        found = map(_NAME.fullmatch, sorted(self._listing))
-        return {each[0]: (int(each[1]), each[2].partition(".")[0]) for each in found if each}
+        """Each file's version and kind. A sidecar has the version of the newest checkpoint that names it."""
+        matches = filter(None, map(_NAME.match, sorted(self._listing)))
+        names = {match.string: (int(match[1]), match[2]) for match in matches}
+        for name, (version, kind) in list(names.items()) if SIDECARS in self._listing else ():
+            # A checkpoint that cannot be read is reported by `damage`.
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                sidecars = self._sidecars_of(self.file(name)) if kind == "checkpoint" else []
+                names |= dict.fromkeys(sidecars, (version, "sidecar"))
+        return names
+
+    @staticmethod
+    def _sidecars_of(checkpoint: Location) -> list[str]:
+        paths = (action["path"] for _, action in actions_in_checkpoint(checkpoint, ["sidecar"]))
+        return [f"{SIDECARS}/{unquote(path.rpartition('/')[2])}" for path in paths]
 
     def file(self, name: str) -> Location:
         return self._objects.get(name) or self.folder / name
@@ -132,16 +93,22 @@ class LogFiles:
                 size += (listed.stat() if listed else os.stat(f"{self.folder}/{name}")).st_size  # noqa: PTH116
         return size
 
-    def _versions(self, kind: str) -> list[int]:
-        return sorted({version for version, own in self.names.values() if own == kind})
-
     @cached_property
     def commits(self) -> list[int]:
-        return self._versions("json")
+        return [version for version, kind in self.names.values() if kind == "json"]
 
     @cached_property
+    def _whole_checkpoints(self) -> dict[int, list[str]]:
+        """The files of one checkpoint for each version. One whose writer died before its last part is none."""
+        attempts: dict[tuple[int, str | int], list[str]] = defaultdict(list)
+        for name, (version, kind) in self.names.items():
+            if kind == "checkpoint" and (match := _CHECKPOINT.fullmatch(name)):
+                attempts[version, int(match["parts"]) if match["parts"] else name].append(name)
+        return {version: names for (version, parts), names in attempts.items() if parts in (names[0], len(names))}
+
+    @property
     def checkpoints(self) -> list[int]:
-        return self._versions("checkpoint")
+        return list(self._whole_checkpoints)
 
     @property
     def last_checkpoint(self) -> Action:
@@ -158,7 +125,7 @@ class LogFiles:
 
     @property
     def hinted_checkpoint(self) -> tuple[int, Location] | None:
-        """Its version and its one file. The hint spares a listing of the log."""
+        """Its version and its one file. The hint spares a listing of the log, unless the checkpoint has parts."""
         version = self.hinted_version
         file = self.folder / f"{version:020}.checkpoint.parquet"
         return (version, file) if version >= 0 and file.is_file() else None
@@ -168,7 +135,7 @@ class LogFiles:
         """The last version that has a file. It is several times quicker than `names`, which parses them all."""
         return int(max(name for name in self._listing if name[0].isdecimal())[:20])
 
-    @property
+    @cached_property
     def oldest(self) -> int:
         """The first version that can be read."""
         return 0 if 0 in self.commits[:1] else next(iter(self.checkpoints), 0)
@@ -182,22 +149,32 @@ class LogFiles:
         """As Delta's time travel takes it."""
         return self.commit_file(version).stat().st_mtime
 
-    def actions(self, version: int) -> list[tuple[str, Action]]:
-        commit = self.commit_file(version).read_bytes()
-        with contextlib.suppress(ValueError, AttributeError):
+    def _commit_text(self, version: int) -> bytes:
+        return self.commit_file(version).read_bytes()
+
+    def commit_texts(self, versions: Sequence[int]) -> Iterator[bytes]:
+        """In order. An object store is asked for many at once, since it takes long to answer."""
+        if not isinstance(self.folder, ObjectPath):
+            yield from map(self._commit_text, versions)
+            return
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as asking:
+            for start in range(0, len(versions), 8 * _REQUESTS_AT_ONCE):
+                yield from asking.map(self._commit_text, versions[start : start + 8 * _REQUESTS_AT_ONCE])
+
+    def _parsed(self, version: int, commit: bytes) -> Actions:
+        with contextlib.suppress(ValueError):
             if actions := actions_in(commit):
                 return actions
         raise unreadable(self.table, f"the commit of version {version} is damaged")
 
-    def actions_after(self, after: int, until: int) -> Iterator[list[tuple[str, Action]]]:
-        """Those of each commit, in order. An object store is asked for many at once, since it takes long to answer."""
-        versions = range(after + 1, until + 1)
-        if not isinstance(self.folder, ObjectPath):
-            yield from map(self.actions, versions)
-            return
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as asking:
-            for start in range(0, len(versions), 8 * _REQUESTS_AT_ONCE):
-                yield from asking.map(self.actions, versions[start : start + 8 * _REQUESTS_AT_ONCE])
+    def actions(self, version: int) -> Actions:
+        return self._parsed(version, self._commit_text(version))
+
+    def actions_of(self, versions: Sequence[int]) -> Iterator[Actions]:
+        return map(self._parsed, versions, self.commit_texts(versions))
+
+    def actions_after(self, after: int, until: int) -> Iterator[Actions]:
+        return self.actions_of(range(after + 1, until + 1))
 
     def info(self, version: int) -> Action:
         return next((action for kind, action in self.actions(version) if kind == "commitInfo"), {})
@@ -205,29 +182,31 @@ class LogFiles:
     def changes_rows(self, after: int, until: int) -> bool:
         """True too where the commits are gone."""
         try:
-            actions = (action for version in range(after + 1, until + 1) for _, action in self.actions(version))
-            return any(action.get("dataChange") for action in actions)
+            commits = self.actions_after(after, until)
+            return any(action.get("dataChange") for actions in commits for _, action in actions)
         except FileNotFoundError:
             return True
-
-    def files_named_by(self, version: int) -> list[str]:
-        return list(self.files_named_after(version - 1, version))
 
     def files_named_after(self, after: int, until: int, *, if_rows_change: bool = False) -> Iterator[str]:
         for actions in self.actions_after(after, until):
             if not if_rows_change or any(action.get("dataChange") for _, action in actions):
-                named = (action for kind, action in actions if kind in ("add", "remove", "cdc"))
-                yield from (path for action in named for path in DataFile(action).paths)
+                yield from paths_named_in(self.table, actions)
 
     def files_at(self, version: int) -> list[DataFile]:
-        start, parts = self._checkpoint_for(version)
-        added = (DataFile(action) for part in parts for _, action in actions_in_checkpoint(part, ["add"]))
-        live = {file.path: file for file in added}
-        for actions in self.actions_after(start, version):
-            replay(live, actions)
+        live: dict[str, DataFile] = {}
+        for actions in self.actions_up_to(version, ["add"]):
+            replay(self.table, live, actions)
         return list(live.values())
 
-    def _checkpoint_for(self, version: int) -> tuple[int, list[Location]]:
+    def actions_up_to(self, version: int, kinds: list[str]) -> Iterator[Actions]:
+        """Those of these kinds in the last checkpoint, and then all those of each later commit."""
+        start, parts = self.checkpoint_for(version)
+        if "add" in kinds:
+            parts = [*parts, *(self.folder / name for part in parts for name in self._sidecars_of(part))]
+        yield [pair for part in parts for pair in actions_in_checkpoint(part, kinds)]
+        yield from self.actions_after(start, version)
+
+    def checkpoint_for(self, version: int) -> tuple[int, list[Location]]:
         """The version and the files of a checkpoint at or before `version`."""
         if (hinted := self.hinted_checkpoint) and hinted[0] <= version:
             return hinted[0], [hinted[1]]
@@ -238,7 +217,7 @@ class LogFiles:
 
     def checkpoint_files(self, version: int) -> list[Location]:
         """Empty if ingest has removed it since the listing, as it does with one that it has replaced."""
-        parts = [self.folder / name for name, own in self.names.items() if own == (version, "checkpoint")]
+        parts = [self.folder / name for name in self._whole_checkpoints.get(version, ())]
         return parts if all(part.is_file() for part in parts) else []
 
     def start_of(self, version: int) -> int:
@@ -259,17 +238,19 @@ class LogFiles:
         if found and (now := LogFiles(self.table)).oldest > self.oldest:
             return now.damage(since)
         for name, (version, kind) in self.names.items():
-            if kind != "crc" and version >= since and not self._is_readable(name, version, kind):
+            is_read = kind in ("json", "sidecar") or name in self._whole_checkpoints.get(version, ())
+            if is_read and version >= since and not self._is_readable(name, version, kind):
                 found[name] = f"the {'commit' if kind == 'json' else kind} of version {version} is damaged"
         return dict(sorted(found.items()))
 
     def _is_readable(self, name: str, version: int, kind: str) -> bool:
+        file = self.file(name)
         try:
-            return bool(self.actions(version) if kind == "json" else open_parquet(self.file(name)).metadata)
+            return bool(actions_in(file.read_bytes()) if file.suffix == ".json" else open_parquet(file).metadata)
         except FileNotFoundError:
-            # Upkeep has trimmed it meanwhile.
-            return True
-        except (DamagedLog, ValueError, OSError):
+            # Upkeep has trimmed it meanwhile, and a sidecar's checkpoint with it.
+            return kind != "sidecar" or not self.checkpoint_files(version)
+        except (ValueError, OSError):
             return False
 
     def before(self, version: int) -> list[Location]:
@@ -280,27 +261,18 @@ class LogFiles:
 
 def unlink_log_files(paths: list[Location]) -> None:
     """Checkpoints go first and then the oldest commit, so that a kill leaves no gap among the readable versions."""
-    commits = sorted((path for path in paths if path.suffix == ".json"), key=lambda path: path.name)
-    for part in ([path for path in paths if path.suffix != ".json"], commits[:1], commits[1:]):
+    checkpoints = [path for path in paths if ".checkpoint" in path.name and path.parent.name != SIDECARS]
+    others = sorted(set(paths) - set(checkpoints), key=lambda path: (path.name[20:] != ".json", path.name))
+    for part in (checkpoints, others[:1], others[1:]):
         remove_files(part)
 
 
-def open_parquet(path: Location) -> Any:
-    import pyarrow.parquet
-
-    return pyarrow.parquet.ParquetFile(
-        path.open("rb") if isinstance(path, ObjectPath) else path, coerce_int96_timestamp_unit="us"
-    )
-
-
-def actions_in_checkpoint(checkpoint: Location, kinds: list[str]) -> Iterator[tuple[str, Action]]:
-    for actions in open_parquet(checkpoint).iter_batches(columns=kinds):
-        for kind in actions.column_names:
-            yield from ((kind, action) for action in actions[kind].drop_null().to_pylist(maps_as_pydicts="lossy"))
+def paths_named_in(table: Location, actions: Actions) -> list[str]:
+    return [path for file in files_in(table, actions, "add", "remove", "cdc") for path in file.paths]
 
 
 def missing_files(table: Location, files: list[DataFile]) -> list[str]:
-    listed = {name_in(table, path) for path in files_under(table, ["_delta_log"])}
+    listed = set(names_under(table, ["_delta_log"]))
     return [name for file in files for name in file.paths if name not in listed and not (table / name).is_file()]
 
 

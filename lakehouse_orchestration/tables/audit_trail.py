@@ -19,10 +19,13 @@ from pydantic import BaseModel, Field
 from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.files import write_atomically
+from lakehouse_orchestration.storage.long_reads import long_read
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
+# These read one version of a table without its lock, for as long as they take.
+_READING_ACTIONS = ("query", "build", "dbt")
 
 
 def now() -> datetime.datetime:
@@ -74,7 +77,8 @@ def audited(engine: Engine, action: str, target: str | None = None, detail: str 
     entry = Entry(via=engine.via, action=action, target=target, detail=detail, run_id=engine.run)
     (_keep_if_possible if action == "query" else keep)(engine.project, entry)
     try:
-        yield entry
+        with long_read(engine.project) if action in _READING_ACTIONS else contextlib.nullcontext():
+            yield entry
         entry.outcome = "succeeded" if entry.outcome == "unfinished" else entry.outcome
     except Exception:
         entry.outcome = "failed"

@@ -14,7 +14,7 @@ from lakehouse_orchestration.core.comparison import Mask, is_among, same_rows, t
 from lakehouse_orchestration.core.keys import codes
 from lakehouse_orchestration.storage.data_files import live_rows, stored_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile, LogFiles, open_parquet
+from lakehouse_orchestration.storage.log_files import DataFile, LogFiles
 
 # Past this, it is no slower to read the table itself, which can be done a piece at a time.
 _MAX_BYTES = 32 << 20
@@ -46,17 +46,16 @@ def read_feed(log: DeltaLog, after: int, names: Sequence[str]) -> Feed | None:
     try:
         for version in range(after + 1, log.version + 1):
             actions = LogFiles(log.path).actions(version)
-            own = [(kind, DataFile(action)) for kind, action in actions if kind == "cdc"]
-            own = own or [(kind, DataFile(action)) for kind, action in actions if action.get("dataChange")]
-            size += sum(file.size for _, file in own)
-            if size > _MAX_BYTES or any(kind == "remove" for kind, _ in own):
+            own = [(kind, DataFile(log.path, action)) for kind, action in actions if kind == "cdc"]
+            own = own or [(kind, DataFile(log.path, action)) for kind, action in actions if action.get("dataChange")]
+            if any(kind == "remove" for kind, _ in own) or (size := size + sum(f.size for _, f in own)) > _MAX_BYTES:
                 return None
             files += own
             commits += [version] * len(own)
         for kind, file in files:
             if kind == "cdc":
                 parts.append(stacked(stored_rows(log, file, names), {name: log.columns[name] for name in names}))
-                with open_parquet(log.path / file.path) as parquet:
+                with file.open() as parquet:
                     signs.append(is_among(parquet.read(["_change_type"])[0], ["insert", "update_postimage"]))
             else:
                 parts.append(stacked(live_rows(log, [file], names), {name: log.columns[name] for name in names}))

@@ -76,13 +76,13 @@ class KeySearch:
 
     def deleted(self, file: DataFile) -> BitMap64:
         """The numbers of the rows that its deletion vector marks. The caller does not change them."""
-        known, described = self._of(file), file.action.get("deletionVector")
+        known, described = self._of(file), file.vector
         if (vector := known.vector)[0] != described:
             vector = known.vector = described, deletion_vectors.read(self._log.path, described)
         return vector[1]
 
     def remember_deleted(self, file: DataFile, numbers: BitMap64) -> None:
-        self._of(file).vector = file.action["deletionVector"], numbers
+        self._of(file).vector = file.vector, numbers
 
     def pieces(self, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """All of a file's rows in their order, with those that its deletion vector marks."""

@@ -50,7 +50,7 @@ class Rows:
 def slices_for(stored: StoredTable, files: Sequence[DataFile], names: Sequence[str] | None = None) -> float:
     """How many times SLICE_BYTES the columns `names` of these files take in memory."""
     first = next(stored.scan(names, sorted(files, key=lambda file: file.size)[-1:]), None)
-    rows = sum(file.rows - file.deleted_rows for file in files)
+    rows = sum(file.live_rows for file in files)
     return rows * first.nbytes / len(first) / SLICE_BYTES if first else 0.0
 
 

@@ -59,7 +59,7 @@ def rows_a_file(table: Table, layer: str, log: DeltaLog) -> int:
     change to recent keys leaves the others alone.
     """
     is_merged = layer in ("silver", "history") and bool(table.identity)
-    if not is_merged or table.layout.file_size or table.layout.auto_compact:
+    if not is_merged or table.layout.file_size or table.layout.auto_compact or table.layout.optimize_writes:
         return 0
     return min(_MOST_ROWS, max(_FEWEST_ROWS, log.rows // _FILES))
 
@@ -74,8 +74,9 @@ class FileOptions:
     holds_records: bool = False
     compression: str = "zstd"
     bloom_filters: Sequence[str] = ()
-    # Compaction leaves a file of this size alone.
-    small_bytes: int = 0
+    # What compaction aims for. It leaves a file of half this size alone.
+    file_size: int = 0
+    auto_compacts: bool = False
     # Upkeep gives each file its own range of the ZORDER or clustering columns.
     is_ordered: bool = False
     # Parquet's delta encoding is quicker and smaller for offsets and times. Only the journal's readers all have it.
@@ -95,7 +96,8 @@ def file_options(project: Project, table: Table | None, layer: str, log: DeltaLo
         holds_records=layer in ("bronze", "quarantine"),
         compression=layout.compression,
         bloom_filters=layout.bloom_filters,
-        small_bytes=(layout.file_size or project.settings.upkeep.file_size) // 2,
+        file_size=layout.file_size or project.settings.upkeep.file_size,
+        auto_compacts=layout.auto_compact,
         is_ordered=bool(layout.zorder_by or layout.cluster_by),
         packs_integers=layer == "journal",
     )

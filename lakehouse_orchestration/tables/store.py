@@ -15,6 +15,9 @@ from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.progress import BronzeProgress, SilverProgress
 from lakehouse_orchestration.tables.stored import StoredTable
 
+# On the bronze of a table that was made while deletion vectors were the default.
+ALLOWS_VECTORS = "lakehouse.allowsDeletionVectors"
+
 
 def layer_columns(table: Table) -> dict[str, dict[str, DataType]]:
     """The layers that follow from bronze, in the order in which a step commits them."""
@@ -50,6 +53,11 @@ class TableStore:
                 raise NeedsDecision(f"{table.path} is a Delta table from elsewhere. Move it, or rename the table.")
             self._open[layer] = table
         return self._open[layer]
+
+    def has_vectors_by_default(self, table: Table) -> bool:
+        """Whether its silver and history get deletion vectors when they are made."""
+        is_allowed = not self.has("bronze") or ALLOWS_VECTORS in self["bronze"].log.properties
+        return bool(table.key) and is_allowed and self.engine.project.settings.ingest.deletion_vectors
 
     @property
     def rebuild_advice(self) -> str:

@@ -12,6 +12,7 @@ from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.files import sync_to_disk
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.key_search import KeySearch
@@ -27,6 +28,9 @@ class StoredTable:
     def refresh(self) -> None:
         known = self.engine.logs.get(self.path)
         self.move_to(known.newest() if known else DeltaLog(self.path))
+        if self.log is not known:
+            # Another process's commit can be seen before it is durable, and that process may have been killed since.
+            sync_to_disk(self.path / "_delta_log")
 
     def move_to(self, log: DeltaLog) -> None:
         self.log = self.engine.logs[self.path] = log

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.commits import copy_path
-from lakehouse_orchestration.storage.delta_log import is_table
 from lakehouse_orchestration.storage.files import copy_file, entries, remove_files, remove_tree, write_atomically
 from lakehouse_orchestration.storage.locks import log_lock
 from lakehouse_orchestration.storage.log_files import LogFiles, summary, unreadable
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.upkeep.health import FileStats
+from lakehouse_orchestration.upkeep.removing import log_now
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
 
-# A backup compares only so many of the newest commits, since a stream's log has millions. `repair` compares them all.
+# A backup compares only so many of the newest commits, since a log may have millions. `repair` compares them all.
 _COMPARED_COMMITS = 10_000
+_COPIED = ("json", "checkpoint", "sidecar")
 
 
 def copy_of(project: Project, target: Target) -> LogFiles:
@@ -51,20 +53,21 @@ def backup(project: Project, stats: FileStats) -> Task | None:
     if damage := damage | (differences(own, copy, stats.log.version - _COMPARED_COMMITS) if is_same_table else {}):
         raise unreadable(stats.target.path, summary(damage))
     # The listing may have gaps after the version that was opened before it.
-    whole = (name for name, (version, kind) in own.names.items() if kind != "crc" and version <= stats.log.version)
+    whole = (name for name, (version, kind) in own.names.items() if kind in _COPIED and version <= stats.log.version)
     new, oldest = [name for name in whole if name not in copied], own.oldest
+    # A copied checkpoint names its sidecars, which then count as copied too.
+    new.sort(key=lambda name: own.names[name][1] != "sidecar")
     trimmed = [
         name
         for name, (version, kind) in copied.items()
-        if name not in own.names and (kind == "checkpoint" or version < oldest)
+        if name not in own.names and (kind != "json" or version < oldest)
     ]
     if not new and not trimmed:
         return None
 
-    def run(_: object) -> None:
+    def run(engine: Engine) -> None:
         with log_lock(project, stats.target.lock):
-            # It may have been removed or replaced since the plan.
-            if not is_table(own.table) or stats.log.newest().id != stats.log.id:
+            if not log_now(engine, stats):
                 return
             if not is_same_table:
                 remove_tree(copy.table)

@@ -13,18 +13,29 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.locks import is_locked
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.audit_trail import audited
-from lakehouse_orchestration.upkeep import backups, expiring, optimizing, vacuuming
+from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.upkeep import backups, expiring, optimizing, thinning, vacuuming
 from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import Target, layers_of, tended, upkeep_lock, without_ingest
 from lakehouse_orchestration.upkeep.tasks import Task
+from lakehouse_orchestration.writers.choice import choice_for
 
 log = logging.getLogger(__name__)
 
 Planner = Callable[[Project, FileStats], Task | list[Task] | None]
 OPTIMIZE: list[Planner] = [optimizing.purge, optimizing.compaction, optimizing.ordering, vacuuming.checkpoint]
-VACUUM: list[Planner] = [expiring.expiry, vacuuming.vacuum, vacuuming.log_trim]
+_DROP_VERSIONS: list[Planner] = [thinning.restore_point_upkeep, vacuuming.vacuum, vacuuming.log_trim]
+VACUUM: list[Planner] = [expiring.expiry, *_DROP_VERSIONS]
 BACKUP: list[Planner] = [backups.backup]
-EVERYTHING: list[Planner] = [expiring.expiry, *OPTIMIZE, vacuuming.vacuum, vacuuming.log_trim, *BACKUP]
+EVERYTHING: list[Planner] = [expiring.expiry, *OPTIMIZE, *_DROP_VERSIONS, *BACKUP]
+
+
+def _if_over_limits(planner: Planner) -> Planner:
+    return lambda project, stats: planner(project, stats) if vacuuming.is_over_limits(project, stats) else None
+
+
+# A busy table cannot wait for the daily VACUUM.
+WITHIN_LIMITS = list(map(_if_over_limits, _DROP_VERSIONS))
 
 
 def _tasks(planner: Planner, project: Project, stats: FileStats) -> list[Task]:
@@ -79,8 +90,10 @@ def _run(engine: Engine, target: Target, planner: Planner, tasks: list[Task]) ->
 
 
 def compact(engine: Engine, table: Table) -> None:
-    """For a stream, which does not wait for other upkeep."""
+    """What cannot wait for a schedule, since a stream may run with no daemon. It does not wait for other upkeep."""
+    # The in-process writer merges small files as it goes.
+    is_on_spark = choice_for(TableStore(engine, table.name), table).engine == "spark"
     for target in layers_of(engine.project, table):
         if not is_locked(engine.project, upkeep_lock(table)):
-            for task in maintain(engine, target, [optimizing.compaction]):
+            for task in maintain(engine, target, [optimizing.compaction] * is_on_spark + WITHIN_LIMITS):
                 log.info("%s", task)

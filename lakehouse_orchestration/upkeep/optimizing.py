@@ -7,21 +7,26 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel
 
+from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.units import size_text
 from lakehouse_orchestration.ingest.table_layout import CLUSTERED_BY
 from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import write_atomically
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.files import remove_files, write_atomically
+from lakehouse_orchestration.storage.log_actions import files_in
+from lakehouse_orchestration.storage.log_files import DataFile, LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import properties
 from lakehouse_orchestration.upkeep import rewriting
-from lakehouse_orchestration.upkeep.health import FileStats, Partition, by_partition
+from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
+from lakehouse_orchestration.writers.base import count_rows
+from lakehouse_orchestration.writers.compaction import by_partition, worth_merging
+from lakehouse_orchestration.writers.parquet_files import Partition
 from lakehouse_orchestration.writers.spark import spark_settings
 
 ENOUGH_FILES = 10
@@ -42,7 +47,7 @@ def _record(project: Project, target: Target) -> Location:
 
 def forget(project: Project, target: Target) -> None:
     """The record names files, and so the values of partitions."""
-    _record(project, target).unlink(missing_ok=True)
+    remove_files([_record(project, target)])
 
 
 def _done(project: Project, stats: FileStats) -> _Done:
@@ -82,7 +87,7 @@ def _task(
         }
         conf |= spark_settings(properties.file_options(project, target.table, target.layer or "", stats.log), stats.log)
         with configured(engine.spark, conf):
-            engine.spark.sql(statement)
+            rewrite_on_spark(engine, stats.log, statement)
 
     def run(engine: Engine) -> None:
         rewriting.rewrite(engine, stats, files) if is_local else on_spark(engine)
@@ -102,6 +107,22 @@ def _task(
         runs_beside_ingest=is_local,
         needs_spark=not is_local,
     )
+
+
+def rewrite_on_spark(engine: Engine, before: DeltaLog, statement: str) -> None:
+    """Spark commits by itself, so its rows can be counted only afterwards, while the old files are still there."""
+    engine.spark.sql(statement)
+    newest = before.newest().version
+    for version, actions in enumerate(LogFiles(before.path).actions_after(before.version, newest), before.version + 1):
+        rearranged = [(kind, action) for kind, action in actions if action.get("dataChange") is False]
+        # A `remove` has no statistics, so the footers are read.
+        rows_in, rows_out = (count_rows(files_in(before.path, rearranged, kind)) for kind in ("remove", "add"))
+        if rows_in != rows_out:
+            engine.spark.sql(f"RESTORE TABLE {sql.delta(before.path)} TO VERSION AS OF {version - 1}")
+            raise NeedsDecision(
+                f"Spark rewrote {counted(rows_in, 'row')} of {before.path} as {rows_out:,}, so that was undone. "
+                "A data file or its statistics may be damaged. Run `lakehouse verify` on the table."
+            )
 
 
 def ordering(project: Project, stats: FileStats) -> Task | None:
@@ -130,8 +151,8 @@ def compaction(project: Project, stats: FileStats) -> Task | None:
     done = _done(project, stats).files
     due = {
         partition: files
-        for partition, files in by_partition(stats.small).items()
-        if len(files) >= ENOUGH_FILES and any(file.path not in done for file in files)
+        for partition, small in by_partition(stats.small).items()
+        if len(files := worth_merging(small)) >= ENOUGH_FILES and any(file.path not in done for file in files)
     }
     files = [file for group in due.values() for file in group]
     if not files:

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 import contextlib
 
-from lakehouse_orchestration.config.errors import Busy, NeedsDecision
+from lakehouse_orchestration.config.errors import Busy
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage import commits
+from lakehouse_orchestration.storage import commits, second_reader
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
 from lakehouse_orchestration.storage.files import remove_files
 from lakehouse_orchestration.storage.locks import log_lock
-from lakehouse_orchestration.storage.log_files import LogFiles, missing_files, unlink_log_files
+from lakehouse_orchestration.storage.log_files import LogFiles, unlink_log_files
+from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.targets import without_ingest
 
 
-def _now(engine: Engine, stats: FileStats) -> DeltaLog | None:
+def log_now(engine: Engine, stats: FileStats) -> DeltaLog | None:
     """None if the table has been dropped since the plan."""
     log = StoredTable(engine, stats.target.path).log if is_table(stats.target.path) else None
     return log if log and log.id == stats.log.id else None
@@ -30,27 +31,21 @@ def _now(engine: Engine, stats: FileStats) -> DeltaLog | None:
 def remove_data(engine: Engine, stats: FileStats, paths: list[str]) -> None:
     """It spares a file that a commit has named since the plan, and goes on record as Delta's own VACUUM does."""
     target, files = stats.target, LogFiles(stats.target.path)
-    if not (seen := _now(engine, stats)):
+    if not (seen := log_now(engine, stats)):
         return
-    lost = missing_files(target.path, seen.files)
-    # Most of the new commits are read before ingest has to wait.
+    # Most of the work is done before ingest has to wait.
     named = set(files.files_named_after(stats.log.version, seen.version))
+    second_reader.refuse_removal(seen, set(paths) - named, stats.kept.oldest)
     with without_ingest(engine, target):
-        if not (now := _now(engine, stats)):
+        if not (now := log_now(engine, stats)):
             return
-        if lost:
-            # An old file may have the only copy of those rows, or be that file under a name that looks unused.
-            raise NeedsDecision(
-                f"{target.name} has a data file that cannot be found, {lost[0]}, so VACUUM removed nothing. "
-                f"Run `lakehouse repair {target.name}`."
-            )
         named.update(files.files_named_after(seen.version, now.version))
         doomed = [path for path in paths if path not in named]
         _record(now, "VACUUM START", {}, numFilesToDelete=len(doomed))
     remove_files([target.path / path for path in doomed])
     # The work is done, even if a long run has taken the table since.
     with contextlib.suppress(Busy), without_ingest(engine, target):
-        if now := _now(engine, stats):
+        if now := log_now(engine, stats):
             _record(now, "VACUUM END", {"status": "COMPLETED"}, numDeletedFiles=len(doomed))
 
 
@@ -60,16 +55,16 @@ def _record(log: DeltaLog, operation: str, parameters: dict[str, str], **metrics
     commits.commit(log, info, [], is_blind=True)
 
 
-def trim_log(engine: Engine, stats: FileStats, start: int) -> None:
-    """Removes all that precedes the checkpoint of version `start`."""
-    files, old = stats.log_files, stats.log_files.before(start)
+def trim_log(engine: Engine, stats: FileStats, start: int, old: list[Location]) -> None:
+    """Removes the `old` files, which are all that precede the checkpoint of version `start`."""
+    files = stats.log_files
     # Without these the log begins at `start`, and ingest then keeps that checkpoint.
     ends = {files.commit_file(version).name for version in (0, start - 1)}
     first = {path for path in old if ".checkpoint" in path.name or path.name in ends}
     with without_ingest(engine, stats.target):
-        if not _now(engine, stats) or not files.checkpoint_files(start):
+        if not log_now(engine, stats) or not files.checkpoint_files(start):
             return
         unlink_log_files(list(first))
     with log_lock(engine.project, stats.target.lock):
-        if _now(engine, stats):
+        if log_now(engine, stats):
             remove_files([path for path in old if path not in first])

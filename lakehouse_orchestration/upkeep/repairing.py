@@ -18,7 +18,7 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
 from lakehouse_orchestration.storage.commits import copied, copy_path, newest_note
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import copy_file, remove_tree
+from lakehouse_orchestration.storage.files import copy_file, remove_files, remove_tree
 from lakehouse_orchestration.storage.log_files import DamagedLog, LogFiles, missing_files, summary, unlink_log_files
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
@@ -89,7 +89,7 @@ def _restore(project: Project, target: Target) -> str | None:
         if own.oldest - 1 not in own.commits:
             # A killed trim has left these. Without the hint, the last of them could pass for the newest.
             unlink_log_files(own.before(own.oldest))
-        (own.folder / "_last_checkpoint").unlink(missing_ok=True)
+        remove_files([own.folder / "_last_checkpoint"])
     if copy and _restore_note(target, copy):
         done.append("restored its progress")
     return "; ".join(done) or None
@@ -168,9 +168,8 @@ def _roll_back(project: Project, bronze: Target, first: int) -> str:
     own, aside = LogFiles(bronze.path), bronze.path / "_damaged_log"
     for name in reversed([name for name, (version, _) in own.names.items() if version >= first]):
         copy_file(own.file(name), aside / name)
-        own.file(name).unlink()
-    for path in (own.folder / "_last_checkpoint", copy_path(bronze.path)):
-        path.unlink(missing_ok=True)
+        remove_files([own.file(name)])
+    remove_files([own.folder / "_last_checkpoint", copy_path(bronze.path)])
     backups.discard(project, bronze)
     return (
         f"{bronze.name}: back at version {first - 1}; the next sync reads the rest again. Later commits are in {aside}"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.operations import decisions
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING
+from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.log_files import LogFiles, missing_files
+from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import SideVersion, SilverProgress
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep.targets import tended
@@ -40,10 +41,9 @@ def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
 
 def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | None) -> str | None:
     path, now = store.paths[layer], store[layer].log
-    files = LogFiles(path)
-    if not files.oldest <= version <= now.version:
+    if not (restore_points.exists(path, version) or LogFiles(path).oldest <= version <= now.version):
         return f"the log of its {layer} no longer has that state"
-    then = DeltaLog(path, version)
+    then = restore_points.open_version(path, version)
     if side and (then.sequence != side.sequence or side.id not in (None, now.id)):
         return f"its {layer} was created again since then"
     if then.properties.get(COLUMN_MAPPING) != now.properties.get(COLUMN_MAPPING):
@@ -54,10 +54,12 @@ def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | N
 def rewind(engine: Engine, table: Table, moment: str) -> int:
     """One commit puts the old progress on record with the versions to restore, so any later writer can finish."""
     planned(TableStore(engine, table.name), moment)
-    decisions.pause(engine, table)
     with tended(engine, table), locked(engine, table.name) as store:
         store.recover()
         version, progress = planned(store, moment)
+        # Only now, since it may be refused after the wait. Before the commit, or a kill would let ingest go on.
+        with audited(engine, "pause", table.name) as entry:
+            write_atomically(store.pause_marker, entry.who)
         progress.revision, progress.rewrites = store.progress.revision + 1, store.progress.rewrites + 1
         progress.run = engine.run
         store.writer("silver").append([], progress.model_dump(mode="json"))

@@ -2,65 +2,61 @@
 
 from __future__ import annotations
 
-import bisect
-import contextlib
-import os
 import re
 import time
 from collections.abc import Container
 from functools import partial
+from typing import NamedTuple
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
 from lakehouse_orchestration.spark import catalog, sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
+from lakehouse_orchestration.storage import restore_points, second_reader
 from lakehouse_orchestration.storage.commits import note_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import files_under, name_in
+from lakehouse_orchestration.storage.files import name_in, sizes_and_times
 from lakehouse_orchestration.storage.log_checkpoints import checkpoint_interval
 from lakehouse_orchestration.storage.log_files import LogFiles, unlink_log_files
-from lakehouse_orchestration.storage.object_path import ObjectPath, ObjectStat
+from lakehouse_orchestration.storage.object_path import ObjectPath
 from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables import version_limits
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.upkeep import removing
 from lakehouse_orchestration.upkeep.health import FileStats
 from lakehouse_orchestration.upkeep.readers import Reader, behind
+from lakehouse_orchestration.upkeep.retention import oldest_by_count, version_at, version_limit
 from lakehouse_orchestration.upkeep.rewriting import runs_in_process
 from lakehouse_orchestration.upkeep.tasks import Task
 from lakehouse_orchestration.writers.spark import SparkWriter
 
 _DATA_FILE = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
 _ORPHAN_SECONDS = 86400
+_OVER_LIMIT = 1.2
 # Spark and the in-process writer make their own, but other writers may not.
 _COMMITS_A_CHECKPOINT = 20
 
 
-def stored_files(stats: FileStats, apart_from: Container[str] = ()) -> dict[str, os.stat_result | ObjectStat]:
+class StoredFile(NamedTuple):
+    size: int
+    written_at: float
+
+
+def stored_files(stats: FileStats, apart_from: Container[str] = ()) -> dict[str, StoredFile]:
     """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
-    root, found = stats.target.path, {}
-    own = _needed_from(stats, stats.log_files.oldest) if stats.target.schema == catalog.CONVERTED else None
-    for path in files_under(root, ["_delta_log", "_damaged_log"]):
-        name = name_in(root, path)
-        if name not in apart_from and (_DATA_FILE.fullmatch(path.name) if own is None else name in own):
-            # A batch removes the files that it has written and does not commit.
-            with contextlib.suppress(FileNotFoundError):
-                found[name] = path.stat()
-    return found
+    known = _ever_named(stats) if stats.target.schema == catalog.CONVERTED else None
+
+    def is_data(name: str) -> bool:
+        return bool(_DATA_FILE.fullmatch(name.rpartition("/")[2])) if known is None else name in known
+
+    listed = sizes_and_times(stats.target.path, ["_delta_log", "_damaged_log"])
+    return {name: StoredFile(size, at) for name, size, at in listed if name not in apart_from and is_data(name)}
 
 
-def _horizon(files: LogFiles, newest: int, seconds: int) -> int:
-    """The version that was the newest so long ago. Where the commits' times are out of order, it may be earlier."""
-    readable = range(files.oldest, newest + 1)
-    return readable[max(0, bisect.bisect_right(readable, time.time() - seconds, key=files.time_of) - 1)]
-
-
-def _needed_from(stats: FileStats, version: int) -> set[str]:
-    """To read that version, each later one, and their changes."""
+def _ever_named(stats: FileStats) -> set[str]:
     files = stats.log_files
-    return {
-        *(path for file in files.files_at(version) for path in file.paths),
-        *files.files_named_after(version, stats.log.version),
-    }
+    first = (path for file in files.files_at(files.oldest) for path in file.paths)
+    return {*first, *files.files_named_after(files.oldest, stats.log.version)}
 
 
 def _needed_by(reader: Reader, files: LogFiles, horizon: int) -> set[str]:
@@ -69,13 +65,33 @@ def _needed_by(reader: Reader, files: LogFiles, horizon: int) -> set[str]:
     return {path for file in files.files_at(reader.version) for path in file.paths}
 
 
+def _abandoned(project: Project, stats: FileStats, unused: dict[str, StoredFile]) -> set[str]:
+    """Those that belong to no write that is under way, since they are old or a commit has named them."""
+    files, now, retention = stats.log_files, time.time(), project.settings.upkeep.retention
+    horizon, a_day_ago = stats.kept.oldest, now - _ORPHAN_SECONDS
+    written_by = max(min(files.time_of(horizon), now - retention), min(now - retention, a_day_ago))
+    if not stats.kept.is_cut_short:
+        return {path for path, file in unused.items() if file.written_at <= written_by}
+    named = set(files.files_named_after(version_at(files, horizon, a_day_ago), horizon))
+    return {path for path, file in unused.items() if path in named or file.written_at <= max(written_by, a_day_ago)}
+
+
+def is_over_limits(project: Project, stats: FileStats) -> bool:
+    """By enough to be worth reading its commits. This only lists its files, since it is asked every few minutes."""
+    target, files = stats.target, stats.log_files
+    if version_limit(project, target, stats.log) is None:
+        return False
+    if files.start_of(oldest_by_count(project, target, stats.log, files)) > files.oldest:
+        return True
+    in_use = restore_points.needed_files(target.path).union(*(file.paths for file in stats.files))
+    old_bytes = sum(file.size for file in stored_files(stats, in_use).values())
+    return old_bytes > _OVER_LIMIT * version_limits.max_old_bytes(stats.log)
+
+
 def vacuum(project: Project, stats: FileStats) -> list[Task]:
-    name, retention, files = stats.target.name, project.settings.upkeep.retention, stats.log_files
-    horizon = _horizon(files, stats.log.version, retention)
-    unused = stored_files(stats, _needed_from(stats, horizon))
-    # A later file that no commit names may belong to a write that is under way.
-    written_by = max(files.time_of(horizon), time.time() - max(retention, _ORPHAN_SECONDS))
-    doomed = {path for path, status in unused.items() if status.st_mtime <= written_by}
+    name, files, horizon = stats.target.name, stats.log_files, stats.kept.oldest
+    unused = stored_files(stats, stats.kept.files | restore_points.needed_files(stats.target.path))
+    doomed = _abandoned(project, stats, unused)
     tasks, kept = [], set[str]()
     for reader in (each for each in behind(project, stats.log) if doomed and each.version < horizon):
         if held := doomed & _needed_by(reader, files, horizon):
@@ -83,9 +99,9 @@ def vacuum(project: Project, stats: FileStats) -> list[Task]:
             reason = (
                 f"{reader.who} still needs {'the changes after ' if reader.follows else ''}version {reader.version}"
             )
-            tasks.append(Task(name, "kept", reason, len(held), sum(unused[path].st_size for path in held)))
+            tasks.append(Task(name, "kept", reason, len(held), sum(unused[path].size for path in held)))
     if gone := sorted(doomed - kept):
-        is_local, size = runs_in_process(project, stats), sum(unused[path].st_size for path in gone)
+        is_local, size = runs_in_process(project, stats), sum(unused[path].size for path in gone)
         run = partial(removing.remove_data if is_local else remove, stats=stats, paths=gone)
         reason = f"no version from {horizon} onward uses them"
         tasks.append(
@@ -102,6 +118,7 @@ def remove(engine: Engine, stats: FileStats, paths: list[str]) -> None:
     import pyarrow
 
     root = stats.target.path
+    second_reader.refuse_removal(stats.log, paths, stats.kept.oldest)
     scheme = "" if isinstance(root, ObjectPath) else "file:"
     rows = [{"path": f"{scheme}{root / path}", "length": 0, "isDir": False, "modificationTime": 0} for path in paths]
     engine.spark.createDataFrame(pyarrow.Table.from_pylist(rows)).createOrReplaceTempView("lakehouse_inventory")
@@ -148,7 +165,9 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
 
 def log_trim(project: Project, stats: FileStats) -> Task | None:
     settings, files = project.settings.upkeep, stats.log_files
-    horizon = _horizon(files, stats.log.version, max(settings.log_retention, settings.retention))
+    by_age = version_at(files, stats.log.version, time.time() - max(settings.log_retention or 0, settings.retention))
+    horizon = max(by_age, oldest_by_count(project, stats.target, stats.log, files))
+    limit = "older than upkeep.log_retention" if horizon == by_age else "beyond upkeep.max_versions"
     if stats.target.layer in ("bronze", "silver"):
         # A version's progress is in the last guarded commit at or before it.
         earlier = range(horizon, files.oldest - 1, -1)
@@ -158,10 +177,11 @@ def log_trim(project: Project, stats: FileStats) -> Task | None:
     )
     if not (old := files.before(start)):
         return None
-    reason, size = "they are older than upkeep.log_retention", files.size_of(path.name for path in old)
+    reason, size = f"they are {limit}", files.size_of(name_in(files.folder, path) for path in old)
     is_beside = stats.target.table is not None
 
     def run(engine: Engine) -> None:
-        removing.trim_log(engine, stats, start) if is_beside else unlink_log_files(old)
+        second_reader.refuse_removal(stats.log, (), start)
+        removing.trim_log(engine, stats, start, old) if is_beside else unlink_log_files(old)
 
     return Task(stats.target.name, "trim log", reason, len(old), size, run, runs_beside_ingest=is_beside)

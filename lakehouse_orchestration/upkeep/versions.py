@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.plurals import counted
+from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.commits import note_of
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import ObjectPath
@@ -38,8 +40,16 @@ def _files(store: TableStore) -> LogFiles:
 
 
 def versions_of(store: TableStore) -> Iterator[Version]:
-    """Newest first."""
+    """Newest first. The restore points come after the versions that the log has."""
     files = _files(store)
+    yield from _in_log(files)
+    for number in reversed([number for number in restore_points.versions(files.table) if number < files.oldest]):
+        info = restore_points.info(files.table, number)
+        note, at = note_of(info) or {}, datetime.datetime.fromtimestamp(info["timestamp"] / 1000, datetime.UTC)
+        yield Version(version=number, at=at, operation="RESTORE POINT", offsets=note["offsets"], run=note["run"])
+
+
+def _in_log(files: LogFiles) -> Iterator[Version]:
     for number in (each for each in reversed(files.commits) if each >= files.oldest):
         info = files.info(number)
         metrics, note = info.get("operationMetrics", {}), note_of(info) or {}
@@ -66,9 +76,12 @@ def versions_of(store: TableStore) -> Iterator[Version]:
 def version_at(store: TableStore, moment: str) -> int:
     """`moment` is a version or a time, in UTC unless it says otherwise."""
     files, newest = _files(store), store["silver"].log.version
-    span = f"silver.{store.name} has the versions {files.oldest} to {newest}; see `lakehouse versions {store.name}`"
+    points = [number for number in restore_points.versions(files.table) if number < files.oldest]
+    earlier = f", and {counted(len(points), 'restore point')} before those" if points else ""
+    listing = f"`lakehouse versions {store.name}`"
+    span = f"silver.{store.name} has the versions {files.oldest} to {newest}{earlier}; see {listing}"
     if re.fullmatch(r"\d+", moment, re.ASCII):
-        if not files.oldest <= int(moment) <= newest:
+        if not files.oldest <= int(moment) <= newest and int(moment) not in points:
             raise UsageError(f"No version {moment}: {span}.")
         return int(moment)
     try:
@@ -87,6 +100,8 @@ def version_at(store: TableStore, moment: str) -> int:
 
 def progress_at(store: TableStore, version: int) -> SilverProgress:
     files = _files(store)
+    if restore_points.exists(files.table, version):
+        return SilverProgress.model_validate(note_of(restore_points.info(files.table, version)))
     for number in range(version, files.oldest - 1, -1):
         if (note := note_of(files.info(number))) is not None:
             return SilverProgress.model_validate(note)

@@ -9,8 +9,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.storage.commits import Note
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
@@ -27,6 +30,20 @@ class Written:
         self.updated += other.updated
         self.deleted += other.deleted
         return self
+
+
+def count_rows(files: Iterable[DataFile]) -> int:
+    return sum(file.live_rows for file in files)
+
+
+def refuse_miscount(table: Location, expected: int, written: int) -> None:
+    """Every rewrite calls this before it commits."""
+    if written != expected:
+        raise NeedsDecision(
+            f"A rewrite of files of {table} should have given {counted(expected, 'row')} by the Delta log, but gave "
+            f"{written:,}, so it was not committed. A data file or its statistics may be damaged. Run `lakehouse "
+            "verify` on the table."
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +106,15 @@ class Writer(abc.ABC):
         for rows in parts:
             transaction.append(rows)
         return transaction.commit(note)
+
+    def rewrite(self, parts: Iterable[pa.Table], note: Note | None, replacement: Replacement) -> None:
+        """`parts` are all of the table's rows in their new form."""
+        transaction, expected, written = self.begin(replacement), self.stored.log.rows, 0
+        for rows in parts:
+            transaction.append(rows)
+            written += len(rows)
+        refuse_miscount(self.stored.path, expected, written)
+        transaction.commit(note)
 
     def merge(self, upserts: pa.Table, deletes: pa.Table, on: Sequence[str], note: Note | None = None) -> Written:
         transaction = self.begin()

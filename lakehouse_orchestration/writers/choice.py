@@ -16,16 +16,15 @@ from lakehouse_orchestration.core.fields import readable_columns
 from lakehouse_orchestration.core.pandas_rows import outside_pandas
 from lakehouse_orchestration.spark import remote_engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, CONSTRAINT, features_in_use, writer_features
+from lakehouse_orchestration.storage.delta_protocol import (
+    CONSTRAINT,
+    HARMLESS_IF_UNUSED,
+    WRITTEN_FEATURES,
+    features_in_use,
+    unimplemented,
+)
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
-
-# The in-process writer implements these, and can write a table that merely allows the others.
-_IMPLEMENTED = {
-    *("invariants", "checkConstraints", "changeDataFeed", "columnMapping", "timestampNtz", "deletionVectors"),
-    *("typeWidening", "variantType", "vacuumProtocolCheck", "domainMetadata", "clustering"),
-}
-_HARMLESS_IF_UNUSED = {"appendOnly", "generatedColumns", "identityColumns"}
 
 
 @dataclass(frozen=True)
@@ -81,19 +80,27 @@ def storage_needs(project: Project) -> Iterator[str]:
     """Why Spark must write every table."""
     if project.settings.ingest.engine == "spark":
         yield "ingest.engine is spark"
-    if project.settings.is_on_s3:
-        with contextlib.suppress(FileNotFoundError):
-            if (writers := remote_engine.writers_record(project).read_text()) != remote_engine.CONDITIONAL_WRITERS:
-                yield f"the storage is also written by {writers}"
+    if writers := foreign_log_store(project):
+        yield f"the storage is also written by {writers}"
+
+
+def foreign_log_store(project: Project) -> str | None:
+    """The one by which other writers commit, if it does not exclude the commits of this process."""
+    with contextlib.suppress(FileNotFoundError):
+        writers = remote_engine.writers_record(project).read_text() if project.settings.is_on_s3 else None
+        return writers if writers != remote_engine.CONDITIONAL_WRITERS else None
+    return None
+
+
+def unwritten_features(log: DeltaLog) -> list[str]:
+    """In words. With any, this process can make no commit at all."""
+    return unimplemented(log.protocol, WRITTEN_FEATURES | (HARMLESS_IF_UNUSED - features_in_use(log.metadata)))
 
 
 def writing_needs(log: DeltaLog) -> Iterator[str]:
     """Why Spark must write this Delta table."""
-    unused = _HARMLESS_IF_UNUSED - features_in_use(log.metadata)
-    for feature in sorted(writer_features(log.protocol) - _IMPLEMENTED - unused):
-        yield f"{log.path.parent.name}.{log.path.name} has the Delta feature {feature}"
-    if log.properties.get(COLUMN_MAPPING) == "id":
-        yield "its columns are mapped by id"
+    for feature in unwritten_features(log):
+        yield f"{log.path.parent.name}.{log.path.name} has {feature}"
     if "delta.invariants" in log.schema.marks:
         yield "a column has an invariant"
     for key, condition in log.properties.items():

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.types import DataType
-from lakehouse_orchestration.storage import commits
-from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage import commits, restore_points
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, CONSTRAINT
 from lakehouse_orchestration.storage.delta_schema import Field, map_columns, new_field, text_of
-from lakehouse_orchestration.storage.log_files import Action, DataFile
+from lakehouse_orchestration.storage.log_files import Action
+from lakehouse_orchestration.writers import compaction
 from lakehouse_orchestration.writers.base import Replacement, Transaction, Writer
 from lakehouse_orchestration.writers.local_transaction import LocalTransaction, file_actions, metadata_actions
-from lakehouse_orchestration.writers.parquet_files import FileSink
 
 _LAST_COLUMN_ID = "delta.columnMapping.maxColumnId"
-# So many files of about the same size are merged. A row is thus copied at most three times before its file is left.
-FILES_A_COMPACTION = 40
-_SMALL_ROWS, _SMALL_BYTES = FILES_A_COMPACTION**3, 4 << 20
 
 
 class LocalWriter(Writer):
@@ -78,12 +72,8 @@ class LocalWriter(Writer):
         self._alter("CHANGE COLUMN", self._metadata(fields))
 
     def restore(self, version: int) -> None:
-        now, then = self.stored.log, DeltaLog(self.stored.path, version)
-
-        def by_content(log: DeltaLog) -> dict[tuple[str, int], DataFile]:
-            return {(file.path, file.deleted_rows): file for file in log.files}
-
-        have, want = by_content(now), by_content(then)
+        now, then = self.stored.log, restore_points.open_version(self.stored.path, version)
+        have, want = ({file.identity: file for file in log.files} for log in (now, then))
         added = [file for key, file in want.items() if key not in have]
         if lost := next((path for file in added for path in file.paths if not (now.path / path).is_file()), None):
             raise NeedsDecision(
@@ -97,17 +87,7 @@ class LocalWriter(Writer):
         self._commit("RESTORE", actions + file_actions(removed, added, changes_rows=True))
 
     def compact(self) -> None:
-        log, tiers = self.stored.log, defaultdict(list)
-        for file in log.files:
-            if 0 < file.rows < min(_SMALL_ROWS, self.options.rows_a_file // 2 or _SMALL_ROWS) and file.size < min(
-                _SMALL_BYTES, self.options.small_bytes
-            ):
-                tiers[file.partition, int(math.log(file.rows, FILES_A_COMPACTION))].append(file)
-        # One group a batch, and a bounded one, so that no batch waits long.
-        files = max(tiers.values(), key=len, default=[])[: 2 * FILES_A_COMPACTION]
-        if len(files) < FILES_A_COMPACTION:
-            return
-        sink = FileSink(log, self.options)
-        for rows in self.stored.scan(files=files):
-            sink.add(rows)
-        self._commit("OPTIMIZE", file_actions(files, sink.finish(), changes_rows=False))
+        log, groups = self.stored.log, compaction.due_after_batch(self.stored.log, self.options)
+        if old := [file for group in groups for file in group]:
+            new = [file for group in groups for file in compaction.merged(log, self.options, group)]
+            self._commit("OPTIMIZE", file_actions(old, new, changes_rows=False))

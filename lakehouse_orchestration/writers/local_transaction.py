@@ -22,7 +22,7 @@ from lakehouse_orchestration.storage.log_files import Action, DataFile
 from lakehouse_orchestration.tables.key_search import KeySearch
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
-from lakehouse_orchestration.writers.base import Prepared, Transaction, Written
+from lakehouse_orchestration.writers.base import Prepared, Transaction, Written, count_rows, refuse_miscount
 from lakehouse_orchestration.writers.parquet_files import FileSink
 
 _OF_FILE = ("path", "partitionValues", "size", "deletionVector")
@@ -90,8 +90,8 @@ class LocalTransaction(Transaction):
             self._remove(file, stays_on_disk=is_marked)
         vectors = deletion_vectors.write(self._log.path, [gone for _, gone in marked])
         for (file, gone), vector in zip(marked, vectors, strict=True):
-            statistics = '{"tightBounds":false,' + _without_tight_bounds(file.action["stats"])
-            self._added[file.path] = DataFile(file.action | {"deletionVector": vector, "stats": statistics})
+            marked_action = file.action | {"deletionVector": vector, "stats": _with_wide_bounds(file)}
+            self._added[file.path] = DataFile(file.table, marked_action)
             search.remember_deleted(self._added[file.path], gone)
         self._sink.add(upserts if is_left.all() else upserts.filter(is_left))
         # A later part may change rows that this one has only copied.
@@ -172,6 +172,8 @@ class LocalTransaction(Transaction):
         written, added = self._written, [*self._added.values(), *self._sink.finish()]
         if note is None and not (added or self._removed or self._replaces):
             return written
+        removed = [] if self._replaces else self._removed.values()
+        refuse_miscount(self._log.path, count_rows(removed) + written.inserted - written.deleted, count_rows(added))
         actions = metadata_actions(self._before, self._log.metadata)
         actions += file_actions(self._removed.values(), added, changes_rows=True)
         if self._removed:
@@ -198,6 +200,7 @@ class LocalTransaction(Transaction):
         return written
 
 
-def _without_tight_bounds(statistics: str) -> str:
-    """The text after its opening brace. It is not parsed, since that would round its decimals."""
-    return re.sub(r'"tightBounds": ?\w+,|, ?"tightBounds": ?\w+(?=\}$)', "", statistics)[1:]
+def _with_wide_bounds(file: DataFile) -> str:
+    """The statistics of a file with a deletion vector. They are not parsed, since that would round their decimals."""
+    statistics = file.action["stats"] if file.has_row_count else f'{{"numRecords":{file.rows}}}'
+    return '{"tightBounds":false,' + re.sub(r'"tightBounds": ?\w+,|, ?"tightBounds": ?\w+(?=\}$)', "", statistics)[1:]

@@ -24,6 +24,7 @@ from lakehouse_orchestration.core.keys import groups_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_schema import COLUMN_ID, physical_name
 from lakehouse_orchestration.storage.file_cache import RECENT_FILES
+from lakehouse_orchestration.storage.files import make_folder, sync_to_disk
 from lakehouse_orchestration.storage.log_files import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.key_search import FILE_THREADS
@@ -73,7 +74,7 @@ def write_parquet(path: Location, pieces: Iterable[pa.Table], options: FileOptio
     filters = {name: {"ndv": max(1, len(first))} for name in options.bloom_filters if name in first.column_names}
     packed = [name for name, kind in leaves if pa.types.is_integer(kind) or pa.types.is_timestamp(kind)]
     if isinstance(path, Path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
     with pa.OSFile(str(path), "wb") if isinstance(path, Path) else pa.BufferOutputStream() as sink:
         with pyarrow.parquet.ParquetWriter(
             sink,
@@ -122,10 +123,11 @@ def write_data_file(
             yield rows
 
     size = write_parquet(log.path / path, stored(), options.with_names(log.schema.physical_names))
+    for written in (log.path / path, (log.path / path).parent):
+        sync_to_disk(written)
     action = {"path": quote(path, "/="), "partitionValues": dict(partition), "size": size}
-    return DataFile(
-        action | ({} if is_change_feed else {"modificationTime": now_millis(), "stats": statistics.as_json()})
-    )
+    action |= {} if is_change_feed else {"modificationTime": now_millis(), "stats": statistics.as_json()}
+    return DataFile(log.path, action)
 
 
 def _physical_field(field: dict[str, Any], kind: pa.DataType) -> pa.Field:

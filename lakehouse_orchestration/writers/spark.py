@@ -18,6 +18,7 @@ from lakehouse_orchestration.storage.commits import Note
 from lakehouse_orchestration.storage.delta_log import APP_ID, DeltaLog
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, writer_features
 from lakehouse_orchestration.storage.files import as_pattern, remove_tree, write_atomically
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.writers.base import Prepared, Replacement, Transaction, Writer, Written
@@ -38,10 +39,15 @@ def spark_settings(options: FileOptions, log: DeltaLog) -> dict[str, str]:
     settings |= {"spark.sql.parquet.compression.codec": options.compression} if options.compression != "zstd" else {}
     if options.holds_records:
         # Parquet looks at its buffer after 100 rows, and Spark reads 4,096 at a time, though each may be 16 MiB.
-        largest = max([1, *(file.bounds("size")[1] or 0 for file in log.files)])
+        largest = max([1, *(_largest_record(file) for file in log.files)])
         settings["spark.sql.parquet.columnarReaderBatchSize"] = str(max(1, min(4096, _READ_BUFFER_BYTES // largest)))
         settings |= {"parquet.page.size.row.check.min": "4", "parquet.enable.dictionary#value": "false"}
     return settings
+
+
+def _largest_record(file: DataFile) -> int:
+    """Without statistics, it may be as large as any record."""
+    return file.bounds("size")[1] or (0 if file.has_row_count else _READ_BUFFER_BYTES // 4)
 
 
 class SparkWriter(Writer):

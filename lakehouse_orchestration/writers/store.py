@@ -17,15 +17,17 @@ from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.core.columns import BRONZE_COLUMNS
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
+from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.commits import Note, keep_note
 from lakehouse_orchestration.storage.delta_log import STAMP, create_table, remove_table
+from lakehouse_orchestration.storage.delta_protocol import DELETION_VECTORS
 from lakehouse_orchestration.storage.files import remove_tree
 from lakehouse_orchestration.storage.locks import log_lock
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables import properties
 from lakehouse_orchestration.tables.progress import SideVersion
 from lakehouse_orchestration.tables.properties import FileOptions
-from lakehouse_orchestration.tables.store import TableStore, layer_columns
+from lakehouse_orchestration.tables.store import ALLOWS_VECTORS, TableStore, layer_columns
 from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.writers import choice
 from lakehouse_orchestration.writers.base import Writer
@@ -82,10 +84,19 @@ class WritableStore(TableStore):
             columns,
             required=[name for name in table.columns if not table.is_nullable(name)] if layer == "silver" else [],
             partition_by={"journal": ["_lookup"], "silver": table.layout.partition_by}.get(layer, []),
-            properties={key: value for key, value in properties.properties(table, layer).items() if value} | STAMP,
+            properties={key: value for key, value in properties.properties(table, layer).items() if value}
+            | self._vector_properties(layer, table)
+            | STAMP,
             description=table.description,
             comments=properties.comments(table, layer),
         )
+
+    def _vector_properties(self, layer: str, table: Table) -> dict[str, str]:
+        """Bronze marks a table as new, so that a silver that is made again keeps the readers that it had."""
+        if layer == "bronze":
+            return {ALLOWS_VECTORS: "true"} if self.engine.project.settings.ingest.deletion_vectors else {}
+        is_wanted = layer in ("silver", "history") and self.has_vectors_by_default(table)
+        return {DELETION_VECTORS: "true"} if is_wanted else {}
 
     def _create_bronze(self, table: Table) -> None:
         if not self.has("bronze"):
@@ -156,7 +167,10 @@ class WritableStore(TableStore):
 
     def _finish_rewind(self, *, rebuilding: bool) -> None:
         for layer, version in () if rebuilding else self.progress.restoring.items():
-            self.writer(layer).restore(version)
+            writer = self.writer(layer)
+            # Spark knows only the versions that the log has.
+            is_point = restore_points.exists(self.paths[layer], version)
+            (LocalWriter(writer.stored, writer.options) if is_point else writer).restore(version)
         self.progress.restoring = {}
         if not rebuilding:
             self.save_progress()

@@ -4,6 +4,7 @@ import datetime
 import re
 from decimal import Decimal
 
+import pyarrow
 import pytest
 from confluent_kafka import Producer
 from deltalake import DeltaTable
@@ -63,7 +64,7 @@ def reader(tmp_path_factory):
 
 
 def rows(reader, table, *columns):
-    found = DeltaTable(reader.folder / "lake" / table).to_pyarrow_table(columns=list(columns))
+    found = pyarrow.table(DeltaTable(reader.folder / "lake" / table).scan(list(columns)))
     return sorted(tuple(row.values()) for row in found.to_pylist())
 
 
@@ -119,4 +120,4 @@ def test_the_page_on_dagster_and_a_table_materialized_in_the_browser(tmp_path):
         wait_for(has_succeeded, 60)
         page.goto(f"{address}/assets/shop/silver/countries")
         expect(page.get_by_text("Row count").first).to_be_visible()
-    assert DeltaTable(lakehouse / "lake/silver/countries").to_pyarrow_table()["name"].to_pylist() == ["Germany"]
+    assert pyarrow.table(DeltaTable(lakehouse / "lake/silver/countries").scan())["name"].to_pylist() == ["Germany"]

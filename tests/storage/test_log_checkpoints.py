@@ -1,6 +1,8 @@
 import json
 import os
+import time
 
+import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable
 
@@ -33,9 +35,9 @@ def log(tmp_path):
     return DeltaLog(tmp_path)
 
 
-def test_a_small_table_has_a_checkpoint_each_100_commits_and_keeps_two_and_one_in_10_000(log):
-    rewritten(log, 750)
-    assert LogFiles(log.path).checkpoints == [300, 600, 700]
+def test_a_small_table_has_a_checkpoint_each_100_commits_and_keeps_two_and_one_in_500(log):
+    rewritten(log, 1150)
+    assert LogFiles(log.path).checkpoints == [300, 800, 1000, 1100]
 
 
 def test_checkpoints_that_list_many_removed_files_are_further_apart(log):
@@ -43,6 +45,18 @@ def test_checkpoints_that_list_many_removed_files_are_further_apart(log):
     assert LogFiles(log.path).checkpoints == [100, 300, 1300, 1800]
     assert commits_until_checkpoint(log) == 450
     assert DeltaTable(log.path).get_add_actions()["path"].to_pylist() == ["1850.parquet"]
+
+
+def test_a_checkpoint_keeps_only_the_tombstones_of_the_commits_that_the_log_still_has(log):
+    log = rewritten(log, 290)
+    time.sleep(0.01)
+    log = rewritten(log, 350)
+    unlink_log_files(LogFiles(log.path).before(300))
+    rewritten(log, 400)
+    tombstones = pyarrow.parquet.read_table(log.path / "_delta_log" / f"{400:020}.checkpoint.parquet")["remove"]
+    numbers = {int(tombstone["path"].partition(".")[0]) for tombstone in tombstones.drop_null().to_pylist()}
+    assert set(range(300, 400)) <= numbers <= set(range(290, 400))
+    assert DeltaTable(log.path).get_add_actions()["path"].to_pylist() == ["400.parquet"]
 
 
 @pytest.mark.parametrize(

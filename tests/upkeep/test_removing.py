@@ -116,7 +116,7 @@ def test_a_rewind_waits_for_vacuum_and_is_then_refused(lake, monkeypatch):
         lake.run("maintain", "silver.t")
     with pytest.raises(UsageError, match="VACUUM has removed"):
         rewinds[0].result()
-    assert lake.rows("t", "n") == [3]
+    assert lake.rows("t", "n") == [3] and not lake.store("t").is_paused
 
 
 def test_nothing_goes_while_a_live_file_cannot_be_found(lake):

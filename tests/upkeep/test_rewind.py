@@ -68,3 +68,17 @@ def test_a_rewind_that_stops_halfway_is_finished_by_the_next_writer_and_one_past
     lake.run("maintain", "silver.t")
     assert "VACUUM has removed" in lake.run("rewind", "t", "--to", version, "--yes", expect=2).stderr
     assert not lake.store("t").pause_marker.exists()
+
+
+def test_a_rewind_tells_apart_two_deletion_vectors_of_one_file_that_mark_as_many_rows(lake):
+    lake.declare("t", {"id": "int", "n": "int"}, key=["id"], delta_features=["deletion_vectors"])
+    lake.sync("t", [{"id": key, "n": 0} for key in range(10)])
+    loaded = lake.delta("t").version()
+    lake.sync("t", [{"id": 1, "n": 1}])
+    first_update = lake.delta("t").version()
+    rewind(lake.engine, lake.project.table("t"), str(loaded))
+    lake.run("skip", "t", "--offsets", "10-10")
+    lake.run("resume", "t")
+    lake.sync("t", [{"id": 2, "n": 2}])
+    rewind(lake.engine, lake.project.table("t"), str(first_update))
+    assert lake.rows("t", "id", "n") == [(key, int(key == 1)) for key in range(10)]

@@ -13,7 +13,7 @@ from deltalake import DeltaTable, write_deltalake
 from lakehouse_orchestration import build_definitions
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.storage.log_files import LogFiles
-from lakehouse_orchestration.upkeep import rewriting
+from lakehouse_orchestration.writers import compaction
 
 from lake import Lake, Record
 
@@ -77,14 +77,14 @@ def test_each_schedule_acts_by_need_beside_ingest_and_a_second_run_rewrites_noth
 def test_compaction_lets_a_batch_through_and_keeps_what_it_wrote(lake, monkeypatch):
     lake.declare("t", COLUMNS, key=["id"], layout={"file_size": "1MB"})
     in_small_files(lake, "t", rows(range(20)))
-    write, batches = rewriting.write_data_file, [rows([3], n=100)]
+    write, batches = compaction.write_data_file, [rows([3], n=100)]
 
     def with_a_batch_meanwhile(*arguments):
         while batches:
             lake.sync("t", batches.pop())
         return write(*arguments)
 
-    monkeypatch.setattr(rewriting, "write_data_file", with_a_batch_meanwhile)
+    monkeypatch.setattr(compaction, "write_data_file", with_a_batch_meanwhile)
     assert "silver.t: compact" in lake.run("maintain", "silver.t").stdout
     assert lake.rows("t", "id", "n") == [(key, 103 if key == 3 else key % 7) for key in range(20)]
     actions = pyarrow.table(lake.delta("t").get_add_actions(flatten=True)).select(["num_records", "min.id", "max.id"])
@@ -109,6 +109,7 @@ def test_zorder_leaves_other_partitions_and_a_merge_looks_at_one(lake):
 
 
 def test_a_merge_keeps_the_rows_of_ordered_files_apart(lake):
+    lake.configure(ingest={"deletion_vectors": False})
     lake.declare("t", COLUMNS, key=["id"], layout={"zorder_by": ["n"]})
     for keys in ([0, 7, 14], [1, 8, 15], [2, 9, 16]):
         lake.sync("t", rows(keys))

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import random
+import shutil
 from unittest import mock
 
+import pyarrow
 import pytest
 
-from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.operations.status import rewriting_advice
 from lakehouse_orchestration.storage import commits
 from lakehouse_orchestration.tables import key_search
 
@@ -41,17 +41,34 @@ def test_a_batch_marks_its_rows_and_opens_no_file_that_it_knows(lake, monkeypatc
     lake.assert_sound("t")
 
 
-def test_status_recommends_them_to_a_table_that_keeps_rewriting_far_more_than_it_changes():
-    def merge(written, updated):
-        return {"operation": "MERGE", "operationMetrics": {"numOutputRows": written, "numTargetRowsUpdated": updated}}
+def has_vectors(lake, name):
+    return "deletionVectors" in (lake.delta(name).protocol().reader_features or ())
 
-    table = Table.model_validate({"name": "t", "source": {"topic": "t"}, "columns": COLUMNS, "key": KEY})
-    wasteful = [merge("1000000", "10000"), {"operation": "OPTIMIZE"}] * 3
-    advice = rewriting_advice(table, wasteful)
-    assert "3,000,000 rows to change 30,000" in advice
-    assert "`delta_features: [deletion_vectors]`" in advice and "to_pyarrow_table" in advice
-    for recent in (merge("1000000", "900000"), merge("1000", "1")):
-        assert rewriting_advice(table, [recent, *wasteful]) is None
+
+def test_new_tables_with_a_key_get_them_and_no_other_table_does(lake):
+    lake.configure(ingest={"deletion_vectors": False})
+    lake.declare("old", COLUMNS, key=KEY)
+    lake.sync("old", changes([1], 1))
+    lake.configure(ingest={})
+    lake.declare("new", COLUMNS, key=KEY, history=True)
+    lake.declare("keyless", COLUMNS)
+    lake.redeclare("old", history=True)
+    shutil.rmtree(lake.store("old").paths["silver"])
+    for name in ("old", "new", "keyless"):
+        lake.sync(name, changes([2], 2))
+    names = ("old", "old_history", "new", "new_history", "keyless")
+    assert [name for name in names if has_vectors(lake, name)] == ["new", "new_history"]
+
+
+def test_a_table_loses_them_when_its_silver_is_made_again_with_the_setting_off(lake):
+    lake.declare("t", COLUMNS, key=KEY)
+    lake.sync("t", changes(range(5), 0))
+    lake.sync("t", changes([1], 1))
+    assert pyarrow.table(lake.delta("t").scan()).to_pandas()["n"].sum() == 1
+    lake.configure(ingest={"deletion_vectors": False})
+    shutil.rmtree(lake.store("t").paths["silver"])
+    assert "rebuilt from bronze" in lake.run("repair", "t").stdout
+    assert sorted(lake.delta("t").to_pandas()["n"]) == [0, 0, 0, 0, 1]
 
 
 @contextlib.contextmanager

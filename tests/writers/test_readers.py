@@ -22,6 +22,7 @@ READERS = {
 @pytest.mark.parametrize("feature", [None, *(pytest.param(each, marks=pytest.mark.slow) for each in SHUTS_OUT)])
 def test_check_names_exactly_the_readers_that_are_shut_out(lake, feature):
     keys = {"change_feed": True, "rules": [{"name": "positive", "sql": "n > 0"}], "layout": {"cluster_by": ["n"]}}
+    lake.configure(ingest={"deletion_vectors": False})
     lake.declare("t", COLUMNS, key=["id"], delta_features=[feature] if feature else [], **keys)
     lake.sync("t", [{"id": id, "n": 1} for id in (1, 2)])
     lake.sync("t", [{"id": 2, "n": 2}])
