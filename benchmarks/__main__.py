@@ -8,6 +8,7 @@ from benchmarks import (
     always_on,
     batches,
     cluster,
+    disk_use,
     flat_cost,
     formats,
     gold,
@@ -31,8 +32,9 @@ SCENARIOS = [
         flat_cost.many_files,
         cluster.on_a_cluster,
     ),
-    *(always_on.steady_stream, always_on.week_old_stream, always_on.steady_sensor, always_on.week_old_sensor),
-    *(always_on.daily_vacuum, always_on.endurance, serving.serving, gold.gold, zorder.zorder),
+    *(always_on.steady_stream, always_on.full_log_stream, always_on.steady_sensor, always_on.full_log_sensor),
+    *(disk_use.first_minute, disk_use.a_week, disk_use.a_week_without_vectors, disk_use.thirty_days),
+    *(always_on.endurance, serving.serving, gold.gold, zorder.zorder),
 ]
 
 

@@ -1,78 +1,47 @@
-"""Gives a Delta table the log that a stream would have left after many commits."""
+"""Gives a Delta table the commits and files that a stream would have left, at the times that it would have."""
 
 import json
 import os
-import time
 import uuid
 
-from deltalake import DeltaTable
-
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_checkpoints import commits_until_checkpoint
+from lakehouse_orchestration.storage.log_checkpoints import write_checkpoint
 from lakehouse_orchestration.storage.log_files import LogFiles
 
-# Each commit of a stream leaves about one removed file, which checkpoints list for a week.
-A_WEEK_OF_COMMITS = 2 * 7 * 86_400
-# The backup doubles them, and ext4 allows 65,000.
-_LINKS_A_FILE = 30_000
+A_DAY_OF_COMMITS = 2 * 86_400
+# More than upkeep keeps, so that it has some to drop.
+A_FULL_LOG = 15_000
+_COMMITS_A_CHECKPOINT = 2_500
 
 
-def age(table, commits, next_checkpoint):
-    """It adds a few more commits, so that a checkpoint is due after at most `next_checkpoint` further ones."""
-    log, start, now = table / "_delta_log", DeltaTable(table).version() + 1, int(time.time() * 1000)
-    info = json.dumps({"commitInfo": {"timestamp": now, "operation": "WRITE"}})
-    with (log / f"{start:020}.json").open("w") as file:
-        for number in range(commits):
-            removed = {"path": f"part-{uuid.uuid4()}.parquet", "deletionTimestamp": now - number, "dataChange": False}
-            print(json.dumps({"remove": removed | {"partitionValues": {}, "size": 5000 + number % 999}}), file=file)
-    DeltaTable(table).create_checkpoint()
-    (log / f"{start:020}.json").write_text(info)
-    _pad(log, range(start + 1, commits + 1), info)
-    (log / f"{start:020}.checkpoint.parquet").rename(log / f"{commits:020}.checkpoint.parquet")
-    pointer = json.loads((log / "_last_checkpoint").read_text())
-    (log / "_last_checkpoint").write_text(json.dumps(pointer | {"version": commits}))
-    more = commits_until_checkpoint(DeltaLog(table)) - next_checkpoint
-    _pad(log, range(commits + 1, commits + 1 + more), info)
+def add_commits(table, count, began, ended):
+    """Each adds a data file, and removes the one before it. They repeat the table's progress, and change no row."""
+    log = DeltaLog(table)
+    note = next((info["userMetadata"] for info in log.infos() if "userMetadata" in info), "{}")
+    described, last = {"partitionValues": {}, "size": 4, "dataChange": False}, []
+    for number, version in enumerate(range(log.version + 1, log.version + count + 1), 1):
+        at = began + (ended - began) * number / count
+        lines = [{"commitInfo": {"timestamp": int(at * 1000), "operation": "WRITE", "userMetadata": note}}]
+        lines += [{"remove": described | {"path": name, "deletionTimestamp": int(at * 1000)}} for name in last]
+        last = [f"part-{uuid.uuid4()}.parquet"] * (number < count)
+        lines += [{"add": described | {"path": name, "modificationTime": 0}} for name in last]
+        for name in last:
+            _write(table / name, "", at)
+        _write(table / "_delta_log" / f"{version:020}.json", "\n".join(map(json.dumps, lines)), at)
+        # Upkeep reads no checkpoint but those of the end, so the others are far apart.
+        left = count - number
+        if left % (_COMMITS_A_CHECKPOINT if left < A_FULL_LOG else 10 * _COMMITS_A_CHECKPOINT) == 0:
+            write_checkpoint(LogFiles(table), version)
 
 
-def age_with_files(table, days):
-    """Each pair of commits adds two data files and removes them again, at the times that a stream would have."""
-    log, start, commits = table / "_delta_log", DeltaTable(table).version() + 1, days * A_WEEK_OF_COMMITS // 7
-    age(table, commits, 10_000)
-    began = time.time() - days * 86_400
-    # A log is trimmed only up to a commit that holds progress.
-    info = json.dumps({"commitInfo": {"userMetadata": json.dumps({"writer": "", "note": {}})}})
-    for version in range(start):
-        os.utime(log / f"{version:020}.json", (began, began))
-    for number, version in enumerate(range(start + start % 2 + 1, commits, 2)):
-        names, at = [f"part-{uuid.uuid4()}.parquet" for _ in range(2)], began + version / 2
-        if number % (_LINKS_A_FILE // 2) == 0:
-            (original := table / names[0]).write_bytes(b"PAR1")
-            os.utime(original, (at, at))
-        for name in (each for each in names if each != original.name):
-            os.link(original, f"{table}/{name}")
-        for own, kind in enumerate(("add", "remove"), version):
-            described = {"partitionValues": {}, "size": 4, "modificationTime": 0, "dataChange": False}
-            (commit := log / f"{own:020}.json").unlink()
-            commit.write_text("\n".join([info, *(json.dumps({kind: {"path": name} | described}) for name in names)]))
-            os.utime(commit, (at, at))
-    for version in range(10_000, commits, 10_000):
-        os.link(log / f"{commits:020}.checkpoint.parquet", log / f"{version:020}.checkpoint.parquet")
-    return commits
+def date_back(folder, at):
+    """For files that were written under a clock that was set back to `at`."""
+    for parent, _, names in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            if os.stat(path).st_mtime > at:  # noqa: PTH116
+                os.utime(path, (at, at))
 
 
-def back_up(table, backup):
-    """As the backups of that time would have left it."""
-    (backup / "_delta_log").mkdir(parents=True)
-    (backup / "table_id").write_text(DeltaLog(table).id)
-    for name in LogFiles(table).names:
-        os.link(f"{table}/_delta_log/{name}", f"{backup}/_delta_log/{name}")
-
-
-def _pad(log, versions, text):
-    """Most are links to one file, which spares the disk."""
-    for number, version in enumerate(versions):
-        if number % _LINKS_A_FILE:
-            os.link(f"{log}/{version - number % _LINKS_A_FILE:020}.json", f"{log}/{version:020}.json")
-        else:
-            (log / f"{version:020}.json").write_text(text)
+def _write(path, text, at):
+    path.write_text(text)
+    os.utime(path, (at, at))

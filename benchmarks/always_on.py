@@ -5,12 +5,12 @@ import os
 import random
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 
-from benchmarks.aged_log import A_WEEK_OF_COMMITS, age, age_with_files, back_up
+from benchmarks.aged_log import A_FULL_LOG, add_commits, date_back
 from benchmarks.memory import Peak, resident
+from lakehouse_orchestration.storage.log_files import LogFiles
 
 RATE = 10_000
 MINUTES = float(os.environ.get("BENCH_MINUTES", "10"))
@@ -63,37 +63,24 @@ def steady_stream(bench):
     print(f"  peak {peak.gigabytes:.1f} GB")
 
 
-def week_old_stream(bench):
-    print(f"The same stream, into layers whose logs have {A_WEEK_OF_COMMITS:,} commits")
-    bench.declare("aged")
-    bench.sync("aged")
-    # So that a checkpoint of each layer is always part of it.
-    for layer, commits in (("bronze", 25), ("journal", 50), ("silver", 75)):
-        age(bench.project.storage / layer / "aged", A_WEEK_OF_COMMITS, round(commits * MINUTES))
+def _with_full_logs(bench, name):
+    """Returns silver's version. Upkeep drops the oldest third of the commits during the run."""
+    bench.declare(name)
+    bench.sync(name)
+    began = time.time() - A_FULL_LOG / 2
+    for layer in ("bronze", "journal", "silver"):
+        date_back(table := bench.project.storage / layer / name, began)
+        add_commits(table, A_FULL_LOG, began, began + A_FULL_LOG / 2)
+    return bench.delta(name).version()
+
+
+def full_log_stream(bench):
+    print(f"The same stream, into layers whose logs have {A_FULL_LOG:,} commits")
+    since = _with_full_logs(bench, "aged")
     with bench.streaming("aged"), Peak(bench.processes) as peak:
-        # It takes longer to open these logs.
-        time.sleep(10)
         _trade(bench, "aged")
-    _report(bench, "aged", since=A_WEEK_OF_COMMITS)
-    bench.produce("aged", [0], "u")
-    print(f"  peak {peak.gigabytes:.1f} GB; a sync of one record takes {bench.sync('aged'):.1f} s")
-
-
-def daily_vacuum(bench):
-    print("The same stream, while upkeep removes the oldest of eight days of silver's files and commits")
-    bench.declare("vacuumed")
-    bench.sync("vacuumed")
-    commits = age_with_files(bench.silver("vacuumed"), days=8)
-    back_up(bench.silver("vacuumed"), bench.project.backup_of("silver.vacuumed"))
-    with bench.settings(upkeep={"log_retention": "7d"}), bench.streaming("vacuumed"), ThreadPoolExecutor(1) as beside:
-        time.sleep(10)
-        with Peak(bench.processes) as peak:
-            upkeep = beside.submit(bench.run, "maintain", "silver.vacuumed")
-            _trade(bench, "vacuumed")
-        assert upkeep.done(), "Upkeep has outlasted the traffic. Raise BENCH_MINUTES."
-    print(*(f"  {line}" for line in bench.output.splitlines() if line.startswith("silver.")), sep="\n")
-    print(f"  upkeep took {upkeep.result():.0f} s; peak {peak.gigabytes:.1f} GB with the stream")
-    _report(bench, "vacuumed", since=commits)
+    _report(bench, "aged", since=since)
+    print(f"  peak {peak.gigabytes:.1f} GB; silver's log now begins at {LogFiles(bench.silver('aged')).oldest:,}")
 
 
 def steady_sensor(bench):
@@ -103,16 +90,10 @@ def steady_sensor(bench):
     _trade_by_sensor(bench, "sensed")
 
 
-def week_old_sensor(bench):
-    commits = A_WEEK_OF_COMMITS // 2
-    print(f"The same sensor, into layers whose logs and their backups have {commits:,} commits")
+def full_log_sensor(bench):
+    print(f"The same sensor, into layers whose logs have {A_FULL_LOG:,} commits")
     bench.forget_tables()
-    bench.declare("aged_sensed")
-    bench.sync("aged_sensed")
-    for layer, due in (("bronze", 10), ("journal", 20), ("silver", 30)):
-        age(table := bench.project.storage / layer / "aged_sensed", commits, round(due * MINUTES))
-        back_up(table, bench.project.backup_of(f"{layer}.aged_sensed"))
-    _trade_by_sensor(bench, "aged_sensed", since=commits)
+    _trade_by_sensor(bench, "aged_sensed", since=_with_full_logs(bench, "aged_sensed"))
 
 
 def _trade_by_sensor(bench, name, since=0):

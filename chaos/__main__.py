@@ -1,4 +1,4 @@
-"""`make chaos`, or a shorter one: `make chaos ARGS="--faults 20 --seed 2 --storage disk"`. It needs Linux."""
+"""`make chaos`, or a shorter one: `make chaos ARGS="--faults 20 --seed 2 --storage disk"`. It needs Linux and root."""
 
 import argparse
 import collections
@@ -10,7 +10,8 @@ import sys
 import tempfile
 
 from chaos import command_faults, server_faults, stream_faults
-from chaos.campaign import Campaign
+from chaos.campaign import Campaign, on_commands
+from chaos.disk import Disk
 from chaos.object_store import Seaweed
 from chaos.site import Site
 
@@ -41,22 +42,27 @@ def object_store(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--storage", choices=["disk", "s3"], help="this one alone")
     parser.add_argument("--only", nargs="+", choices=_NAMES, default=_NAMES, help="these kinds of fault")
     options, root = parser.parse_args(), pathlib.Path(tempfile.mkdtemp(prefix="lakehouse-chaos-"))
+    if options.storage != "s3" and os.geteuid():
+        parser.error("the disk that fills up and loses its power has to be mounted, so run this as root")
     sys.stdout.reconfigure(line_buffering=True)
     print(f"In {root}, which is kept if the campaign fails")
     on_s3, hits = round(options.faults * {"disk": 0, "s3": 1, None: S3_SHARE}[options.storage]), collections.Counter()
-    for storage, count in (("disk", options.faults - on_s3), ("s3", on_s3)):
-        if count:
-            print(f"{count} faults with the tables on {storage}")
-            with object_store(root / "store") if storage == "s3" else contextlib.nullcontext() as store:
-                campaign = Campaign(Site(root / storage, store), options.seed, options.only)
-                campaign.run(count)
-            hits += campaign.hits
-    print(f"{hits.total():,} faults: {', '.join(f'{count} {name}' for name, count in hits.most_common())}.")
+    # S3 comes first, since only the faults on disk can make up the commands' half.
+    if on_s3:
+        print(f"{on_s3} faults with the tables on S3")
+        with object_store(root / "store") as store:
+            Campaign(Site(root / "s3", object_store=store), options.seed, options.only, hits).run(on_s3)
+    if on_disk := options.faults - on_s3:
+        print(f"{on_disk} faults with the tables on disk")
+        with Disk(root / "disk") as disk:
+            Campaign(Site(disk.folder / "project", disk=disk), options.seed, options.only, hits).run(on_disk)
+    kinds = ", ".join(f"{count} {name}" for name, count in hits.most_common())
+    print(f"{hits.total():,} faults, of which {on_commands(hits):,} hit a command: {kinds}.")
     shutil.rmtree(root)
 
 

@@ -1,11 +1,9 @@
-"""Draws faults against one site, in several lanes at once, and checks its tables after each round."""
+"""Draws faults against one site, one at a time, and checks its tables after each round."""
 
-import collections
 import random
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow
 from deltalake import DeltaTable
 
 from chaos import command_faults, server_faults, stream_faults
@@ -15,86 +13,71 @@ from chaos.waiting import when
 from lakehouse_orchestration.storage.delta_log import for_delta_rs
 
 # How long a table may take to be at work again, and how many faults pass between two checks.
-RECOVERY_SECONDS, ROUND = 600, 200
+RECOVERY_SECONDS, ROUND = 600, 50
 
 
-def drawn(rng, groups):
+def on_commands(hits):
+    return sum(hits[fault.__name__] for fault in command_faults.ON_DISK)
+
+
+def drawn(rng, weights):
     """Each kind once, and then by weight."""
-    for weights in groups:
-        yield from rng.sample(list(weights), len(weights))
-    weights = {fault: weight for group in groups for fault, weight in group.items()}
-    while weights:
+    yield from rng.sample(list(weights), len(weights))
+    while True:
         yield rng.choices(list(weights), list(weights.values()))[0]
 
 
 class Campaign:
-    """A lane draws its next fault only once its table has committed again, so each fault meets a working table."""
+    """A fault is drawn only once every table has committed again, so each meets a working lake.
 
-    def __init__(self, site, seed, names):
-        self.site, self.seed, self.hits = site, seed, collections.Counter()
-        self._started_at, self._failed, self._counting = time.monotonic(), threading.Event(), threading.Lock()
-        self._left = 0
-        if site.object_store:
-            lanes = [("streamed", [stream_faults.ON_S3]), ("on_spark", [server_faults.ON_S3, stream_faults.ON_S3])]
-        else:
-            lanes = [(name, [stream_faults.ON_DISK]) for name in STREAMED]
-            lanes.append(("sensed", [server_faults.ON_DISK, command_faults.ON_DISK]))
-        self._lanes = []
-        for number, (table, groups) in enumerate(lanes):
-            chosen = [{fault: group[fault] for fault in group if fault.__name__ in names} for group in groups]
-            order, timing = (random.Random(f"{seed} {number} {use}") for use in ("order", "timing"))
-            self._lanes += [(table, drawn(order, chosen), timing)] if any(chosen) else []
+    `hits` counts the faults by name. A command is hit whenever at most half of those have hit one.
+    """
+
+    def __init__(self, site, seed, names, hits):
+        self.site, self.seed, self.hits, self._started_at = site, seed, hits, time.monotonic()
+        self._rng = random.Random(seed)
+        groups = (
+            [{}, server_faults.ON_S3 | stream_faults.ON_S3]
+            if site.object_store
+            else [command_faults.ON_DISK, server_faults.ON_DISK | stream_faults.ON_DISK]
+        )
+        chosen = [{fault: weight for fault, weight in group.items() if fault.__name__ in names} for group in groups]
+        self._of_commands, self._others = (group and drawn(random.Random(seed), group) for group in chosen)
 
     def run(self, count):
-        site = self.site
+        site, goal = self.site, self.hits.total() + count
         site.traffic = Traffic(site.broker, self.seed)
         site.traffic.start()
         site.start_services()
         try:
-            assert when(lambda: all(map(site.records, site.tables)), RECOVERY_SECONDS), "the lake did not start"
-            while self._lanes and (left := count - self.hits.total()):
-                self._left = min(ROUND, left)
-                with ThreadPoolExecutor(len(self._lanes)) as threads:
-                    list(threads.map(self._lane, self._lanes))
+            while (self._of_commands or self._others) and self.hits.total() < goal:
+                round_end = min(goal, self.hits.total() + ROUND)
+                while self.hits.total() < round_end:
+                    self._wait_for_commits()
+                    self._strike()
                 self._check()
         finally:
             site.traffic.stop()
             site.close()
 
-    def _take(self, count):
-        with self._counting:
-            has_room = self._left >= count
-            self._left -= count * has_room
-            return has_room
-
-    def _lane(self, lane):
-        site, (table, faults, rng) = self.site, lane
-        try:
-            while self._has_committed(table) and self._take(1):
-                time.sleep(0.5 * rng.random())
-                if (fault := next(faults))(site, rng, table):
-                    self.hits[fault.__name__] += 1
-                    applied = ", ".join(f"{site.records(name):,} {name}" for name in site.tables)
-                    seconds, sent = time.monotonic() - self._started_at, site.traffic.sent
-                    print(
-                        f"{seconds:5.0f} s {self.hits.total():4} {table:8} {fault.__name__:18} {sent:,} sent, {applied}"
-                    )
-                else:
-                    self._take(-1)
-        except BaseException:
-            self._failed.set()
-            raise
-
-    def _has_committed(self, table):
+    def _wait_for_commits(self):
         # A killed writer's last commit may still be on its way.
         time.sleep(0.2)
-        before = self.site.records(table)
+        for table, before in {table: self.site.records(table) for table in self.site.tables}.items():
+            has_committed = when(lambda t=table, before=before: self.site.records(t) > before, RECOVERY_SECONDS)
+            assert has_committed, f"{table} has stopped"
 
-        def is_over():
-            return self._failed.is_set() or not self._left
-
-        assert when(lambda: is_over() or self.site.records(table) > before, RECOVERY_SECONDS), f"{table} has stopped"
-        return not is_over()
+    def _strike(self):
+        site, rng = self.site, self._rng
+        is_due = 2 * on_commands(self.hits) <= self.hits.total()
+        fault = next((is_due and self._of_commands) or self._others or self._of_commands)
+        table = "sensed" if fault in server_faults.ON_DISK and not site.object_store else rng.choice(list(STREAMED))
+        time.sleep(0.5 * rng.random())
+        if fault(site, rng, table):
+            self.hits[fault.__name__] += 1
+            applied = ", ".join(f"{site.records(name):,} {name}" for name in site.tables)
+            seconds = time.monotonic() - self._started_at
+            print(f"{seconds:5.0f} s {self.hits.total():4} {fault.__name__:20} {site.traffic.sent:,} sent, {applied}")
 
     def _check(self):
         site, traffic = self.site, self.site.traffic
@@ -105,7 +88,7 @@ class Campaign:
                 silver, bronze = (
                     DeltaTable(**for_delta_rs(site.project.storage / layer / name)) for layer in ("silver", "bronze")
                 )
-                rows = silver.to_pyarrow_table(columns=traffic.columns)
+                rows = pyarrow.table(silver.scan(traffic.columns))
                 assert rows.sort_by("id").to_pylist() == traffic.expected(), f"{name} differs"
                 assert bronze.to_pyarrow_dataset().count_rows() == traffic.sent, f"{name} lost or doubled records"
             assert site.start("verify").wait() == 0, (site.root / "verify.log").read_text()

@@ -9,7 +9,6 @@ import time
 import psutil
 
 from chaos.site import family, kill
-from chaos.stream_faults import limit_file_size
 from chaos.waiting import when
 
 _OPTIMIZE = """
@@ -54,11 +53,6 @@ def kill_broker(site, *_):
     return kill(site.server("kafka").process())
 
 
-def engine_full_disk(site, rng, _):
-    engine = site.server("spark").process()
-    return bool(engine) and limit_file_size(engine, rng)
-
-
 def s3_outage(site, rng, _):
     site.object_store.kill()
     time.sleep(rng.uniform(0, 5))
@@ -82,7 +76,7 @@ def optimize(site, rng, _):
     else:
         paths = [str(site.project.storage / layer / table) for layer in ("silver", "journal", "bronze")]
         command = [sys.executable, "-c", _OPTIMIZE, str(site.root), *paths]
-        site.adopt(psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        site.adopt(psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=site.environment))
     return True
 
 
@@ -92,7 +86,6 @@ ON_DISK = {
     kill_daemon: 3,
     kill_engine: 2,
     kill_broker: 3,
-    engine_full_disk: 6,
     wipe_dagster_home: 2,
     optimize: 6,
 }

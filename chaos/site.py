@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import sys
 import threading
@@ -28,15 +29,18 @@ _SETTINGS = {
     "spark": {"memory": "2g", "conf": {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}},
     # Faults come seconds apart, so the usual pauses after a failure would outlast the campaign.
     "sensors": {"backoff": "1s", "retries": 100},
-    "upkeep": {"retention": "1m"},
+    "upkeep": {"retention": "5m"},
 }
+# Every process that a site starts has this variable, and so has each that those start.
+_STARTED_BY = "LAKEHOUSE_CHAOS_SITE"
 
 
 class Site:
-    """With an `object_store` its tables are there, and else in its folder."""
+    """With an `object_store` its tables are there, and else on the `disk` that its folder is on."""
 
-    def __init__(self, root, object_store=None):
-        self.root, self.object_store, self.traffic = root, object_store, None
+    def __init__(self, root, object_store=None, disk=None):
+        self.root, self.object_store, self.disk, self.traffic = root, object_store, disk, None
+        self.environment, self._supervising = os.environ | {_STARTED_BY: str(root)}, threading.Lock()
         self.streams, self._up, self._started, self._closing = {}, None, [], threading.Event()
         self._records, self._forked = {}, {}
         self.tables = STREAMED | ({} if object_store else {"sensed": {}})
@@ -60,7 +64,7 @@ class Site:
     def start(self, *arguments):
         with (self.root / f"{arguments[0]}.log").open("a") as log:
             command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
-            return self.adopt(psutil.Popen(command, stdout=log, stderr=log))
+            return self.adopt(psutil.Popen(command, stdout=log, stderr=log, env=self.environment))
 
     def adopt(self, process):
         self._started.append(process)
@@ -75,26 +79,57 @@ class Site:
     def set_clock_error(self, table, seconds):
         write_atomically(clock_file(self.root, table), str(seconds))
 
+    def _kill_streams_and_commands(self):
+        """With the servers that they have started."""
+        for stream in self._forked.values():
+            stream.kill()
+            stream.join()
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(_STARTED_BY) == str(self.root):
+                    process.kill()
+
+    def lose_power(self):
+        """Of the machine that has the lake and the broker. The source goes on, and sends again what was not taken."""
+        with self._supervising:
+            broker = self.server("kafka").process()
+            self.disk.cut_power()
+            kill(broker)
+            self._kill_streams_and_commands()
+            self.disk.unmount()
+            self.disk.mount()
+
+    @contextlib.contextmanager
+    def full_disk(self):
+        with self._supervising, self.disk.full():
+            yield
+
     def start_services(self):
+        # What was set up here is no part of the test.
+        os.sync()
         self._supervisor.start()
 
     def _supervise(self):
         while not self._closing.wait(0.1):
-            if not self.server("kafka").running():
-                # The killed one frees its port a moment after it has ended.
-                port = self.server("kafka").last_record()["port"]
-                when(lambda port=port: free_port(port) == port, 30)
-                assert ensure_broker(self._broker_project) == self.broker
-            for name in STREAMED:
-                code = self._forked[name].exitcode if name in self._forked else -signal.SIGKILL
-                if code not in (None, -signal.SIGKILL):
-                    print(f"The stream of {name} has ended by itself, with exit code {code}")
-                if code is not None:
-                    self._forked[name] = start_stream(self.root, name)
-                    self.streams[name] = psutil.Process(self._forked[name].pid)
-            is_starting = self._up and self._up.poll() is None
-            if "sensed" in self.tables and not (self.server("ui").running() or is_starting):
-                self._up = self.start("up")
+            with self._supervising:
+                self._start_what_has_died()
+
+    def _start_what_has_died(self):
+        if not self.server("kafka").running():
+            # The killed one frees its port a moment after it has ended.
+            port = self.server("kafka").last_record()["port"]
+            when(lambda: free_port(port) == port, 30)
+            assert ensure_broker(self._broker_project) == self.broker
+        for name in STREAMED:
+            code = self._forked[name].exitcode if name in self._forked else -signal.SIGKILL
+            if code not in (None, -signal.SIGKILL):
+                print(f"The stream of {name} has ended by itself, with exit code {code}")
+            if code is not None:
+                self._forked[name] = start_stream(self.root, name, self.environment)
+                self.streams[name] = psutil.Process(self._forked[name].pid)
+        is_starting = self._up and self._up.poll() is None
+        if "sensed" in self.tables and not (self.server("ui").running() or is_starting):
+            self._up = self.start("up")
 
     def records(self, name):
         """How many silver has applied, from the copy of its progress beside the log. In an outage, as last seen."""
@@ -106,14 +141,7 @@ class Site:
     def close(self):
         self._closing.set()
         self._supervisor.join()
-        for stream in self._forked.values():
-            stream.kill()
-            stream.join()
-        for process in self.commands():
-            process.kill()
-            process.wait()
-        kill(self.server("ui").process())
-        self.start("down").wait()
+        self._kill_streams_and_commands()
         self.server("kafka").stop()
 
 

@@ -18,18 +18,15 @@ def kill_stream(site, _, table):
     return kill(site.streams[table], with_children=False)
 
 
-def limit_file_size(process, rng):
-    """Writes then fail part of the way, as on a full disk. This needs no root."""
-    with contextlib.suppress(psutil.Error):
-        process.rlimit(psutil.RLIMIT_FSIZE, (rng.choice((0, 300, 3000)), psutil.RLIM_INFINITY))
-        time.sleep(rng.uniform(0.5, 1.2))
-        process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
-        return True
-    return False
+def full_disk(site, rng, _):
+    with site.full_disk():
+        time.sleep(rng.uniform(1, 8))
+    return True
 
 
-def full_disk(site, rng, table):
-    return limit_file_size(site.streams[table], rng)
+def power_loss(site, *_):
+    site.lose_power()
+    return True
 
 
 def freeze_stream(site, rng, table):
@@ -81,4 +78,4 @@ def jump_source_clock(site, rng, _):
 
 
 _ANYWHERE = {kill_stream: 35, freeze_stream: 22, change_schema: 2, jump_own_clock: 10, jump_source_clock: 4}
-ON_DISK, ON_S3 = _ANYWHERE | {full_disk: 25}, _ANYWHERE | {outlast_lease: 2}
+ON_DISK, ON_S3 = _ANYWHERE | {full_disk: 15, power_loss: 15}, _ANYWHERE | {outlast_lease: 2}

@@ -15,8 +15,8 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["lakehouse_orchestration.orchestration.stream_reports", __name__])
 
 
-def start_stream(root, table):
-    process = _CONTEXT.Process(target=_run, args=(root, table, dict(os.environ)))
+def start_stream(root, table, environment):
+    process = _CONTEXT.Process(target=_run, args=(root, table, environment))
     process.start()
     return process
 
