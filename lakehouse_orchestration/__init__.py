@@ -2,6 +2,11 @@
 
 from typing import Any
 
+from lakehouse_orchestration.config.import_lock import serialise_imports
+
+# Here, since Dagster's processes and Spark's workers run this package on threads too.
+serialise_imports()
+
 
 def __getattr__(name: str) -> Any:
     # On demand, since importing Dagster takes a second that most commands do not need.

@@ -5,8 +5,6 @@ import json
 import logging
 import shutil
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -61,28 +59,13 @@ def demo(
         return
     if was_live:
         log.info("Stopped the live traffic, so that the result can be compared")
-    threading.Thread(target=_ready_gold, args=(project,), daemon=True).start()
     exit_for(sync.sync_tables(project, None))
-    # Both import this, and two threads must not do so at once.
-    import lakehouse_orchestration.orchestration.launching  # noqa: F401
-
-    with ThreadPoolExecutor(1) as beside:
-        verifying = beside.submit(verify.verified, project, ["orders"], with_checks=False)
-        errors = building.build_gold(project, None)
-    reports, more_errors = verifying.result()
-    exit_for(errors + more_errors)
+    exit_for(building.build_gold(project, None))
+    reports, errors = verify.verified(project, ["orders"], with_checks=False)
+    exit_for(errors)
     with engine_of(project) as engine:
         _show(project, engine, shop, reports)
     print(f"\nNext: `lakehouse up` opens the UI and `lakehouse down` stops the servers, in {project.root}")
-
-
-def _ready_gold(project: Project) -> None:
-    """Parses the dbt project and warms the engine while ingest runs. A mistake shows again when gold is built."""
-    from lakehouse_orchestration.gold.staging import staged
-
-    with contextlib.suppress(LakehouseError), engine_of(project) as engine, engine.explaining("gold"):
-        engine.spark.sql("SELECT id % 2, count(*) FROM range(9) GROUP BY 1").collect()
-        staged(project)
 
 
 def _refuse_used_topics(project: Project) -> None:
