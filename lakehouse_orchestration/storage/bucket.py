@@ -6,7 +6,9 @@ import contextlib
 import datetime
 import os
 import re
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,12 @@ from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, U
 from lakehouse_orchestration.config.production import S3Settings
 from lakehouse_orchestration.config.urls import is_loopback
 
-_RETRIES, _RETRY_SECONDS = 5, 20
+# So many tries that the time ends them: a store that says "slow down" needs seconds to take more.
+_RETRIES, _RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 100, 20, 3
+# A request has this long for each 2 MiB that it sends, which a link of 70 kB a second can carry.
+_REQUEST_SECONDS, _REQUEST_BYTES = 30, 2 << 20
+# S3 takes 5 GiB in one request, and 10,000 parts. Smaller objects go whole, since a killed upload leaves its parts.
+_MAX_WHOLE_BYTES, _PART_BYTES = 4 << 30, 512 << 20
 
 
 class LostRace(Exception):
@@ -40,6 +47,46 @@ def s3_endpoint(settings: S3Settings) -> str | None:
     return endpoint.rstrip("/") if endpoint else None
 
 
+class Store:
+    """obstore's store, with a `put` that keeps to the service's limits."""
+
+    def __init__(self, connect: Callable[[int], Any], write_interval: float) -> None:
+        self._connect, self._write_interval = cache(connect), write_interval
+        self._written_at: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connect(1), name)
+
+    def put(self, key: str, content: bytes, mode: str | dict[str, str] = "overwrite") -> Any:
+        from obstore.exceptions import AlreadyExistsError
+
+        # A time limit belongs to a client, so there is one for each power of two.
+        client = self._connect(1 << (len(content) // _REQUEST_BYTES).bit_length())
+        in_parts, deadline = len(content) > _MAX_WHOLE_BYTES, time.monotonic() + _RETRY_SECONDS
+        while True:
+            try:
+                with self._paced(key):
+                    return client.put(key, content, mode=mode, use_multipart=in_parts, chunk_size=_PART_BYTES)
+            except AlreadyExistsError as error:
+                # S3 says this while a rival's write is under way, which may still fail.
+                if not re.search("ConditionalRequestConflict|OperationAborted", str(error)):
+                    raise
+                if time.monotonic() > deadline:
+                    raise OSError(str(error)) from None
+                time.sleep(0.2)
+
+    @contextlib.contextmanager
+    def _paced(self, key: str) -> Iterator[None]:
+        if (wait := self._written_at.get(key, 0) + self._write_interval - time.monotonic()) > 0:
+            time.sleep(wait)
+        yield
+        with self._lock:
+            now = time.monotonic()
+            recent = {name: at for name, at in self._written_at.items() if now - at < self._write_interval}
+            self._written_at = recent | {key: now}
+
+
 class Bucket:
     """S3's is spelled s3a://, which every Spark reads."""
 
@@ -47,6 +94,9 @@ class Bucket:
         self.url, self.settings = url, settings
         self.is_s3 = url.startswith("s3a://")
         self.name = url.partition("://")[2]
+        # Google's store takes one write a second to an object.
+        self.write_interval = 1.0 if url.startswith("gs://") else 0.0
+        self.store = Store(self._connect, self.write_interval)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes its own connections."""
@@ -73,10 +123,12 @@ class Bucket:
             "allow_http": "true",
             "max_retries": str(_RETRIES),
             "retry_timeout": f"{_RETRY_SECONDS}s",
+            "backoff_config.max_backoff": f"{_LONGEST_PAUSE_SECONDS}s",
+            # It uploads a checkpoint in parts of some MiB, several at a time.
+            "timeout": f"{10 * _REQUEST_SECONDS}s",
         }
 
-    @cached_property
-    def store(self) -> Any:
+    def _connect(self, time_factor: int) -> Any:
         from obstore.store import from_url
 
         def signing_keys() -> Any:
@@ -84,19 +136,28 @@ class Bucket:
             signing = {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
             return signing | {"token": keys.token, "expires_at": soon}
 
-        patience = {"max_retries": _RETRIES, "retry_timeout": datetime.timedelta(seconds=_RETRY_SECONDS)}
-        options: dict[str, Any] = {"retry_config": patience}
+        retries = {
+            "max_retries": _RETRIES,
+            "retry_timeout": datetime.timedelta(seconds=_RETRY_SECONDS * time_factor),
+            "backoff": {
+                "init_backoff": datetime.timedelta(seconds=0.1),
+                "max_backoff": datetime.timedelta(seconds=_LONGEST_PAUSE_SECONDS),
+                "base": 2,
+            },
+        }
+        timeout = datetime.timedelta(seconds=_REQUEST_SECONDS * time_factor)
+        options: dict[str, Any] = {"retry_config": retries, "client_options": {"timeout": timeout}}
         if self.is_s3:
             # Here their absence is an error of ours, which names the fix.
             signing_keys()
             options |= {"config": self._s3_options(), "credential_provider": signing_keys}
-            options["client_options"] = {"allow_http": True}
+            options["client_options"]["allow_http"] = True
             if authority := os.environ.get("AWS_CA_BUNDLE"):
                 options["client_options"]["root_certificate"] = Path(authority).read_bytes()
         return from_url(self.url, **options)
 
     @contextlib.contextmanager
-    def asking(self) -> Iterator[Any]:
+    def asking(self) -> Iterator[Store]:
         from obstore import exceptions
 
         try:
@@ -119,6 +180,8 @@ class Bucket:
             )
         if re.search(r"403 Forbidden|401 Unauthorized|lacked the necessary|PermanentRedirect|Malformed|Expired", text):
             return LakehouseError(f"{self.url} refused: {cause}. Check the credentials, their policy and the region.")
+        if re.search("SlowDown|429 Too Many", text):
+            return Unavailable(f"{self.url} is limiting the rate of requests: {cause}. Nothing is lost: run it again.")
         return Unavailable(f"{self.url} did not answer: {cause}. Nothing is lost: run it again once it does.")
 
     def remove_folder_marker(self, key: str) -> None:

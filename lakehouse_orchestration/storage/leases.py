@@ -114,7 +114,7 @@ class Lease:
             if seen is None or seen.is_free or time.monotonic() - since > SECONDS:
                 if self._write(seen.version if seen else None):
                     break
-            elif waits:
+            elif waits and not self._wanted.is_file():
                 self._wanted.write_bytes(self._holder.encode())
             time.sleep(_POLL_SECONDS)
         self._fences.append(self.check)
@@ -125,7 +125,7 @@ class Lease:
         """Else a stream, which takes its lock again at once, would keep upkeep waiting for ever."""
         if self._wanted.is_file():
             self._wanted.unlink()
-            time.sleep(3 * _POLL_SECONDS)
+            time.sleep(3 * _POLL_SECONDS + 2 * self.path.bucket.write_interval)
 
     def _prove_store(self) -> None:
         """Some S3-compatible stores ignore the conditions, and say that they wrote."""

@@ -156,7 +156,7 @@ class ObjectPath:
     def write_bytes(self, content: bytes) -> None:
         fences.check()
         with self.bucket.asking() as store:
-            store.put(self.key, content, use_multipart=False)
+            store.put(self.key, content)
 
     def unlink(self, missing_ok: bool = True) -> None:
         fences.check()
