@@ -57,7 +57,9 @@ def _options(
     debug: Annotated[bool, typer.Option("--debug", help="Show stack traces.")] = False,
 ) -> None:
     """Keeps Delta tables equal to a database or to Kafka topics. Start with `lakehouse demo`."""
-    context.obj = Options(project, env)
+    # `run` passes a list, to learn of them.
+    context.ensure_object(list).append(options := Options(project, env))
+    context.obj = options
     # These go on until they are stopped, or print as they go.
     if context.invoked_subcommand not in ("stream", "serve", "monitor", "up", "engine", "dbt"):
         context.with_resource(signs_of_life())
@@ -106,6 +108,17 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     return common, rest
 
 
+def _name_full_disk(options: list[Options], handler: ToStandardError) -> None:
+    from lakehouse_orchestration.storage.full_disk import full_disk_message
+    from lakehouse_orchestration.storage.project import load_project
+
+    # The project may be what has failed.
+    with contextlib.suppress(LakehouseError, OSError, IndexError):
+        project = load_project(options[0].project, options[0].environment, with_tables=False)
+        if message := full_disk_message("\n".join(handler.errors), project):
+            logging.getLogger(__name__).error("%s Make room there, and run the command again.", message)
+
+
 def run(arguments: list[str]) -> int:
     is_debug, logger, handler = (
         "--debug" in arguments,
@@ -114,19 +127,22 @@ def run(arguments: list[str]) -> int:
     )
     logger.setLevel(logging.DEBUG if is_debug else logging.INFO)
     logger.addHandler(handler)
+    (common, rest), options = _split(arguments), list[Options]()
     try:
         with warnings.catch_warnings(action="default" if is_debug else "ignore"):
-            common, rest = _split(arguments)
-            build_app(*rest[:1])(common + rest, prog_name="lakehouse")
+            build_app(*rest[:1])(common + rest, prog_name="lakehouse", obj=options)
     except SystemExit as ended:
         if ended.code == _INTERRUPTED:
             logger.warning("Interrupted. What was committed stays. Run the same command again to continue.")
+        elif ended.code == LakehouseError.exit_code:
+            _name_full_disk(options, handler)
         return ended.code if isinstance(ended.code, int) else 0
     except Exception as error:
         if is_debug:
             raise
         is_known = isinstance(error, LakehouseError | OSError)
         logger.error("%s", error if is_known else f"{type(error).__name__}: {error} (--debug shows where)")
+        _name_full_disk(options, handler)
         return getattr(error, "exit_code", 1)
     finally:
         logger.removeHandler(handler)

@@ -49,7 +49,8 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
 
     def report(engine: Engine, name: str, synced: Synced) -> None:
         reporter.add(engine, name, synced)
-        for each in outputs if engine.project.tables[name].features or engine.project.tables[name].publish else ():
+        table = engine.project.tables.get(name)
+        for each in outputs if table and (table.features or table.publish) else ():
             each.silver_changed()
 
     for thread in (reporter, windows, *outputs):

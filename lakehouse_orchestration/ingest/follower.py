@@ -16,6 +16,7 @@ from lakehouse_orchestration.ingest.land_files import waiting_files
 from lakehouse_orchestration.ingest.sync import Synced, catch_up, on_record, silver_is_due
 from lakehouse_orchestration.sources.kafka import TopicState
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.full_disk import full_disk_message
 from lakehouse_orchestration.storage.locks import is_locked
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
@@ -27,6 +28,13 @@ Report = Callable[[Engine, str, Synced], None]
 # The upkeep that cannot wait for a schedule, since a stream may run with no daemon at all.
 Tidy = Callable[[Engine, Table], None]
 States = Mapping[str, TopicState]
+
+
+def stream_problem(problem: str, project: Project) -> str:
+    """As the log gives it."""
+    if full_disk := full_disk_message(problem, project):
+        problem += f"\n{full_disk} The stream goes on by itself once there is room."
+    return project.redact(problem)
 
 
 class Follower:
@@ -102,7 +110,7 @@ class Follower:
 
     def _tell(self, synced: Synced) -> None:
         self._report(self._engine, self.name, synced)
-        problem = self._engine.project.redact("\n".join(map(str, synced.errors)))
+        problem = stream_problem("\n".join(map(str, synced.errors)), self._engine.project) if synced.errors else ""
         if problem and problem != self._last_problem:
             log.error("%s", problem)
         # A blocked table goes on landing at full pace.

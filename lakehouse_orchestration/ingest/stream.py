@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import threading
 import time
@@ -11,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
-from lakehouse_orchestration.ingest.follower import Follower, Report, States, Tidy
+from lakehouse_orchestration.ingest.follower import Follower, Report, States, Tidy, stream_problem
 from lakehouse_orchestration.ingest.intake import Intake
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.storage.locks import claimed
@@ -56,16 +57,26 @@ class _Stream(contextlib.ExitStack):
         self._free, self._lock = [("", Intake(self._kafka)) for _ in range(self._slots)], threading.Lock()
         for _, intake in self._free:
             self.callback(intake.close)
-        self._held = self.enter_context(contextlib.ExitStack())
+        # By table: what closes its follower and frees its lock.
+        self._held: dict[str, contextlib.ExitStack] = {}
+        self.callback(lambda: [self._let_go(name) for name in list(self._held)])
         self._threads = self.enter_context(ThreadPoolExecutor(self._slots, "turn"))
 
     def follow(self, project: Project, names: list[str]) -> None:
         self._project = self._kafka.project = project
-        for name in (name for name in names if name not in self._followers and self._share.has(name)):
-            refusal = f"Another `lakehouse stream` already follows {name}."
-            self._held.enter_context(claimed(project, stream_lock(name), refusal))
-            self._followers[name] = Follower(project, name, self._report, self._tidy)
-            self._held.callback(self._followers[name].close)
+        for name in self._followers.keys() - project.tables.keys() - self._turns.keys():
+            self._let_go(name)
+            log.info("No longer following %s, which is not declared any more. Its tables stay.", name)
+        for name in names:
+            if name in project.tables and name not in self._followers and self._share.has(name):
+                refusal, held = f"Another `lakehouse stream` already follows {name}.", contextlib.ExitStack()
+                held.enter_context(claimed(project, stream_lock(name), refusal))
+                self._held[name], self._followers[name] = held, Follower(project, name, self._report, self._tidy)
+                held.callback(self._followers[name].close)
+
+    def _let_go(self, name: str) -> None:
+        del self._followers[name]
+        self._held.pop(name).close()
 
     def give_turns(self) -> float:
         """Returns how long to wait. The longer the tables have been quiet, the less often Kafka is asked."""
@@ -80,18 +91,18 @@ class _Stream(contextlib.ExitStack):
             )
             quiet = min(1.0, _POLL_SECONDS + (started - follower.worked_at) / 100)
             if follower.wants_turn(own, max(1.0 if own else quiet, len(self._followers) / _LOOKS_A_SECOND)):
-                self._turns[follower.name] = self._threads.submit(self._turn, follower, own)
+                self._turns[follower.name] = self._threads.submit(self._turn, project, follower, own)
         worked_at = max((each.worked_at for each in self._followers.values()), default=0)
         asking = 5 * (time.monotonic() - started) if len(self._followers) > self._slots else 0
         return min(1.0, _POLL_SECONDS + asking + (started - worked_at) / 100)
 
     def _states(self, topics: list[str]) -> States | None:
         """None if Kafka does not answer for all. Each table then asks for itself, and reports its own failure."""
-        with contextlib.suppress(LakehouseError):
+        with contextlib.suppress(LakehouseError, OSError):
             return self._kafka.describe(sorted(set(topics))) if topics else {}
         return None
 
-    def _turn(self, follower: Follower, states: States | None) -> None:
+    def _turn(self, project: Project, follower: Follower, states: States | None) -> None:
         def should_stop() -> bool:
             return self._stopping.is_set() or len(self._turns) > self._slots
 
@@ -102,7 +113,7 @@ class _Stream(contextlib.ExitStack):
         intake.is_shared = len(self._turns) > self._slots
         try:
             if not self._stopping.is_set():
-                follower.take_turn(self._project, states, intake, should_stop)
+                follower.take_turn(project, states, intake, should_stop)
         finally:
             with self._lock:
                 self._free.append((follower.name, intake))
@@ -126,11 +137,12 @@ def stream(
             try:
                 project = watcher.recent()
                 running.follow(project, names or list(project.tables))
-            except LakehouseError as error:
-                # A wrong start ends it, but an outage is waited for.
-                if not has_begun and not isinstance(error, Unavailable):
+            except (LakehouseError, OSError) as error:
+                # A wrong start ends it, but an outage or a full disk is waited for.
+                is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+                if not (has_begun or is_full or isinstance(error, Unavailable)):
                     raise
-                if problem != (problem := str(error)):
+                if problem != (problem := stream_problem(str(error), project)):
                     log.error("%s", problem)
                 stopping.wait(1)
                 continue

@@ -80,6 +80,8 @@ class StreamReporter(threading.Thread):
                         instance(project).report_runless_asset_event(made)
             for name, (engine, synced) in unsent.items():
                 project, started = engine.project, time.monotonic()
+                if name not in project.tables:
+                    continue
                 alerts.run_ended(project, f"sync_{name}", has_failed=bool(synced.errors))
                 with alerts.tolerated(f"Reporting {name}"):
                     registering.follow_table(project, project.table(name))

@@ -97,7 +97,13 @@ class Server:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        write_atomically(self._record, json.dumps({"process": identify(process.pid), **facts}), private=True)
+        try:
+            write_atomically(self._record, json.dumps({"process": identify(process.pid), **facts}), private=True)
+        except OSError:
+            # With no record it could not be stopped, and would keep the next one from its folder.
+            process.kill()
+            process.wait()
+            raise
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
