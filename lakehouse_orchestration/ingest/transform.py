@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,15 @@ from lakehouse_orchestration.tables.progress import SilverProgress
 _RECORD = "_record"
 
 
+@lru_cache(256)
+def _module_of(file: Path, content: bytes) -> ModuleType:
+    """It runs once for each content. Python's bytecode cache would miss an edit of the same size within a second."""
+    module = ModuleType(f"lakehouse_transform_{file.stem}")
+    module.__file__ = str(file)
+    exec(compile(content, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
 class Transformer:
     def __init__(self, engine: Engine, table: Table) -> None:
         self.engine, self.table = engine, table
@@ -44,10 +55,7 @@ class Transformer:
         file = self.engine.project.root / (module_name if is_file else f"{module_name.replace('.', '/')}.py")
         try:
             if file.exists() or is_file:
-                spec = importlib.util.spec_from_file_location(f"lakehouse_transform_{file.stem}", file)
-                assert spec and spec.loader
-                module = importlib.util.module_from_spec(spec)
-                spec.loader.exec_module(module)
+                module = _module_of(file, file.read_bytes())
             else:
                 module = importlib.import_module(module_name)
             function: Callable[[Any], Any] = getattr(module, name)

@@ -16,6 +16,8 @@ from lakehouse_orchestration.storage.processes import live_process
 _STATUS = dg.DagsterRunStatus
 _ACTIVE = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING, _STATUS.STARTED, _STATUS.CANCELING]
 _LONGEST_SILENCE = datetime.timedelta(minutes=3)
+# A cluster may first have to start a machine and pull an image.
+_LONGEST_START = datetime.timedelta(hours=1)
 _MAX_BACKOFF_SECONDS = 600
 _STOPPED_SECONDS = 3600
 
@@ -24,10 +26,11 @@ def _is_dead(record: dg.RunRecord) -> bool:
     """A run on this host is known by its process. One on another says every half minute that it is alive."""
     run = record.dagster_run
     process, _, host = run.tags.get(PROCESS_TAG, "").partition("@")
-    if host == socket.gethostname():
-        return live_process(process) is None
     silent_for = datetime.datetime.now(datetime.UTC) - record.update_timestamp.replace(tzinfo=datetime.UTC)
-    return run.status != _STATUS.QUEUED and silent_for > _LONGEST_SILENCE
+    # Until it starts, a run that repeats another has that one's tags.
+    if not process or run.status in (_STATUS.QUEUED, _STATUS.STARTING):
+        return run.status != _STATUS.QUEUED and silent_for > _LONGEST_START
+    return live_process(process) is None if host == socket.gethostname() else silent_for > _LONGEST_SILENCE
 
 
 def reason_to_wait(

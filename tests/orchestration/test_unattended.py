@@ -263,3 +263,26 @@ def test_masks_and_filters_follow_into_gold(lake):
 def test_the_first_daily_partition_stays_where_it_is(tmp_path, monkeypatch):
     monkeypatch.setattr(days, "_today", lambda: datetime.date(2031, 1, 1))
     assert days.daily(Lake(tmp_path, {}).project).start.date() == datetime.date(2025, 1, 1)
+
+
+def test_a_run_that_is_still_starting_is_waited_for(lake, instance, monkeypatch):
+    lake.declare("t", COLUMNS)
+    lake.produce("t", [{"id": 1}])
+    run = instance.add_run(dg.DagsterRun("sync_t", status=dg.DagsterRunStatus.STARTING))
+    monkeypatch.setattr(backoff, "_LONGEST_SILENCE", datetime.timedelta(0))
+    assert tick(lake, instance).skip_message == "A run is active."
+    monkeypatch.setattr(backoff, "_LONGEST_START", datetime.timedelta(0))
+    tick(lake, instance)
+    assert instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_transforms_module_runs_once_until_its_file_changes(lake):
+    code = "with open(__file__ + '.runs', 'a') as runs:\n    runs.write('x')\n\ndef same(rows):\n    return rows\n"
+    (lake.root / "own.py").write_text(code)
+    lake.declare("t", COLUMNS, key=["id"], transform={"arrow": "own.py:same"})
+    for key in range(3):
+        lake.sync("t", [{"id": key}])
+    assert (lake.root / "own.py.runs").read_text() == "x"
+    (lake.root / "own.py").write_text(f"{code}# Changed.\n")
+    lake.sync("t", [{"id": 3}])
+    assert (lake.root / "own.py.runs").read_text() == "xx"
