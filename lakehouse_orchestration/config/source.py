@@ -72,6 +72,9 @@ class Source(Declared):
         "__debezium_unavailable_value", min_length=1, description="Debezium's `unavailable.value.placeholder`."
     )
     csv: CsvDialect = Field(CsvDialect(), description="How CSV files are written.")
+    optional_columns: Names = Field(
+        [], description="The columns that a CSV or Parquet file may lack. They are NULL in its rows."
+    )
     batch_records: int = Field(
         500_000, ge=1, description="The most records in one batch. A batch is also limited to about 64 MB."
     )

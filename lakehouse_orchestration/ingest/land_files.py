@@ -36,7 +36,7 @@ def _past_what_was_read(
     file: LandingFile, table: Table, saved: FileProgress
 ) -> tuple[Iterator[tuple[int, bytes]], RunningDigest] | None:
     """None if the records that were read are no longer the file's first."""
-    records, digest = read_records(file.path, table), RunningDigest()
+    records, digest = read_records(file.path, table, saved.records), RunningDigest()
     for _, record in itertools.islice(records, saved.records):
         digest.add(record)
     return (records, digest) if not saved.records or str(digest) == saved.digest else None
@@ -79,6 +79,7 @@ class _Lander:
         files[file.name] = FileProgress(
             size=file.size,
             modified=file.modified,
+            stamp=file.stamp,
             records=count,
             digest=str(digest),
             version=saved.version,

@@ -13,6 +13,7 @@ from json.encoder import encode_basestring
 from lakehouse_orchestration.config.errors import NeedsDecision
 from lakehouse_orchestration.config.source import header_name
 from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.sources.file_checks import DecimalMarks, refuse_missing_columns
 from lakehouse_orchestration.storage.object_path import Location
 
 _DELIMITERS = ",;\t|"
@@ -26,7 +27,7 @@ def _spelling(name: str) -> str:
     return header_name(name).replace("_", "")
 
 
-def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[tuple[int, str]]:
+def csv_records(lines: Iterator[str], table: Table, path: Location, landed: int | None) -> Iterator[tuple[int, str]]:
     """A row that does not match the header comes as a JSON array, which the decoder quarantines."""
     csv.field_size_limit(32 << 20)
     lines = _within_limit(lines, path)
@@ -43,11 +44,20 @@ def csv_records(lines: Iterator[str], table: Table, path: Location) -> Iterator[
         header = next(rows)
         names = _names(header, declared, f"{path}:{line}")
         line, template = skipped + rows.line_num + 1, _template(names)
+        marks, count = DecimalMarks(names, table, path), 0
         for cells in rows:
             if cells != header and "".join(cells).strip():
+                if count == landed:
+                    refuse_missing_columns(names, table, path)
+                count += 1
+                marks.add(line, cells)
+                if landed is not None and count > landed:
+                    marks.refuse_mixed()
                 is_regular = template and len(cells) == len(names)
                 yield line, template % tuple(map(encode_basestring, cells)) if is_regular else _record(names, cells)
             line = skipped + rows.line_num + 1
+        if landed is not None and count > landed:
+            marks.refuse_unproven(delimiter)
     except csv.Error as error:
         raise NeedsDecision(
             f"{path}:{line}: a quoted cell is not closed properly ({error}). Fix the line: a quote inside a "

@@ -37,15 +37,18 @@ class _BoundedGzip(gzip.GzipFile):
         return super().read1(size)
 
 
-def read_records(path: Location, table: Table) -> Iterator[tuple[int, bytes]]:
-    """Each record as JSON, with a rising number: its line or, in a JSON document, its place."""
+def read_records(path: Location, table: Table, landed: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """Each record as JSON, with a rising number: its line or, in a JSON document, its place.
+
+    With `landed`, the number of its records that bronze has, the file is refused if the others would load wrongly.
+    """
     if table.source.encoding == "parquet":
-        yield from parquet_records(path)
+        yield from parquet_records(path, table, landed)
         return
     try:
         with _open_text(path, table) as text:
             if table.source.encoding == "csv":
-                records = csv_records(_lines(text, path), table, path)
+                records = csv_records(_lines(text, path), table, path, landed)
             else:
                 records = _json_records(text, path)
             for number, record in records:

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lakehouse_orchestration.storage.files import entries, files_under
-from lakehouse_orchestration.storage.object_path import Location, ObjectPath
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath, ObjectStat
 from lakehouse_orchestration.storage.project import Project
 
 # What editors, browsers and copy tools name a file while they write it.
@@ -25,6 +25,7 @@ class FileProgress(BaseModel):
 
     size: int = -1
     modified: int = 0
+    stamp: str = ""
     records: int = 0
     digest: str = ""
     version: int = 0
@@ -33,10 +34,13 @@ class FileProgress(BaseModel):
 
 @dataclass(frozen=True)
 class LandingFile:
+    """`stamp` changes with every write, even one that keeps the size and the time, as `cp -p` and archives may."""
+
     name: str
     path: Location
     size: int
     modified: int
+    stamp: str
 
 
 def list_files(project: Project, pattern: str) -> list[LandingFile]:
@@ -48,7 +52,8 @@ def list_files(project: Project, pattern: str) -> list[LandingFile]:
         is_internal = any(part.startswith(("_", "~$")) and part not in written for part in name.split("/"))
         if not is_internal and not name.lower().endswith(_UNFINISHED) and path.is_file():
             status = path.stat()
-            found.append(LandingFile(name, path, status.st_size, status.st_mtime_ns))
+            stamp = (status.e_tag or "").strip('"') if isinstance(status, ObjectStat) else str(status.st_ctime_ns)
+            found.append(LandingFile(name, path, status.st_size, status.st_mtime_ns, stamp))
     return found
 
 
@@ -73,8 +78,8 @@ def _in_store(project: Project, pattern: str) -> Iterator[tuple[str, Location]]:
 
 def unread_files(files: list[LandingFile], read: Mapping[str, FileProgress]) -> list[LandingFile]:
     def is_read(file: LandingFile) -> bool:
-        saved = read.get(file.name)
-        return saved is not None and saved.complete and (saved.size, saved.modified) == (file.size, file.modified)
+        saved = read.get(file.name, FileProgress())
+        return saved.complete and (saved.size, saved.modified, saved.stamp) == (file.size, file.modified, file.stamp)
 
     return [file for file in files if not is_read(file)]
 

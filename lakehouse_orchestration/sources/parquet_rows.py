@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from lakehouse_orchestration.config.errors import NeedsDecision
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.sources.file_checks import refuse_missing_columns
 from lakehouse_orchestration.storage.object_path import Location
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -27,7 +29,7 @@ def _as_written(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_floating(kind) or pa.types.is_temporal(kind) else kind
 
 
-def parquet_records(path: Location) -> Iterator[tuple[int, bytes]]:
+def parquet_records(path: Location, table: Table, landed: int | None) -> Iterator[tuple[int, bytes]]:
     """Each with its row's number, from 1."""
     try:
         with path.open("rb") as file:
@@ -38,6 +40,8 @@ def parquet_records(path: Location) -> Iterator[tuple[int, bytes]]:
             names = parquet.schema_arrow.names
             if len(set(names)) < len(names):
                 raise NeedsDecision(f"{path}: two columns have the same name. Rename one in the file.")
+            if landed is not None and parquet.metadata.num_rows > landed:
+                refuse_missing_columns(names, table, path)
             written = pa.schema([(field.name, _as_written(field.type)) for field in parquet.schema_arrow])
             rows = (row for batch in parquet.iter_batches(4096) for row in batch.cast(written).to_pylist())
             count = 0

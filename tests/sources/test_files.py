@@ -2,7 +2,10 @@
 
 import gzip
 import json
+import os
+from decimal import Decimal
 
+import pyarrow.parquet
 import pytest
 
 from lakehouse_orchestration.config.errors import NeedsDecision
@@ -73,12 +76,12 @@ def test_each_file_lands_once_and_one_that_changes_is_named(lake):
     assert "source.csv.decimal_mark" in reasons[3] and "'format'" in reasons[4]
 
     # The file that comes later sorts first, so it does not win.
-    (landing / "a.csv").write_text("id,price\n1,1\n5,5\n")
+    (landing / "a.csv").write_text("id,price,day\n1,1,\n5,5,\n")
     with (landing / "b.csv").open("a") as grown:
         grown.write("4,4,\n")
     assert lake.land("t").records == 3
     assert lake.land("t").records == 0
-    (landing / "a.csv").write_text("id,price\n1,1\n6,6\n")
+    (landing / "a.csv").write_text("id,price,day\n1,1,\n6,6,\n")
     with pytest.raises(NeedsDecision, match=r"a\.csv was changed.*lakehouse accept t"):
         lake.land("t")
     lake.run("accept", "t")
@@ -124,3 +127,67 @@ def test_a_file_that_would_lose_lines_is_refused(lake, name, text, cause):
     lake.declare("t", {"id": "int", "name": "string", "active": "string"}, source={"files": name})
     (lake.root / name).write_text(text)
     assert cause in lake.run("sync", expect=1).stderr
+
+
+PRICES = {"id": "int", "price": "decimal(7,2)"}
+
+
+@pytest.mark.parametrize("text", ['id,price\n1,1.500\n2,"7,25"\n', "id;price\n1;1.500\n2;7\n"])
+def test_a_point_that_may_group_thousands_is_not_guessed(lake, text):
+    lake.declare("t", PRICES, source={"files": "a.csv"})
+    (lake.root / "a.csv").write_text(text)
+    with pytest.raises(NeedsDecision, match=r"a\.csv:2: 1\.500 could be 1500, since.*source\.csv\.decimal_mark"):
+        lake.sync("t")
+    lake.redeclare("t", source={"files": "a.csv", "csv": {"decimal_mark": ","}})
+    lake.sync("t")
+    assert lake.rows("t", "id", "price")[0] == (1, 1500)
+
+
+@pytest.mark.parametrize("text", ["id,price\n1,1.500\n2,7\n", "id;price\n1;1.500\n2;7.25\n"])
+def test_a_point_is_the_decimal_mark_where_nothing_speaks_against_it(lake, text):
+    lake.declare("t", PRICES, source={"files": "a.csv"})
+    (lake.root / "a.csv").write_text(text)
+    lake.sync("t")
+    assert lake.rows("t", "id", "price")[0] == (1, Decimal("1.50"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_file_that_lacks_a_column_is_refused_unless_that_is_optional(lake, name):
+    lake.declare("t", PRICES | {"unit": {"type": "string", "default": "kg"}}, source={"files": name})
+    if name == "a.csv":
+        (lake.root / name).write_text("id,cost\n1,5\n")
+    else:
+        pyarrow.parquet.write_table(pyarrow.table({"id": [1], "cost": [5]}), lake.root / name)
+    with pytest.raises(NeedsDecision, match=f"{name} has no column price; it has cost instead.*optional_columns"):
+        lake.sync("t")
+    lake.redeclare("t", source={"files": name, "optional_columns": ["price"]})
+    lake.sync("t")
+    assert lake.rows("t", "id", "price", "unit") == [(1, None, "kg")]
+    # A file that has landed is not judged again.
+    lake.redeclare("t", source={"files": name})
+    (lake.root / name).touch()
+    assert lake.land("t").records == 0
+
+
+def test_a_file_that_is_replaced_by_one_of_the_same_size_and_time_is_noticed(lake):
+    lake.declare("t", {"id": "int"}, source={"files": "a.csv"})
+
+    def put(text):
+        (lake.root / "a.csv").write_text(text)
+        os.utime(lake.root / "a.csv", (1_700_000_000,) * 2)
+
+    put("id\n1\n")
+    assert lake.land("t").records == 1
+    put("id\n1\n")
+    assert lake.land("t").records == 0
+    put("id\n2\n")
+    with pytest.raises(NeedsDecision, match=r"a\.csv was changed"):
+        lake.land("t")
+
+
+def test_a_spreadsheets_serial_date_is_named(lake):
+    lake.declare("t", {"id": "int", "day": "date", "at": "timestamp"}, source={"files": "a.csv"})
+    (lake.root / "a.csv").write_text("id,day,at\n1,46082,\n2,,46082.5\n3,20260301,\n")
+    lake.sync("t")
+    reasons = lake.reasons("t")
+    assert ["serial date" in reasons[line] for line in (2, 3, 4)] == [True, True, False] and "yyyyMMdd" in reasons[4]
