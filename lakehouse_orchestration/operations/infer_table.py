@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.types import parse_type
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.operations.survey import Survey
 from lakehouse_orchestration.sources.kafka import Kafka
 
 MARK = "CHECK"
+_BY_ALL_COLUMNS = "the records have no Kafka key, so all columns are the key, and rows that are alike are one row"
 
 
 @dataclass(frozen=True)
@@ -96,13 +98,19 @@ def likely_partitions(surveys: Mapping[str, Survey]) -> dict[str, list[str]]:
 
 def draft(found: Survey) -> Draft:
     names = found.column_names
-    columns = {
+    columns: dict[str, dict[str, Any]] = {
         names[field]: {"type": str(guess.type)} | ({} if names[field] == field else {"from": field})
         for field, guess in found.guesses.items()
     }
-    declared = {"source": dict(found.source), "key": [names[field] for field in found.key], "columns": columns}
+    key, key_doubt = [names[field] for field in found.key], found.key_doubt
+    if not key and found.has_old_rows:
+        key, key_doubt = list(columns), _BY_ALL_COLUMNS
+        for column in columns.values():
+            # A key holds single values, so a nested one is kept as JSON.
+            column |= {"nullable": True} | ({"type": "string"} if parse_type(column["type"]).is_nested else {})
+    declared = {"source": dict(found.source), "key": key, "columns": columns}
     doubts: dict[tuple[str, ...], str | None] = {
-        ("key",): found.key_doubt,
+        ("key",): key_doubt,
         **{("columns", names[field]): own.doubt for field, own in found.guesses.items()},
     }
     return Draft(

@@ -35,6 +35,8 @@ class Survey:
     key_doubt: str | None
     # The fields of the newest record's own schema. Empty if it has none.
     described: list[dict[str, Any]]
+    # Whether updates and deletes name their row by all of its old values.
+    has_old_rows: bool = False
 
     @property
     def column_names(self) -> dict[str, str]:
@@ -121,7 +123,10 @@ def _of_table(given: dict[str, Any], records: list[_Record], *, has_deletes: boo
             for field, guess in lacking.items()
         }
     described = next((each.fields for each in reversed(samples) if each.fields), [])
-    return Survey(given, guesses, *_key(records, source.format, list(guesses), has_deletes=has_deletes), described)
+    old_rows = (field_of(each.value.payload, "before") for each in records if source.format == "debezium")
+    has_old_rows = any(isinstance(row, dict) and row.keys() == guesses.keys() for row in old_rows)
+    key, key_doubt = _key(records, source.format, list(guesses), has_deletes=has_deletes)
+    return Survey(given, guesses, key, key_doubt, described, has_old_rows)
 
 
 def _key(

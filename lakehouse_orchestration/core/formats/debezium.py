@@ -32,6 +32,10 @@ from lakehouse_orchestration.core.value_columns import chosen, only_where
 OPERATIONS = {"r": columns.UPSERT, "c": columns.UPSERT, "u": columns.UPSERT, "d": columns.DELETE}
 OPERATIONS |= {"t": columns.TRUNCATE, "m": columns.MARKER}
 _SNAPSHOT_ROWS, _SNAPSHOT_ENDS = ("true", "first", "first_in_data_collection"), ("last", "last_in_data_collection")
+_NEEDS_ROW_KEY = (
+    f"{NEEDS_KEY}; if the source table has none, list all columns there, each with 'nullable: true', "
+    "and run `lakehouse backfill --full` on the table"
+)
 _SQL_SERVER_LSN = re.compile(r"[0-9a-f]{8}:[0-9a-f]{8}:[0-9a-f]{4}", re.IGNORECASE)
 
 # Which records have a position, and its parts.
@@ -126,6 +130,8 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         is_streamed = is_change & ~is_among(codes, ["r"]) & ~in_snapshot
         note(problems, is_streamed & lacks_position, NO_POSITION)
     else:
+        # PostgreSQL's REPLICA IDENTITY FULL, and MySQL always.
+        note(problems, is_among(codes, ["u"]) & Objects(before).is_object, _NEEDS_ROW_KEY)
         note(problems, is_among(codes, ["u", "d", "t"]), NEEDS_KEY)
 
     emitted = instants(millis=body["ts_ms"], micros=body["ts_us"])
