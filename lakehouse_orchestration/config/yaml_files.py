@@ -74,6 +74,19 @@ class Declared(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
+def _in_words(problem: Mapping[str, Any]) -> str:
+    details = problem.get("ctx", {})
+    match problem["type"]:
+        case "missing":
+            return "is required"
+        case "too_long":
+            return f"has more than the limit of {details['max_length']:,}; remove some"
+        case "too_short" | "string_too_short" if details["min_length"] == 1:
+            return "must not be empty"
+    message = re.sub(r"a valid dictionary.*", "keys with values", str(details.get("error") or problem["msg"]))
+    return re.sub("(?:Input|String) should", "should", message)
+
+
 class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -170,9 +183,7 @@ class YamlFile:
             for problem in error.errors(include_input=False):
                 cause = problem.get("ctx", {}).get("error")
                 location = (*problem["loc"], *getattr(cause, "location", ()))
-                message = "is required" if problem["type"] == "missing" else str(cause or problem["msg"])
-                message = re.sub(r"a valid dictionary.*", "keys with values", message)
-                lines.append(str(self.error(location, message.replace("Input should", "should"))))
+                lines.append(str(self.error(location, _in_words(problem))))
             raise UsageError("\n".join(lines)) from None
 
     def error(self, location: KeyPath, message: str) -> UsageError:

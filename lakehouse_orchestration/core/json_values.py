@@ -7,7 +7,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -44,6 +44,18 @@ def parse(content: bytes | str) -> Any:
     except (ValueError, RecursionError):
         return ABSENT
     return ABSENT if may_be_too_deep(raw) and _depth(value) >= MAX_DEPTH else value
+
+
+def why_refused(raw: bytes) -> str:
+    """For what `parse` has refused."""
+    too_deep = f"nested more deeply than the limit of {MAX_DEPTH - 1:,} levels"
+    try:
+        value = _decode(raw)
+    except RecursionError:
+        return too_deep
+    except ValueError:
+        return "not valid JSON"
+    return too_deep if _depth(value) >= MAX_DEPTH else "not valid JSON\nan object has the same key twice"
 
 
 def parse_each(contents: list[bytes]) -> list[Any]:
@@ -116,27 +128,28 @@ def _number_text(number: Any) -> str:
     return "0" if text == "-0" else text
 
 
-def text_of(value: Any) -> str | None:
-    """A string's characters, or the JSON of anything else. This spelling is stored in string columns."""
+def text_of(value: Any, spell: Callable[[Any], str] = _number_text) -> str | None:
+    """A string's characters, or the JSON of anything else. By default, equal numbers are spelled alike."""
     if type(value) is str:
         return value
     if value is None or value is ABSENT:
         return None
-    return _number_text(value) if type(value) in (int, Fraction) else json_text(value)
+    return spell(value) if type(value) in (int, Fraction) else json_text(value, spell)
 
 
-def json_text(value: Any) -> str:
+def json_text(value: Any, spell: Callable[[Any], str] = _number_text) -> str:
     match value:
         case str():
             quoted = json.dumps(value, ensure_ascii=False)
             return _CONTROL_ESCAPE.sub(lambda found: found[0][:2] + found[0][2:].upper(), quoted)
         case dict():
-            return "{" + ",".join(f"{json_text(key)}:{json_text(value[key])}" for key in sorted_names(value)) + "}"
+            fields = (f"{json_text(key)}:{json_text(value[key], spell)}" for key in sorted_names(value))
+            return "{" + ",".join(fields) + "}"
         case list():
-            return f"[{','.join(map(json_text, value))}]"
+            return f"[{','.join(json_text(item, spell) for item in value)}]"
         case bool() | None:
             return json.dumps(value)
-    text = _number_text(value)
+    text = spell(value)
     return f'"{text}"' if text.endswith("Infinity") else text
 
 

@@ -45,6 +45,10 @@ VALUES = [
     ("counted", "9223372036854775807", HELD),
     ("text", '"\\ud83d\\ude00 \'; DROP ${x}"', "😀 '; DROP ${x}"),
     ("text", '{"a":[1,"é"]}', '{"a":[1,"é"]}'),
+    ("text", "9.007199254740993e15", "9.007199254740993e15"),
+    ("text", "1.10", "1.10"),
+    ("text", "1e400", "1e400"),
+    ("text", '{"a":[2.50,1E2]}', '{"a":[2.50,1E2]}'),
     ("flag", "false", False),
     ("flag", '"maybe"', HELD),
     ("raw", '"3q2+7w=="', bytes.fromhex("deadbeef")),
@@ -60,7 +64,8 @@ BROKEN = {
     b"{'id':2}": "not valid JSON",
     b'{"id":2,"text":"\\u0e9","qty":1}': "not valid JSON",
     b'{"id":2,"ratio":NaN}': "not valid JSON",
-    b'{"id":2,"x":' + b"[" * 5000 + b"]" * 5000 + b"}": "not valid JSON",
+    b'{"id":2,"x":' + b"[" * 5000 + b"]" * 5000 + b"}": "nested more deeply than the limit of 999 levels",
+    b'{"id":2,"x":' + b"[" * 999 + b"]" * 999 + b"}": "nested more deeply than the limit of 999 levels",
     b'{"id":2,"text":"\xff"}': "not valid UTF-8",
     b"": "an empty value",
     b"[1]": "not a JSON object",
@@ -115,3 +120,20 @@ def test_debezium_values_without_a_schema():
     assert outcome.rows("t", "amount", "day") == expected
     reasons = outcome.reasons
     assert "source.decimals" in reasons[2] and "'unit'" in reasons[3] and "source_scale" in reasons[4]
+
+
+def test_numbers_keep_their_digits_in_a_string_column_of_a_large_batch():
+    texts = [f"{number}.10" for number in range(400)]
+    records = [f'{{"id":{index},"text":{text}}}'.encode() for index, text in enumerate(texts)]
+    assert [text for _, text in apply(records, {"id": "int", "text": "string"}).rows("t", "id", "text")] == texts
+
+
+def test_infinite_dates_of_a_snapshot_are_clamped_and_the_same_numbers_stay_times_in_other_units():
+    clamped = {"infinity": "clamp"}
+    columns = {"id": "int", "day": {"type": "date"} | clamped, "at": {"type": "timestamp", "unit": "millis"} | clamped}
+    numbers = [-622191234, -622191233, -2147472692, -625821272, -625821271, -2147472691]
+    records = [postgres("c", {"id": n, "day": number, "at": number}, 10 + n) for n, number in enumerate(numbers)]
+    days, epoch = [datetime.date.max] * 3 + [datetime.date.min] * 3, datetime.datetime(1970, 1, 1, tzinfo=UTC)
+    assert apply(records, columns, source={"format": "debezium"}).rows("t", "id", "day", "at") == [
+        (n, days[n], epoch + datetime.timedelta(milliseconds=number)) for n, number in enumerate(numbers)
+    ]

@@ -4,9 +4,11 @@ import json
 import lzma
 import os
 import pathlib
+import re
 
 import pytest
 
+from lake import as_bytes
 from released_cases import CASES, START, case, registry, released, stored
 
 
@@ -25,13 +27,32 @@ def load(lake, name):
     return stored(lake)
 
 
+def comparable(layers, name):
+    """Less what has changed on purpose: a number in a string column, and the advice for a number in a date."""
+    if not name.startswith("mutated"):
+        return layers
+    values = (as_bytes(record.value) or b"" for record in case(name)[1][0])
+    respelled = {offset for offset, value in enumerate(values) if re.search(rb'"text": ?-?\d', value)}
+
+    def is_kept(row):
+        return (row["offset"] if "offset" in row else row["_position"]["offset"]) not in respelled
+
+    def without_advice(line):
+        return re.sub('(fit date: a number needs)[^"]*', r"\1", line)
+
+    return {
+        layer: sorted(without_advice(line) for line in lines if is_kept(json.loads(line)))
+        for layer, lines in layers.items()
+    }
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_is_stored_as_by_the_release(lake, name):
     found = load(lake, name)
     if folder := os.environ.get("RECORD_RELEASED"):
         pathlib.Path(folder, f"{name}.json.xz").write_bytes(lzma.compress(json.dumps(found).encode()))
     else:
-        assert found == released(name)
+        assert comparable(found, name) == comparable(released(name), name)
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from lakehouse_orchestration.core.json_values import (
     parse,
     sorted_names,
     text_of,
+    written,
 )
 from lakehouse_orchestration.core.objects import Objects
 from lakehouse_orchestration.core.value_columns import kinds_of
@@ -118,7 +119,8 @@ def _entries(value: Any, field: Field) -> list[tuple[Any, Any]] | None:
     if type(value) is dict:
         entries = [(name, value[name]) for name in sorted_names(value)]
     elif type(value) is list and all(type(pair) is list and len(pair) == 2 for pair in value):
-        entries = [(text_of(key), item) for key, item in value]
+        is_text = arrow_type(field.target).key_type == pa.string() and field.source.encoding not in ("avro", "protobuf")
+        entries = [(text_of(key, written) if is_text else text_of(key), item) for key, item in value]
     else:
         return None
     key_type = arrow_type(field.target).key_type

@@ -14,7 +14,7 @@ from lakehouse_orchestration.config.types import TEMPORAL
 from lakehouse_orchestration.core.comparison import is_set
 from lakehouse_orchestration.core.convert import numbers, times, variant
 from lakehouse_orchestration.core.convert.field import Field
-from lakehouse_orchestration.core.json_values import ABSENT, NOTHING, field_of, loses_digits, parse, text_of
+from lakehouse_orchestration.core.json_values import ABSENT, NOTHING, field_of, loses_digits, parse, text_of, written
 from lakehouse_orchestration.core.value_columns import ValueColumn, kinds_of
 from lakehouse_orchestration.storage.arrow_schema import arrow_type
 
@@ -91,7 +91,10 @@ def _to_string(value: Any, text: str, field: Field) -> str | None:
         return numbers.bit_string(text, field)
     if times.is_counted(text, field):
         return times.spelled_out(text, field)
-    return None if loses_digits(value) else text
+    if field.source.encoding in ("avro", "protobuf"):
+        # Their numbers are binary, and have no spelling to keep.
+        return None if loses_digits(value) else text
+    return text if type(value) is str else text_of(value, written)
 
 
 _CONVERTERS: dict[str, Callable[..., Any]] = {"boolean": _to_boolean, "binary": _to_binary, "string": _to_string}
@@ -106,18 +109,26 @@ def _reason(value: Any, text: str, field: Field) -> str:
     return f"{reason}{f': {advice}' if advice else ''}\n{text[:200]}"
 
 
+def _advice_for_number(text: str, field: Field) -> str:
+    if field.is_csv_cell and re.fullmatch(r"\d{5}(?:[.,]\d+)?", text.strip(_PADDING)):
+        return "it looks like a spreadsheet's serial date; format the column as a date there, and save the file again"
+    if field.target.name == "date":
+        return "a number needs the column's 'unit', such as days since 1970, or a 'format', such as yyyyMMdd"
+    return "a number needs the column's 'unit': seconds, millis, micros or nanos"
+
+
 def _advice(value: Any, text: str, field: Field) -> str | None:
     if field.target.name == "binary" and field.source.binary == "bytes" and field_of(field.schema, "type") == "string":
         return "the schema says string; set source.binary to the connector's binary.handling.mode"
     if field.target.name in TEMPORAL:
-        if text in times.INFINITIES and (text.endswith("infinity") or times.instant_unit(field)):
+        if text in times.infinities(times.instant_unit(field)):
             return "to store infinity as the year 1 or 9999, add 'infinity: clamp'"
         if (
             not field.encoding.format
             and not times.instant_unit(field)
             and _LOOKS_NUMERIC.fullmatch(text.strip(_PADDING))
         ):
-            return "a number needs the column's 'unit': seconds, millis, micros or nanos"
+            return _advice_for_number(text, field)
         if times.is_finer_than_micros(text, field):
             return "declare a string, or add 'nanoseconds: cut' to drop the digits past the microsecond"
         if not re.match(r"-?[0-9]{4}", text):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -36,16 +37,25 @@ FIRST_MICROS, LAST_MICROS = -62_135_596_800_000_000, 253_402_300_799_999_999
 UTC_TIME = pa.timestamp("us", "UTC")
 
 _MICROS = {"days": DAY, "seconds": 1_000_000, "millis": 1000, "micros": 1}
-# PostgreSQL's infinities, as Debezium writes them for each precision and for dates.
-_INFINITY = ("infinity", "9223372036825200", "9223372036825200000", "-2147472692", str(2**63 - 1))
-_MINUS_INFINITY = ("-infinity", "-9223372036832400", "-9223372036832400000", "-2147472691", str(-(2**63)))
-INFINITIES = _INFINITY + _MINUS_INFINITY
+# PostgreSQL's infinities as Debezium writes them, each with whether it is the positive one.
+_INFINITE_TEXTS = {"infinity": True, "-infinity": False}
+_INFINITE_TIMES = dict.fromkeys(("9223372036825200", "9223372036825200000", str(2**63 - 1)), True)
+_INFINITE_TIMES |= dict.fromkeys(("-9223372036832400", "-9223372036832400000", str(-(2**63))), False)
+# From the log; and from a snapshot, where the driver's day, which depends on the zone, overflows 32 bits.
+_INFINITE_DAYS = dict.fromkeys(("-2147472692", "2146033979", "-622191234", "-622191233"), True)
+_INFINITE_DAYS |= dict.fromkeys(("-2147472691", "-625821272", "-625821271"), False)
 _WRITTEN = re.compile(
     r"(\d{4})([-/])(\d\d?)\2(\d\d?)"
     r"(?:Z|[Tt :](\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0{0,3})?( ?(?:[Zz]|UTC|[+-]\d\d(?::?\d\d)?))?)?)?",
     re.ASCII,
 )
 _USUAL_DATE, _USUAL_CLOCK = r"^[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?"
+
+
+@cache
+def infinities(unit: str | None) -> dict[str, bool]:
+    """In any other unit, the numbers that stand for infinite days are ordinary times."""
+    return _INFINITE_TEXTS | (_INFINITE_TIMES if unit else {}) | (_INFINITE_DAYS if unit == "days" else {})
 
 
 def _unit(field: Field, by_logical_type: dict[str, str]) -> str | None:
@@ -100,7 +110,7 @@ def _in_utc(times: list[int | None], zone: str, field: Field) -> list[int | None
 def _cut(text: str, unit: str | None) -> str:
     """Without the digits past the microsecond."""
     if unit == "nanos" and (count := integer_of(text)) is not None:
-        return text if text in INFINITIES else str(count - count % 1000)
+        return text if text in infinities(unit) else str(count - count % 1000)
     return re.sub(r"(:\d\d\.\d{6})\d{1,3}", r"\1", text)
 
 
@@ -124,9 +134,8 @@ def to_temporal(texts: Sequence[str | None], field: Field) -> pa.Array:
         times = [own if is_zoned else other for own, other, is_zoned in zip(times, shifted, are_zoned, strict=True)]
     step = DAY if field.target.name == "date" else 1
     if field.encoding.infinity == "clamp":
-        clamped = dict.fromkeys(_INFINITY, LAST_MICROS - LAST_MICROS % step) | dict.fromkeys(
-            _MINUS_INFINITY, FIRST_MICROS
-        )
+        last, infinite = LAST_MICROS - LAST_MICROS % step, infinities(unit) | _INFINITE_TIMES
+        clamped = {text: last if is_positive else FIRST_MICROS for text, is_positive in infinite.items()}
         times = [clamped.get(text or "", micros) for text, micros in zip(texts, times, strict=True)]
     fitting = [at if at is not None and FIRST_MICROS <= at <= LAST_MICROS and not at % step else None for at in times]
     return _as_target(pa.array(fitting, pa.int64()), field)
@@ -145,7 +154,7 @@ def usual_times(values: Sequence[Any], kinds: set[type], field: Field) -> pa.Arr
         return None
     if kinds == {int} and unit in _MICROS and (name != "date" or unit == "days"):
         counts = pa.array(values, pa.int64())
-        if is_among(counts, [int(text) for text in INFINITIES if text[-1].isdecimal()]).any():
+        if is_among(counts, [int(text) for text in infinities(unit) if text[-1].isdecimal()]).any():
             return None
         micros = pc.multiply_checked(counts, _MICROS[unit])
     elif kinds == {str}:
@@ -172,9 +181,9 @@ def is_counted(text: str, field: Field) -> bool:
 def spelled_out(text: str, field: Field) -> str | None:
     """A counted time, for a string column, which keeps nanoseconds too."""
     is_instant = field.logical_type in INSTANT_UNITS
-    if is_instant and text in INFINITIES:
-        return "infinity" if text in _INFINITY else "-infinity"
     unit = _unit(field, INSTANT_UNITS if is_instant else CLOCK_UNITS)
+    if is_instant and text in infinities(unit):
+        return "infinity" if infinities(unit)[text] else "-infinity"
     micros = None if unit == "nanos" else _counted(text, unit)
     nanos = integer_of(text) if unit == "nanos" else None if micros is None else micros * 1000
     if nanos is None or nanos // 1000 <= -(2**63) + 1:

@@ -24,6 +24,7 @@ from lakehouse_orchestration.core.json_values import (
     field_of,
     parse,
     text_of,
+    why_refused,
 )
 from lakehouse_orchestration.sources.writer_schema import TAG_LENGTHS
 
@@ -119,7 +120,7 @@ class JsonEncoding:
             yield documents
 
     def _why_unreadable(self, content: bytes | None) -> str:
-        if _text(content) is not None:
-            return "not valid JSON"
+        if (text := _text(content)) is not None:
+            return why_refused(text.encode())
         is_csv = self._table.source.encoding == "csv"
         return "not valid UTF-8" + ("; set source.csv.charset, such as windows-1252" if is_csv else "")

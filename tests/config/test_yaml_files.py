@@ -1,0 +1,17 @@
+"""How the mistakes that pydantic finds are worded."""
+
+import pytest
+
+from lakehouse_orchestration.config.errors import UsageError
+from lakehouse_orchestration.config.table import Table
+from lakehouse_orchestration.config.yaml_files import YamlFile
+
+
+@pytest.mark.parametrize(
+    ("count", "message"), [(1601, "has more than the limit of 1,600; remove some"), (0, "must not be empty")]
+)
+def test_too_many_or_too_few_columns(tmp_path, count, message):
+    columns = ", ".join(f"c{number}: int" for number in range(count))
+    (path := tmp_path / "t.yaml").write_text(f"source: {{topic: t}}\ncolumns: {{{columns}}}\n")
+    with pytest.raises(UsageError, match=f"t.yaml:2: columns: {message}$"):
+        YamlFile(path).validate(Table, name="t")
