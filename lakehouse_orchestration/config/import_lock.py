@@ -7,11 +7,12 @@ functions too, so no list of imports made before the threads start would be comp
 
 import importlib
 import os
+import sys
 import threading
 from typing import Any
 
 # A module that waits, while it is imported, for a thread that imports would otherwise wait for ever.
-_WAIT_SECONDS = 60
+_WAIT_SECONDS = 20
 
 
 def serialise_imports() -> None:
@@ -19,16 +20,19 @@ def serialise_imports() -> None:
     machinery: Any = vars(importlib)["_bootstrap"]
     find_and_load, lock = machinery._find_and_load, threading.RLock()
 
-    def one_at_a_time(*arguments: Any) -> Any:
-        held = lock if lock.acquire(timeout=_WAIT_SECONDS) else None
+    def one_at_a_time(name: str, *arguments: Any) -> Any:
+        if name in sys.modules:
+            return find_and_load(name, *arguments)
+        while not (held := lock).acquire(timeout=_WAIT_SECONDS):
+            if held is lock:
+                renew_lock()
         try:
-            return find_and_load(*arguments)
+            return find_and_load(name, *arguments)
         finally:
-            if held:
-                held.release()
+            held.release()
 
     def renew_lock() -> None:
-        """A fork lacks the thread that may have held it."""
+        """Its holder is stuck, or was left behind by a fork."""
         nonlocal lock
         lock = threading.RLock()
 

@@ -49,3 +49,16 @@ with ThreadPoolExecutor(len(names)) as threads:
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert ran.stdout == "6\n", ran.stderr
+
+
+def test_a_module_may_wait_for_a_thread_that_imports(tmp_path):
+    (tmp_path / "waiting.py").write_text(
+        "import importlib, threading\n"
+        "thread = threading.Thread(target=importlib.import_module, args=['xml.dom.minidom'])\n"
+        "thread.start()\nthread.join()\n"
+    )
+    program = (
+        "import sys; from lakehouse_orchestration.config import import_lock; import_lock._WAIT_SECONDS = 0.2\n"
+        "import waiting; print('xml.dom.minidom' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True, timeout=60) == "True\n"
