@@ -59,7 +59,7 @@ class _Stream(contextlib.ExitStack):
             self.callback(intake.close)
         # By table: what closes its follower and frees its lock.
         self._held: dict[str, contextlib.ExitStack] = {}
-        self.callback(lambda: [self._let_go(name) for name in list(self._held)])
+        self.callback(self._let_go_of_all)
         self._threads = self.enter_context(ThreadPoolExecutor(self._slots, "turn"))
 
     def follow(self, project: Project, names: list[str]) -> None:
@@ -77,6 +77,10 @@ class _Stream(contextlib.ExitStack):
     def _let_go(self, name: str) -> None:
         del self._followers[name]
         self._held.pop(name).close()
+
+    def _let_go_of_all(self) -> None:
+        for name in list(self._held):
+            self._let_go(name)
 
     def give_turns(self) -> float:
         """Returns how long to wait. The longer the tables have been quiet, the less often Kafka is asked."""
