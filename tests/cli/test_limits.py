@@ -27,7 +27,7 @@ def test_records_past_a_limit_are_quarantined(lake):
     lake.produce("t", [{"id": 1, "text": "x" * (30 << 20)}, {"id": 2} | many, deep, {"id": 4}])
     assert capped(lake, "sync")[0] == 0 and lake.rows("t", "id") == [4]
     reasons = lake.reasons("t")
-    assert "16 MiB" in reasons[0] and "10,000" in reasons[1] and "JSON" in reasons[2]
+    assert "16 MiB" in reasons[0] and "10,000" in reasons[1] and "999 levels" in reasons[2]
 
 
 def test_files_past_a_limit_are_refused(lake):
@@ -55,7 +55,7 @@ WINDOW = {"time": "at", "sliding": {"size": "3000d", "every": "1s"}, "aggregates
 @pytest.mark.parametrize(
     ("keys", "limit"),
     [
-        ({"columns": {f"c{number}": "int" for number in range(20_000)}}, "1600"),
+        ({"columns": {f"c{number}": "int" for number in range(20_000)}}, "limit of 1,600"),
         ({"columns": {"deep": "array<" * 100_000 + "int" + ">" * 100_000}}, "12 levels"),
         ({"columns": {"at": "timestamp"}, "windows": {"w": WINDOW}}, "100"),
         ({"description": "x" * (100 << 20)}, "limit of 1 MB"),

@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from lakehouse_orchestration.config.errors import NeedsDecision, UsageError
+from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.sources.parquet_rows import parquet_records
 
 from change_formats import WRITERS, canal, maxwell
@@ -183,11 +184,12 @@ def test_a_damaged_parquet_file_is_refused_or_read_exactly(tmp_path):
     rows = [{"id": number, "text": f"é{number}"} for number in range(50)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, write_page_checksum=True)
     sound = path.read_bytes()
+    table = Table.model_validate({"name": "t", "source": {"files": path.name}, "columns": {"id": "int"}})
     for _ in range(400):
         at = rng.randrange(len(sound))
         path.write_bytes(sound[:at] + rng.randbytes(1) + sound[at + rng.choice([1, 1, 1, 2, 5000]) :])
         try:
-            found = [list(json.loads(record).values()) for _, record in parquet_records(path)]
+            found = [list(json.loads(record).values()) for _, record in parquet_records(path, table, None)]
         except NeedsDecision:
             refused += 1
         else:
