@@ -35,6 +35,7 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    from lakehouse_orchestration.cli.stream_upkeep import keep_up
     from lakehouse_orchestration.cli.stream_workers import follow
     from lakehouse_orchestration.gold.following import follow_windows
     from lakehouse_orchestration.gold.outputs import OutputFollower
@@ -57,6 +58,8 @@ def stream(context: typer.Context, tables: Tables = None) -> None:
         thread.start()
     # A daemon, so that a database which does not answer cannot keep the stream from ending.
     threading.Thread(target=keep_tending, args=(project, stopping), daemon=True).start()
+    # So is this, since upkeep may be killed at any point, and its first round on an old table can take long.
+    threading.Thread(target=keep_up, args=(project, names if tables else None, stopping), daemon=True).start()
     log.info("Following %s", ", ".join(names) or "the mirrors, which have no table yet")
     try:
         follow(project, names if tables else None, stopping, report)

@@ -7,39 +7,18 @@ import multiprocessing
 import os
 import signal
 import threading
-import time
 from multiprocessing.connection import Connection, wait
 
 from lakehouse_orchestration.cli.workers import start_worker
 from lakehouse_orchestration.config.errors import LakehouseError
-from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.governance import audit
 from lakehouse_orchestration.ingest.follower import Report
 from lakehouse_orchestration.ingest.stream import Share, stream
 from lakehouse_orchestration.ingest.sync import Synced
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
-from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.upkeep.maintenance import compact
-from lakehouse_orchestration.writers.choice import choice_for
 
 TABLES_A_PROCESS = 10
-_COLLECT_SECONDS = 120
-
-
-class _Tidying:
-    def __init__(self) -> None:
-        self._collected_at = time.monotonic()
-
-    def __call__(self, engine: Engine, table: Table) -> None:
-        # The in-process writer merges small files as it goes.
-        if choice_for(TableStore(engine, table.name), table).engine == "spark":
-            compact(engine, table)
-        # Every table comes here, and one collection serves them all.
-        if time.monotonic() - self._collected_at > _COLLECT_SECONDS:
-            self._collected_at = time.monotonic()
-            audit.collect(engine.project)
 
 
 def follow(project: Project, names: list[str] | None, stopping: threading.Event, report: Report) -> None:
@@ -47,7 +26,7 @@ def follow(project: Project, names: list[str] | None, stopping: threading.Event,
     tables = len(names or project.tables)
     count = min(project.settings.spark.tables_at_once, os.cpu_count() or 1, tables // TABLES_A_PROCESS)
     if count < 2:
-        stream(project, names, stopping, report, _Tidying())
+        stream(project, names, stopping, report)
         return
     spawning, level = multiprocessing.get_context("spawn"), logging.getLogger("lakehouse_orchestration").level
     workers = {}
@@ -99,7 +78,7 @@ def _follow_share(project: Project, names: list[str] | None, share: Share, paren
             parent.send((name, synced))
 
     try:
-        stream(project, names, stopping, report, _Tidying(), share)
+        stream(project, names, stopping, report, share)
     except (LakehouseError, OSError) as error:
         parent.send(error)
     os._exit(0)

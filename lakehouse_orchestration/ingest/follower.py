@@ -20,13 +20,12 @@ from lakehouse_orchestration.storage.full_disk import full_disk_message
 from lakehouse_orchestration.storage.locks import is_locked
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.tables.version_limits import seconds_to_rest
 
 log = logging.getLogger(__name__)
 _MAX_WAIT_SECONDS = 30
-_AUDIT_SECONDS, _TIDY_SECONDS = 60, 300
+_AUDIT_SECONDS, _SESSION_SECONDS = 60, 300
 Report = Callable[[Engine, str, Synced], None]
-# The upkeep that cannot wait for a schedule, since a stream may run with no daemon at all.
-Tidy = Callable[[Engine, Table], None]
 States = Mapping[str, TopicState]
 
 
@@ -40,11 +39,11 @@ def stream_problem(problem: str, project: Project) -> str:
 class Follower:
     """It has a Spark session of its own, since a commit's guard is a session setting."""
 
-    def __init__(self, project: Project, name: str, report: Report, tidy: Tidy) -> None:
-        self.name, self._report, self._tidy = name, report, tidy
+    def __init__(self, project: Project, name: str, report: Report) -> None:
+        self.name, self._report = name, report
         self._engine = Engine(project)
         self._engine.via = "stream"
-        self.worked_at = self._tidied_at = time.monotonic()
+        self.worked_at = self._session_began = time.monotonic()
         self._looked_at = self._not_before = 0.0
         self._failures, self._last_problem = 0, ""
         # The topics as they were when the table last had nothing to do.
@@ -66,15 +65,15 @@ class Follower:
         try:
             table = project.table(self.name)
             if self._is_due(table, states, intake):
-                self._sync(table, intake, stop)
+                records = self._sync(table, intake, stop)
                 self.worked_at = time.monotonic()
-                interval = project.settings.ingest.batch_interval(has_features=bool(table.features))
-                self._not_before = max(self._not_before, started + interval)
+                interval = project.settings.ingest.batch_interval(records, has_features=bool(table.features))
+                rested_at = self.worked_at + seconds_to_rest(TableStore(engine, self.name))
+                self._not_before = max(self._not_before, started + interval, rested_at)
             if started > self._entry_ends:
                 self._end_entry()
-            if started - self._tidied_at > _TIDY_SECONDS:
-                self._tidied_at = started
-                self._tidy(engine, table)
+            if started - self._session_began > _SESSION_SECONDS:
+                self._session_began = started
                 # Spark keeps what a session has planned until it ends.
                 engine.close()
         except Exception as error:  # One table's failure leaves the others running.
@@ -99,7 +98,8 @@ class Follower:
         self._caught_up_with = states
         return False
 
-    def _sync(self, table: Table, intake: Intake, stop: Callable[[], bool]) -> None:
+    def _sync(self, table: Table, intake: Intake, stop: Callable[[], bool]) -> int:
+        """Returns how many records landed."""
         engine, synced = self._engine, Synced()
         if self._total is None:
             self._total = self._entry.enter_context(on_record(engine, self.name))
@@ -107,6 +107,7 @@ class Follower:
         catch_up(engine, table, intake, synced, settle_seconds=engine.project.settings.sensors.file_settle, stop=stop)
         self._total.add(synced)
         self._tell(synced)
+        return synced.landed.records
 
     def _tell(self, synced: Synced) -> None:
         self._report(self._engine, self.name, synced)

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
-from lakehouse_orchestration.ingest.follower import Follower, Report, States, Tidy, stream_problem
+from lakehouse_orchestration.ingest.follower import Follower, Report, States, stream_problem
 from lakehouse_orchestration.ingest.intake import Intake
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.storage.locks import claimed
@@ -46,10 +46,10 @@ class Share:
 class _Stream(contextlib.ExitStack):
     """`spark.tables_at_once` turns run at a time. There is one consumer for each of them, however many tables."""
 
-    def __init__(self, project: Project, stopping: threading.Event, report: Report, tidy: Tidy, share: Share) -> None:
+    def __init__(self, project: Project, stopping: threading.Event, report: Report, share: Share) -> None:
         super().__init__()
         self._share = share
-        self._project, self._stopping, self._report, self._tidy = project, stopping, report, tidy
+        self._project, self._stopping, self._report = project, stopping, report
         self._kafka, self._slots = Kafka(project), share.of(project.settings.spark.tables_at_once)
         self._followers: dict[str, Follower] = {}
         self._turns: dict[str, Future[None]] = {}
@@ -71,7 +71,7 @@ class _Stream(contextlib.ExitStack):
             if name in project.tables and name not in self._followers and self._share.has(name):
                 refusal, held = f"Another `lakehouse stream` already follows {name}.", contextlib.ExitStack()
                 held.enter_context(claimed(project, stream_lock(name), refusal))
-                self._held[name], self._followers[name] = held, Follower(project, name, self._report, self._tidy)
+                self._held[name], self._followers[name] = held, Follower(project, name, self._report)
                 held.callback(self._followers[name].close)
 
     def _let_go(self, name: str) -> None:
@@ -128,7 +128,6 @@ def stream(
     names: list[str] | None,
     stopping: threading.Event,
     report: Report,
-    tidy: Tidy = lambda *_: None,
     share: Share | None = None,
 ) -> None:
     """With no `names` it follows every table, also those that are declared later.
@@ -136,7 +135,7 @@ def stream(
     It returns when `stopping` is set and each table has finished its batch.
     """
     watcher, problem, has_begun = ProjectWatcher(project), "", False
-    with _Stream(project, stopping, report, tidy, share or Share()) as running:
+    with _Stream(project, stopping, report, share or Share()) as running:
         while not stopping.is_set():
             try:
                 project = watcher.recent()

@@ -23,6 +23,7 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.locks import is_locked
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 from lakehouse_orchestration.tables.store import TableStore
+from lakehouse_orchestration.tables.version_limits import seconds_to_rest
 
 _REPORT_SECONDS = 60
 
@@ -84,6 +85,8 @@ def _decide(state: ReadContext, backlog: Backlog) -> dg.RunRequest | str:
             if has_news
             else held
         )
+    if has_news and (seconds := seconds_to_rest(store)):
+        return f"Waiting {seconds:.0f} s, since each batch of a table without deletion vectors copies whole files."
     if has_news or silver_is_due(state):
         return dg.RunRequest()
     return backlog.stopped_by or ("Waiting for a file to stop growing." if backlog.unread else "Up to date.")

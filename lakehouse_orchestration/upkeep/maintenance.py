@@ -89,7 +89,7 @@ def _run(engine: Engine, target: Target, planner: Planner, tasks: list[Task]) ->
                 task.run(engine)
 
 
-def compact(engine: Engine, table: Table) -> None:
+def beside_stream(engine: Engine, table: Table) -> None:
     """What cannot wait for a schedule, since a stream may run with no daemon. It does not wait for other upkeep."""
     # The in-process writer merges small files as it goes.
     is_on_spark = choice_for(TableStore(engine, table.name), table).engine == "spark"

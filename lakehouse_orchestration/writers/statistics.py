@@ -19,6 +19,8 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.tables.properties import INDEXED_COLUMNS, STATISTICS
 
 _PREFIX = 32
+# No reader skips a file by these, and a file's statistics are written again with each new deletion vector.
+_UNSEARCHED = ("_position", "_opened_by", "_declaration", "_missing")
 _VARIANT = arrow_type(parse_type("variant"))
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -36,6 +38,7 @@ class Statistics:
 
     def __init__(self, log: DeltaLog) -> None:
         self._log, self._count = log, 0
+        self._unsearched = {log.schema.physical_names.get(name) for name in _UNSEARCHED}
         self._nulls = Counter[tuple[str, ...]]()
         self._bounds: dict[tuple[str, ...], list[Any]] = defaultdict(list)
 
@@ -49,6 +52,8 @@ class Statistics:
         leaves = [leaf for name in names for leaf in _leaves((name,), rows[name])]
         self._count += len(rows)
         for path, values in leaves if limit < 0 else leaves[:limit]:
+            if path[0] in self._unsearched:
+                continue
             self._nulls[path] += values.null_count
             self._bounds[path] += _bounds(values) if values.null_count < len(values) else ()
 

@@ -169,7 +169,7 @@ def test_neither_a_schedule_nor_a_stream_waits_for_ever_on_other_upkeep(lake, mo
     engine = Engine(lake.project)
     engine.via = "schedule vacuum"
     with claimed(lake.project, "t.upkeep"):
-        maintenance.compact(engine, lake.project.table("t"))
+        maintenance.beside_stream(engine, lake.project.table("t"))
         with pytest.raises(Busy):
             list(maintenance.maintain(engine, targets.select(lake.project, ["silver.t"])[0]))
     assert len(list(silver(lake).glob("*.parquet"))) == 3
