@@ -31,7 +31,7 @@ def erase(
 
     Example: lakehouse erase --subject 1042
     """
-    from lakehouse_orchestration.upkeep.erasure import request, run
+    from lakehouse_orchestration.upkeep.erasure import broker, request, run
 
     project = project_of(context)
     subjects = request.parsed(project, subject or [])
@@ -58,6 +58,8 @@ def erase(
             "These tables have no 'subject' and no 'references' to a table with one, so their rows stay: %s",
             ", ".join(unreached),
         )
+    if broker.has_embedded_broker(project):
+        log.info("The embedded broker restarts, and drops all records of those tables once bronze has them.")
     confirm("This cannot be undone. Erase?", yes=yes, otherwise="Nothing was erased.")
     if not subjects:
         log.info("Finishing the interrupted erasure. It goes through every step again, which is safe.")

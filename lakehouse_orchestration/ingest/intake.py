@@ -41,7 +41,8 @@ class Intake:
         self.kafka = kafka
         self._reader, self._thread = TopicReader(self.kafka), ThreadPoolExecutor(1, "kafka")
         self._ahead: deque[Future[Fetched | None]] = deque()
-        self._topic_ids: dict[str, str] = {}
+        # Each topic's id and leader epochs. Under a new leader, what was read ahead may be gone from the log.
+        self._logs: dict[str, tuple[str, dict[int, int]]] = {}
         self._record_bytes = 1.0
         # Set while tables take turns on it.
         self.is_shared = False
@@ -50,9 +51,10 @@ class Intake:
         self, unread: Ranges, states: Mapping[str, TopicState], limit: int, decode: StartDecoding | None
     ) -> Fetched:
         """A first part of `unread`."""
-        ids, ahead = {topic: state.id for topic, state in states.items()}, self._ahead and _outcome(self._ahead[0])
-        is_same = all(self._topic_ids.get(topic, own) == own for topic, own in ids.items())
-        self._topic_ids |= ids
+        logs = {topic: (state.id, state.leader_epochs) for topic, state in states.items()}
+        ahead = self._ahead and _outcome(self._ahead[0])
+        is_same = all(self._logs.get(topic, log) == log for topic, log in logs.items())
+        self._logs |= logs
         if (
             ahead
             and is_same

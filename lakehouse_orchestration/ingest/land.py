@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +15,8 @@ import pyarrow as pa
 from lakehouse_orchestration.config.errors import LakehouseError, NeedsDecision
 from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.ingest import erasure_filter
+from lakehouse_orchestration.ingest import erasure_filter, missed_deletes
+from lakehouse_orchestration.ingest.broker_trimming import trim_when_due
 from lakehouse_orchestration.ingest.cluster import executors_for, or_in_process
 from lakehouse_orchestration.ingest.decoding import Decoding
 from lakehouse_orchestration.ingest.erased_subjects import Erased
@@ -22,6 +24,7 @@ from lakehouse_orchestration.ingest.intake import Intake
 from lakehouse_orchestration.ingest.land_on_cluster import land_slices
 from lakehouse_orchestration.sources import offsets
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges, TopicState
+from lakehouse_orchestration.sources.leader_epochs import refilled_from
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 from lakehouse_orchestration.sources.topic_reader import RECORDS
 from lakehouse_orchestration.spark.executors import Executors
@@ -68,6 +71,8 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
     """Up to the offsets of now. Each batch is planned under the lock, from what bronze itself says."""
     goal: Mapping[str, TopicState] | None = None
     has_more = is_first = True
+    asked_at = int(time.time())
+    trim_when_due(engine.project)
     # The batch that this loop landed last, and bronze's files with it.
     newest, files = list[bronze.Extent](), None
     while has_more:
@@ -77,22 +82,36 @@ def land_topics(engine: Engine, table: Table, intake: Intake, landed: Landed, *,
             store.ready_bronze(table)
             is_unsaved = _start_new_topics(store, table, intake.kafka, states)
             refuse_gaps(store, table, states)
+            is_unsaved |= _note_leaders(store, states)
             if not (unread := _until(unread_ranges(store, states), goal)):
-                if is_unsaved:
+                if missed_deletes.count_missed_deletes(store, table, intake.kafka, asked_at) or is_unsaved:
                     store.save_landed()
-                return
+                break
             carry_order_times(store, newest if store["bronze"].log.files == files else None)
             # The batches that this process has read tell how many records fill one.
             if is_first or not _land_on_cluster(store, table, intake, unread, states, landed):
-                fresh = _land_here(store, table, intake, unread, states, landed, decodes=decodes)
+                fresh = _land_here(store, table, intake, unread, states, landed, asked_at, decodes=decodes)
             else:
                 fresh = Fresh(0, RECORDS.empty_table(), [], store["bronze"].log, None, has_more=False)
             is_first, has_more = False, bool(_until(unread_ranges(store, states), goal))
             fresh.has_more, newest, files = has_more, fresh.extents, fresh.log.files
+            if not has_more and missed_deletes.count_missed_deletes(store, table, intake.kafka, asked_at):
+                store.save_landed()
         yield fresh
         if fresh.decoding:
             fresh.decoding.cancel()
         del fresh
+    if any(saved.missed_deletes for saved in store.landed.topics.values()):
+        refuse_gaps(store, table, states)
+
+
+def _note_leaders(store: TableStore, states: Mapping[str, TopicState]) -> bool:
+    """For topics with no gap. True if a partition has a new leader."""
+    topics = store.landed.topics
+    changed = [topic for topic, state in states.items() if topics[topic].leader_epochs != state.leader_epochs]
+    for topic in changed:
+        topics[topic].leader_epochs = dict(states[topic].leader_epochs)
+    return bool(changed)
 
 
 def _land_here(
@@ -102,6 +121,7 @@ def _land_here(
     unread: Ranges,
     states: Mapping[str, TopicState],
     landed: Landed,
+    asked_at: int,
     *,
     decodes: bool,
 ) -> Fresh:
@@ -110,11 +130,20 @@ def _land_here(
     fetched = intake.take(unread, states, limit, decode)
     for (topic, partition), (_, end) in fetched.ranges.items():
         store.landed.topics[topic].offsets[partition] = end
-    if (rest := offsets.after(unread, fetched.ranges)) and not _executors(store, table, rest):
+    if len(fetched.records) < offsets.size(fetched.ranges):
+        _note_holes(store, fetched.ranges)
+    if not (rest := offsets.after(unread, fetched.ranges)):
+        missed_deletes.note_caught_up(store, table, intake.kafka, asked_at)
+    elif not _executors(store, table, rest):
         intake.read_ahead(rest, limit, decode)
     records = append(store, table, bronze.with_order(fetched.records, store.landed.topics), landed)
     parts = [part for part in landed.extents if part.batch == store.landed.batch]
     return Fresh(store.landed.batch, records, parts, store["bronze"].log, fetched.decoding, has_more=False)
+
+
+def _note_holes(store: TableStore, ranges: Ranges) -> None:
+    for topic, _ in ranges:
+        store.landed.topics[topic].has_holes = True
 
 
 def _executors(store: TableStore, table: Table, unread: Ranges) -> Executors | None:
@@ -130,6 +159,8 @@ def _land_on_cluster(
     if executors := _executors(store, table, unread):
         with or_in_process(store.engine, table.name):
             first, size = store.landed.batch + 1, intake.batch_size(table.source.batch_records)
+            # The tasks' records are counted only after their commit.
+            _note_holes(store, unread)
             parts = land_slices(executors, store, unread, states, size)
             landed.records += (records := sum(part.records for part in parts))
             landed.batches += range(first, store.landed.batch + 1)
@@ -181,7 +212,9 @@ def _start_new_topics(store: TableStore, table: Table, kafka: Kafka, states: Map
                     table.name,
                     topic,
                 )
-            topics[topic] = TopicProgress(id=state.id, offsets=dict(first), first_offsets=dict(first))
+            topics[topic] = TopicProgress(
+                id=state.id, offsets=dict(first), first_offsets=dict(first), caught_up_at=int(time.time())
+            )
             changed = True
     return changed
 
@@ -193,8 +226,11 @@ def topic_states(store: TableStore, table: Table, kafka: Kafka) -> Mapping[str, 
 
 
 def gaps_of(store: TableStore, states: Mapping[str, TopicState]) -> list[Gap]:
-    started = {topic: saved for topic, saved in store.landed.topics.items() if saved.id and topic in states}
-    return [gap for topic, saved in started.items() for gap in offsets.find_gaps(topic, saved, states[topic])]
+    kafka, gaps = Kafka(store.engine.project), []
+    for topic, saved in store.landed.topics.items():
+        if saved.id and (state := states.get(topic)):
+            gaps += offsets.find_gaps(topic, saved, state, refilled_from(kafka, topic, saved, state))
+    return gaps
 
 
 def refuse_gaps(store: TableStore, table: Table, states: Mapping[str, TopicState]) -> None:
@@ -209,8 +245,9 @@ def refuse_gaps(store: TableStore, table: Table, states: Mapping[str, TopicState
 
 
 def gap_error(table: Table, gaps: list[Gap]) -> NeedsDecision:
+    mends = "delete those keys, " * any(gap.kind == "tombstones" for gap in gaps)
     return NeedsDecision(
-        f"{table.name} has stopped: {'; '.join(map(str, gaps))}. Run `lakehouse accept {table.name}` to resume "
+        f"{table.name} has stopped: {'; '.join(map(str, gaps))}. Run `lakehouse accept {table.name}` to {mends}resume "
         "it and record that decision in the audit table."
     )
 

@@ -6,7 +6,7 @@ from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.yaml_files import nearest
-from lakehouse_orchestration.ingest import land, land_files
+from lakehouse_orchestration.ingest import land, land_files, missed_deletes
 from lakehouse_orchestration.quality.results import keep_results, latest_results
 from lakehouse_orchestration.quality.status_checks import failed_table_expectations
 from lakehouse_orchestration.sources.files import FileProgress
@@ -20,7 +20,7 @@ from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import Block, Decision
 from lakehouse_orchestration.tables.read_files import read_files
 from lakehouse_orchestration.tables.store import TableStore
-from lakehouse_orchestration.writers.store import locked
+from lakehouse_orchestration.writers.store import WritableStore, locked
 
 
 def _signature() -> dict[str, str]:
@@ -46,7 +46,7 @@ def accept(engine: Engine, table: Table) -> list[str]:
         states = Kafka(engine.project).describe(table.source.topic) if table.source.topic else {}
         gaps = land.gaps_of(store, states) if table.source.topic else land_files.changed_files(store, table)
         for gap in gaps:
-            _pass_gap(store, gap, states)
+            _pass_gap(store, table, gap, states)
         accepted, block = [str(gap) for gap in gaps], store.progress.blocked
         # One ruling at a time: whoever accepts a gap may not know of the block behind it.
         rulings = store.landed.accepted_schemas if block and block.explanation else store.landed.releases
@@ -64,7 +64,7 @@ def accept(engine: Engine, table: Table) -> list[str]:
         return accepted
 
 
-def _pass_gap(store: TableStore, gap: Gap, states: dict[str, TopicState]) -> None:
+def _pass_gap(store: WritableStore, table: Table, gap: Gap, states: dict[str, TopicState]) -> None:
     landed, signature = store.landed, _signature()
     landed.gaps.append(gap.model_copy(update={"accepted_at": signature["at"], "accepted_by": signature["by"]}))
     if gap.kind == "changed":
@@ -84,8 +84,14 @@ def _pass_gap(store: TableStore, gap: Gap, states: dict[str, TopicState]) -> Non
             order_floor=max([saved.order_floor, *saved.order_times.values()]) + 1,
         )
         return
+    if gap.kind == "tombstones":
+        land.carry_order_times(store)
+        saved.missed_deletes = 0
+        tombstones = missed_deletes.tombstones_for(store, Kafka(store.engine.project), gap.source)
+        land.append(store, table, tombstones, land.Landed())
+        return
     assert gap.partition is not None
-    saved.offsets[gap.partition] = (state.starts if gap.kind == "expired" else state.ends)[gap.partition]
+    saved.offsets[gap.partition] = state.starts[gap.partition] if gap.kind == "expired" else gap.first or 0
     if gap.kind == "truncated":
         # The offsets are used again, and must order after their first use.
         land.carry_order_times(store)

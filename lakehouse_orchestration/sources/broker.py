@@ -14,6 +14,7 @@ from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
 _USUAL_PORT = 9092
+MAX_MESSAGE_BYTES = 96 << 20
 
 
 def broker_server(project: Project) -> Server:
@@ -56,7 +57,22 @@ def start_broker(server: Server, port: int, overrides: Mapping[str, object] | No
         "broker.heartbeat.interval.ms": 500,
         # A laptop may sleep for longer than Kafka's usual week, and expired offsets stop a table.
         "log.retention.ms": -1,
-        "message.max.bytes": 64 << 20,
+        "message.max.bytes": MAX_MESSAGE_BYTES,
+        # With no replica, only the disk keeps a record through a loss of power. This syncs before it acknowledges.
+        "log.flush.interval.messages": 1,
+        "compression.type": "zstd",
+        # Only whole segments are deleted or compacted, and never the newest. One must hold the largest message.
+        "log.segment.bytes": MAX_MESSAGE_BYTES,
+        "log.roll.hours": 6,
+        "log.index.size.max.bytes": 320 << 10,
+        # An erasure waits for these.
+        "log.initial.task.delay.ms": 1000,
+        "log.retention.check.interval.ms": 2000,
+        "log.segment.delete.delay.ms": 1000,
+        "log.cleaner.backoff.ms": 2000,
+        "log.cleaner.min.cleanable.ratio": 0,
+        # Else an idle controller writes 12 MB a day.
+        "metadata.max.idle.interval.ms": 0,
         **(overrides or {}),
     }
     (server.folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))

@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +20,11 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from lakehouse_orchestration.config.errors import Unavailable, UsageError
+from lakehouse_orchestration.sources.broker import MAX_MESSAGE_BYTES
 from lakehouse_orchestration.sources.kafka_settings import client_config
 from lakehouse_orchestration.storage.project import Project
 
@@ -33,11 +34,15 @@ Ranges = Mapping[tuple[str, int], tuple[int, int]]
 
 @dataclass(frozen=True)
 class TopicState:
-    """`ends` stop at the first open transaction, as a `read_committed` reader does."""
+    """`ends` stop at the first open transaction, as a `read_committed` reader does.
+
+    A partition's leader epoch rises with each election, and each record has the one under which it was written.
+    """
 
     id: str
     starts: Offsets
     ends: Offsets
+    leader_epochs: dict[int, int] = field(default_factory=dict)
 
 
 class Kafka:
@@ -82,11 +87,14 @@ class Kafka:
         """The project's own settings come last, except those on which exact reads rest."""
         tunable = ("fetch.", "queued.", "group.", "reconnect.")
         fixed = {key: value for key, value in settings.items() if not key.startswith(tunable)}
-        return Consumer({**settings, **self._config, **fixed})
+        # That is a producer's limit, which librdkafka would hold against `fetch.max.bytes`.
+        shared = {key: value for key, value in self._config.items() if key != "message.max.bytes"}
+        # A broker sends a record whole, whatever `fetch.max.bytes` is.
+        return Consumer({"receive.message.max.bytes": 2**31 - 1, **settings, **shared, **fixed})
 
     def producer(self, settings: Mapping[str, Any]) -> Producer:
         # Java's own way from a key to its partition.
-        usual = {"partitioner": "murmur2_random", "compression.type": "lz4", "message.max.bytes": 32 << 20}
+        usual = {"partitioner": "murmur2_random", "compression.type": "lz4", "message.max.bytes": MAX_MESSAGE_BYTES}
         return Producer({**usual, **self._config, **settings})
 
     def create_topic(self, name: str, partitions: int = 1, config: Mapping[str, str] | None = None) -> None:
@@ -135,26 +143,50 @@ class Kafka:
                 if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise
         partitions = {topic: [partition.id for partition in found[topic].partitions] for topic in found}
-        starts = self._offsets(partitions, OffsetSpec.earliest())
-        ends = self._offsets(partitions, OffsetSpec.latest())
-        return {topic: TopicState(str(found[topic].topic_id), starts[topic], ends[topic]) for topic in found}
+        states = {topic: TopicState(str(found[topic].topic_id), {}, {}) for topic in found}
+        for topic, number, start in self._offsets(partitions, OffsetSpec.earliest()):
+            states[topic].starts[number] = start.offset
+        for topic, number, end in self._offsets(partitions, OffsetSpec.latest()):
+            states[topic].ends[number] = end.offset
+            if end.leader_epoch is not None and end.leader_epoch >= 0:
+                states[topic].leader_epochs[number] = end.leader_epoch
+        return states
 
-    def _offsets(self, partitions: Mapping[str, Sequence[int]], spec: OffsetSpec) -> dict[str, Offsets]:
-        offsets: dict[str, Offsets] = {topic: {} for topic in partitions}
+    def _offsets(self, partitions: Mapping[str, Sequence[int]], spec: OffsetSpec) -> Iterator[tuple[str, int, Any]]:
         asked = {TopicPartition(topic, number): spec for topic in partitions for number in partitions[topic]}
         if asked:
             answers = self._admin.list_offsets(
                 asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=self.timeout
             )
             for partition, answer in answers.items():
-                offsets[partition.topic][partition.partition] = answer.result().offset
-        return offsets
+                yield partition.topic, partition.partition, answer.result()
 
     def offsets_at(self, topic: str, state: TopicState, moment: datetime.datetime) -> Offsets:
         with self.explaining():
             spec = OffsetSpec.for_timestamp(int(moment.timestamp() * 1000))
-            found = self._offsets({topic: list(state.ends)}, spec)[topic]
+            found = {number: answer.offset for _, number, answer in self._offsets({topic: list(state.ends)}, spec)}
         return {number: state.ends[number] if offset < 0 else offset for number, offset in found.items()}
+
+    def topic_settings(self, topic: str) -> dict[str, str]:
+        """Empty if this login may not see them."""
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        with self.explaining():
+            answer = self._admin.describe_configs([resource], request_timeout=self.timeout)[resource]
+            if (error := answer.exception()) and error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                return {}
+            return {name: entry.value for name, entry in answer.result().items()}
+
+    def set_topic_setting(self, topic: str, name: str, value: str) -> None:
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
+        with self.explaining():
+            self._admin.incremental_alter_configs([resource], request_timeout=self.timeout)[resource].result()
+
+    def delete_records(self, topic: str, below: Offsets) -> None:
+        partitions = [TopicPartition(topic, number, offset) for number, offset in below.items()]
+        with self.explaining():
+            for answer in self._admin.delete_records(partitions, request_timeout=self.timeout).values():
+                answer.result()
 
     def sample(self, ranges: Ranges, per_partition: int) -> list[Message]:
         """The first committed records of each range."""

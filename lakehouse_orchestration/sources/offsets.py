@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.sources.kafka import Offsets, Ranges, TopicState
 
 
@@ -20,16 +21,24 @@ class TopicProgress(BaseModel):
     # For each partition, the latest record time before the newest batch, in milliseconds.
     order_times: dict[int, int] = {}
     order_floor: int = 0
+    # For each partition, its leader's epoch when `offsets` were last found to be what was read.
+    leader_epochs: dict[int, int] = {}
+    # When all of it had last been read, in seconds; and whether an offset has had no record since.
+    caught_up_at: int = 0
+    has_holes: bool = False
+    # How many keys were deleted by tombstones that expired unread.
+    missed_deletes: int = 0
 
 
 class Gap(BaseModel):
     """Records that can no longer be read."""
 
-    kind: Literal["expired", "recreated", "truncated", "changed"]
+    kind: Literal["expired", "recreated", "truncated", "changed", "tombstones"]
     source: str
     partition: int | None = None
     first: int | None = None
     last: int | None = None
+    keys: int = 0
     accepted_at: str | None = None
     accepted_by: str | None = None
 
@@ -38,21 +47,25 @@ class Gap(BaseModel):
         return {
             "expired": f"{offsets} expired before they were read",
             "truncated": f"{offsets} were read, but the broker has since lost them",
+            "tombstones": f"the tombstones of {counted(self.keys, 'key')} in {self.source} expired before they were "
+            "read, since the table was behind for longer than the topic's delete.retention.ms",
             "recreated": f"the topic {self.source} was deleted and created again",
             "changed": f"the file {self.source} was changed after it was read",
         }[self.kind]
 
 
-def find_gaps(topic: str, saved: TopicProgress, state: TopicState) -> list[Gap]:
+def find_gaps(topic: str, saved: TopicProgress, state: TopicState, refilled_from: Offsets) -> list[Gap]:
     if saved.id not in (None, state.id):
         return [Gap(kind="recreated", source=topic)]
     gaps = []
     for partition, start in state.starts.items():
-        offset, end = saved.offsets.get(partition, 0), state.ends[partition]
+        offset, end = saved.offsets.get(partition, 0), refilled_from.get(partition, state.ends[partition])
         if offset < start:
             gaps.append(Gap(kind="expired", source=topic, partition=partition, first=offset, last=start - 1))
         elif offset > end:
             gaps.append(Gap(kind="truncated", source=topic, partition=partition, first=end, last=offset - 1))
+    if saved.missed_deletes:
+        gaps.append(Gap(kind="tombstones", source=topic, keys=saved.missed_deletes))
     return gaps
 
 

@@ -109,7 +109,8 @@ def test_expired_offsets_and_a_recreated_topic_stop_the_table_until_accepted(lak
     lake.sync("t")
     assert lake.rows("t", "v") == ["new"] * 12
     report = lake.verify("t")
-    assert (report.damage, report.records, len(report.notes)) == ([], 17, 2)
+    assert (report.damage, report.records, len(report.notes)) == ([], 17, 3)
+    assert "Kafka still has 12 of the 17 records" in report.notes[-1].what
 
 
 def test_where_a_first_run_starts(lake, caplog):
@@ -147,3 +148,11 @@ def test_unique_by_keeps_the_first_of_each_repeat(lake):
     lake.sync("t", rows([2, 3], "third"))
     assert lake.rows("t", "id", "v") == [(1, "first"), (2, "first"), (3, "third")]
     assert lake.assert_sound("t") == {"applied": 3, "duplicate": 2}
+
+
+def test_a_producers_size_limit_does_not_hinder_reading(lake):
+    lake.declare("t", COLUMNS)
+    lake.configure(kafka=lake.settings["kafka"] | {"librdkafka": {"message.max.bytes": 64 << 20}})
+    lake.sync("t", rows([1], "a" * (6 << 20)))
+    assert [len(value) for value in lake.rows("t", "v")] == [6 << 20]
+    lake.assert_sound("t")

@@ -16,6 +16,8 @@ class Findings:
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[int, pa.Table]] = {}
+        # How many of bronze's records Kafka still had.
+        self.compared = 0
 
     def add(self, rows: pa.Table, *cases: tuple[Mask, str | None]) -> None:
         """A row counts for the first case that holds, and for nothing if that has no finding."""
@@ -26,6 +28,7 @@ class Findings:
             is_open &= ~holds
 
     def take(self, other: Findings) -> None:
+        self.compared += other.compared
         for what, (count, rows) in other._found.items():
             self._count(what, count, rows)
 

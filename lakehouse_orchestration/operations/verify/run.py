@@ -49,6 +49,9 @@ def verify(engine: Engine, declared: Table, process: Executor | None = None) -> 
             else report.damage
         ).append(finding)
     report.records, report.rows, expired = store["bronze"].log.rows, store["silver"].log.rows, store.landed.expired
+    if declared.source.topic and found.compared < report.records:
+        compared = f"Kafka still has {found.compared:,} of the {report.records:,} records in bronze"
+        report.notes.append(Finding(what=f"{compared}, and only those were compared with it", count=found.compared))
     if expired.records:
         covered = (
             f"superseded records from before {expired.before:%Y-%m-%d %H:%M} UTC have expired, and are not covered"

@@ -12,12 +12,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from lakehouse_orchestration.config.errors import Unavailable
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.comparison import Mask, is_among, numbers, rows_at, same_rows
 from lakehouse_orchestration.core.keys import groups_of, index_in
 from lakehouse_orchestration.operations.verify.findings import Findings
 from lakehouse_orchestration.operations.verify.report import LANDED_TWICE, NOT_AS_SENT, NOT_LANDED
 from lakehouse_orchestration.sources.kafka import Kafka, Ranges
+from lakehouse_orchestration.sources.offsets import after
 from lakehouse_orchestration.sources.topic_reader import TopicReader
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
@@ -75,6 +77,7 @@ class SourceComparison(contextlib.ExitStack):
         # Kafka may still have records that bronze has let go.
         self._kept_from = expired.before.timestamp() * 1000 if expired.records and expired.before else None
         names = [*_PLACE, *_CONTENT, *(["timestamp"] if self._kept_from is not None else [])]
+        self._kafka = kafka
         self._reader = self.enter_context(contextlib.closing(TopicReader(kafka, names)))
         states, topics = kafka.describe(table.source.topic) if table.source.topic else {}, store.landed.topics
         self._ids = {
@@ -132,12 +135,27 @@ class SourceComparison(contextlib.ExitStack):
     def _compare(self, records: pa.Table, ends: dict[tuple[str, int], int]) -> None:
         wanted = {lane: (start, min(end, ends[lane])) for lane, (start, end) in self._left.items() if lane in ends}
         ranges: Ranges = {lane: (start, end) for lane, (start, end) in wanted.items() if start < end}
-        parts = (rows for rows, _ in self._reader.read(ranges)) if ranges else ()
-        for sent in bronze.in_batches(parts, 100_000):
+        for sent in bronze.in_batches(self._read(ranges), 100_000):
             places = index_in(sent, records.select(_PLACE))
+            self._found.compared += int((places >= 0).sum())
             is_kept = self._kept_from is None or numbers(sent["timestamp"]) >= self._kept_from
             stored, differs = rows_at(records, places[places >= 0]), np.zeros(len(sent), bool)
             landed = sent if len(stored) == len(sent) else sent.filter(places >= 0)
             differs[places >= 0] = ~same_rows(stored, landed, _CONTENT) & ~bronze.is_stub(stored)
             self._found.add(sent.select(_PLACE), ((places < 0) & is_kept, NOT_LANDED), (differs, NOT_AS_SENT))
         self._left |= {lane: (end, self._left[lane][1]) for lane, (_, end) in ranges.items()}
+
+    def _read(self, ranges: Ranges) -> Iterator[pa.Table]:
+        """Retention or trimming may take the first records meanwhile."""
+        while ranges:
+            left = ranges
+            try:
+                for records, reached in self._reader.read(ranges):
+                    left = after(ranges, reached)
+                    yield records
+                return
+            except Unavailable:
+                states = self._kafka.describe(sorted({topic for topic, _ in left}))
+                starts = {(t, n): max(start, states[t].starts[n]) for (t, n), (start, _) in left.items() if t in states}
+                if (ranges := after(left, {lane: (0, start) for lane, start in starts.items()})) == left:
+                    raise

@@ -34,7 +34,7 @@ from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.audit_trail import audited, keep
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import maintenance, targets
-from lakehouse_orchestration.upkeep.erasure import past, request, rows
+from lakehouse_orchestration.upkeep.erasure import broker, past, request, rows
 from lakehouse_orchestration.upkeep.erasure.proof import Proof, Scan
 from lakehouse_orchestration.upkeep.erasure.request import Pending
 from lakehouse_orchestration.upkeep.targets import Target
@@ -96,6 +96,9 @@ def erase(
         for name in declared:
             rows.forget_samples(engine, project.tables[name])
         forget_shown(declared)
+        # The person may be in records that have not landed, so it is not only the tables that held them.
+        searched = [name for name, subject in columns.items() if name in project.tables and erased.has_any(subject)]
+        broker.from_broker(engine, searched, _published_topics(outputs))
         out_of_reach = [
             *_unread(engine, sorted(columns.keys() & project.tables.keys())),
             *_out_of_reach(project, columns),
@@ -153,9 +156,15 @@ def _renew_outputs(engine: Engine, affected: list[Target]) -> list[Output]:
     return outputs
 
 
+def _published_topics(outputs: list[Output]) -> list[str]:
+    return [output.publish.topic for output in outputs if isinstance(output, Publisher)]
+
+
 def _beyond_outputs(project: Project, outputs: list[Output]) -> list[str]:
-    topics = ", ".join(each.publish.topic for each in outputs if isinstance(each, Publisher))
-    found = [f"earlier records in {topics} until Kafka compacts them, and what their readers keep"] if topics else []
+    topics = ", ".join(_published_topics(outputs))
+    kept = f"earlier records in {topics} until Kafka compacts them"
+    kept = kept if project.settings.kafka else f"the keys of the tombstones in {topics}"
+    found = [f"{kept}, and what their readers keep"] if topics else []
     if project.settings.serving.url and any(isinstance(each, OnlineFeatures) for each in outputs):
         found.append("the snapshots and the append-only file of the online store's server, until they are rewritten")
     return found
@@ -188,11 +197,13 @@ def _out_of_reach(project: Project, columns: dict[str, dict[str, str]]) -> list[
     own = [each.name for each in entries(checkpoints_folder(project)) if not each.name.startswith("gold.")]
     models = Gold(project).models if project.has_models else []
     rebuilt = {model.table_name for model in models if not model.unique_id.startswith("snapshot.")}
+    topics = [topic for table in tables if table.subject for topic in table.source.topic]
     kinds = {
         "gold that cannot be built again": sorted(
             catalog.tables_of(project, "gold").keys() - {*rebuilt, *window_names(project)}
         ),
-        "the Kafka topics": [topic for table in tables if table.subject for topic in table.source.topic],
+        "the Kafka topics": topics if project.settings.kafka else [],
+        "the embedded broker's topics that no table reads": broker.unread_topics(project),
         "the landing files": [table.source.files for table in tables if table.subject and table.source.files],
         "tables with no 'subject'": [table.name for table in tables if table.name not in columns],
         "what these streams wrote; they may need a new checkpoint": [*own, *project.settings.upkeep.checkpoints],
