@@ -57,7 +57,7 @@ def decoded_columns(table: Table) -> dict[str, DataType]:
         | more
         | {
             "_source": parse_type("array<bigint>"),
-            "_binlog": parse_type("bigint"),
+            "_binlog": parse_type("struct<place:bigint,server:bigint>"),
             "_part": parse_type("int"),
             "_schema": parse_type("string"),
         }

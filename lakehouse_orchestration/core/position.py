@@ -2,15 +2,16 @@
 
 A log position cannot place a full snapshot: a transaction that was open during it has a lower one, and a restored
 database starts again. But a connector sends nothing else while it takes one. So each change belongs to the epoch
-of the newest snapshot that was sent before it, and log positions are compared only within that epoch.
+of the newest snapshot that was sent before it, and log positions are compared only within that epoch: see `epochs`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
@@ -20,24 +21,59 @@ from lakehouse_orchestration.config.types import TEMPORAL
 from lakehouse_orchestration.core import columns
 from lakehouse_orchestration.core.arrow_types import columns_of, shaped, whole, with_columns
 from lakehouse_orchestration.core.columns import DELETE, ERASED, STUB_SIZE, UPSERT, has_op, position_field
-from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, numbers, sorting_order, where
+from lakehouse_orchestration.core.comparison import (
+    Indexes,
+    Mask,
+    differs_from_previous,
+    is_among,
+    numbers,
+    ranks,
+    sorting_order,
+    where,
+)
 from lakehouse_orchestration.core.convert.times import UTC_TIME
 from lakehouse_orchestration.core.keys import codes, groups_of
 
 # Past this, the "snapshots" are single rows with a position each, and are ordered by it.
 MAX_SNAPSHOTS = 1000
+Arrivals = npt.NDArray[np.complex128]
+
+
+class Mark(BaseModel):
+    """The record with which a snapshot's epoch begins in one partition."""
+
+    batch: int
+    offset: int
+    # False in a partition that has none of the snapshot's rows.
+    is_row: bool = True
+    # The limits of the changes before it. A later record that is within all three is one of those, sent again.
+    furthest: list[int] = []
+    last_sent: int = -1
+    last_time: int = -1
 
 
 class Snapshot(BaseModel):
-    """Its rows share `position`. `started` is when the first was sent, in microseconds."""
+    """Its rows share `position`. Times are in microseconds."""
 
     position: list[int]
+    # Its epoch: when it was sent, or just after all that came before it if a clock has gone back.
     started: int
     topics: list[str] = []
-    # When its last row so far was sent.
+    # When its first row was sent; None in a note that has no marks yet. And when its last row so far was.
+    sent: int | None = None
     ended: int = 0
     complete: list[str] = []
     swept: list[str] = []
+    # By `topic[partition]`.
+    marks: dict[str, Mark] = {}
+    # Whether its position is past all that came before it, as it is unless the database was restored or replaced.
+    continues_log: bool = False
+    # False while `started` and the marks have yet to be worked out from the journal: see `snapshot_marks`.
+    is_placed: bool = False
+
+    @property
+    def first_sent(self) -> int:
+        return self.started if self.sent is None else self.sent
 
 
 def positions(table: Table, count: int, **fields: Any) -> pa.Array:
@@ -118,50 +154,60 @@ def in_snapshot(changes: pa.Table) -> Mask:
     return is_among(changes["_snapshot"], [columns.SNAPSHOT_ROW, columns.SNAPSHOT_END])
 
 
+def partitions_of(changes: pa.Table) -> Iterator[tuple[str, str, Indexes]]:
+    """For each partition: its topic, its name as `topic[partition]`, and which of the changes it has."""
+    topics, partitions = position_field(changes, "topic"), position_field(changes, "partition")
+    for rows in groups_of([topics, partitions]):
+        yield (topic := topics[rows[0]].as_py()), f"{topic}[{partitions[rows[0]]}]", rows
+
+
+def arrivals_of(changes: pa.Table) -> Arrivals:
+    """The order within a partition. NumPy orders complex numbers as pairs: here the batch, and then the offset."""
+    return numbers(position_field(changes, "batch")) + 1j * numbers(position_field(changes, "offset"))
+
+
+def sent_times(changes: pa.Table, table: Table) -> Indexes:
+    """When each was sent, but no later than any change to its key that follows it in its partition."""
+    fields = [position_field(changes, name) for name in ("topic", "partition", "batch", "offset")]
+    order, starts = in_order(changes, table, *fields)
+    starts |= differs_from_previous([values.take(order) for values in fields[:2]])
+    backwards, sent = order[::-1], numbers(changes["_emitted"]).copy()
+    earliest = highest_so_far(ranks(pa.array(-sent[backwards])), np.roll(starts, -1)[::-1])
+    sent[backwards] = sent[backwards[earliest]]
+    return sent
+
+
 def with_new_snapshots(known: list[Snapshot] | None, changes: pa.Table) -> list[Snapshot] | None:
-    """None once there are too many."""
+    """None once there are too many. The result is the same for any order in which it is given changes."""
     if known is None:
         return None
     rows = changes.select(["_position", "_emitted", "_snapshot"]).filter(in_snapshot(changes))
-    sources, merged = position_field(rows, "source"), {tuple(each.position): each.model_copy() for each in known}
-    if len(groups := groups_of([sources])) > MAX_SNAPSHOTS:
+    merged = {tuple(snapshot.position): snapshot.model_copy(deep=True) for snapshot in known}
+    if len(groups := groups_of([position_field(rows, "source")])) > MAX_SNAPSHOTS:
         return None
-    emitted, is_end = numbers(rows["_emitted"]), is_among(rows["_snapshot"], [columns.SNAPSHOT_END])
-    topics = position_field(rows, "topic")
-    for group in groups:
-        source, started = sources[group[0]].as_py(), int(emitted[group].min())
-        snapshot = merged.setdefault(tuple(source), Snapshot(position=source, started=started))
-        ended = topics.take(group[is_end[group]]).to_pylist()
-        snapshot.ended = max(snapshot.ended, int(emitted[group].max()))
-        snapshot.topics = sorted({*snapshot.topics, *topics.take(group).unique().to_pylist()})
-        snapshot.started, snapshot.complete = min(snapshot.started, started), sorted({*snapshot.complete, *ended})
+    for snapshot_rows in map(rows.take, groups) if len(groups) != 1 else [rows]:
+        source, sent = position_field(snapshot_rows, "source")[0].as_py(), int(numbers(snapshot_rows["_emitted"]).min())
+        _take_in(merged.setdefault(tuple(source), Snapshot(position=source, started=sent, sent=sent)), snapshot_rows)
     return None if len(merged) > MAX_SNAPSHOTS else sorted(merged.values(), key=lambda snapshot: snapshot.started)
 
 
-def starts_of(snapshots: Sequence[Snapshot] | None) -> list[int]:
-    return [snapshot.started for snapshot in snapshots or ()]
-
-
-def with_epochs(changes: pa.Table, snapshots: Sequence[Snapshot] | None, restarts: Sequence[int] = ()) -> pa.Table:
-    """`restarts` are the times, in rising order, at which the source's log began again: see `binlog_restarts`."""
-    if snapshots is None:
-        changes = with_position_field(changes, "source", pc.list_slice(position_field(changes, "source"), 1))
-    if not (snapshots or restarts):
-        return changes
-
-    def latest(starts: Sequence[int], times: Any) -> Indexes:
-        return np.array([0, *starts])[np.searchsorted(np.array(starts, np.int64), numbers(times, -1), side="right")]
-
-    epochs = np.maximum(latest(starts_of(snapshots), changes["_emitted"]), latest(restarts, changes["_time"]))
-    return with_position_field(changes, "epoch", pa.array(epochs))
-
-
-def complete_by_streaming(snapshots: Sequence[Snapshot], topic: str, sent: Indexes) -> None:
-    """A snapshot of one row has none that is flagged as its last. But a connector streams only once it is done."""
-    after = np.searchsorted(np.array(starts_of(snapshots), np.int64), sent, side="left")
-    for number in np.flatnonzero(np.bincount(after)).tolist():
-        if number and topic in (snapshot := snapshots[number - 1]).topics and snapshot.ended == snapshot.started:
+def _take_in(snapshot: Snapshot, rows: pa.Table) -> None:
+    sent, is_end = numbers(rows["_emitted"]), is_among(rows["_snapshot"], [columns.SNAPSHOT_END])
+    arrivals, snapshot.ended = arrivals_of(rows), max(snapshot.ended, int(sent.max()))
+    if snapshot.sent is not None and sent.min() < snapshot.sent:
+        snapshot.sent, snapshot.is_placed = int(sent.min()), False
+    for topic, partition, members in partitions_of(rows):
+        snapshot.topics = sorted({*snapshot.topics, topic})
+        if is_end[members].any():
             snapshot.complete = sorted({*snapshot.complete, topic})
+        first, mark = arrivals[members].min(), snapshot.marks.get(partition)
+        if not (mark and mark.is_row and (mark.batch, mark.offset) <= (first.real, first.imag)):
+            snapshot.marks[partition], snapshot.is_placed = Mark(batch=int(first.real), offset=int(first.imag)), False
+
+
+def starts_of(snapshots: Sequence[Snapshot] | None) -> list[int]:
+    """When the first row of each was sent."""
+    return [snapshot.first_sent for snapshot in snapshots or ()]
 
 
 def is_in_kafka_order(changes: pa.Table, table: Table) -> Mask:

@@ -11,7 +11,7 @@ from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import TRUNCATE
 from lakehouse_orchestration.ingest import backlog, batch_checks, publish, redo, schema_changes
-from lakehouse_orchestration.ingest.batch import count, summarize, validated
+from lakehouse_orchestration.ingest.batch import count, place_snapshots, summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.land import Fresh
 from lakehouse_orchestration.ingest.open_table import open_for_write, with_new_columns
@@ -138,7 +138,10 @@ def _step(context: WriteContext, goal: int, applied: Applied, fresh: Fresh | Non
 
     store.writer("journal").append([journal.as_stored(batch.entries, context.table)])
     store.writer("quarantine").append([batch.held])
-    applied.wrote(publish.publish(context, batch, before, journal_before))
+    if place_snapshots(context, before, first - 1):
+        applied.wrote(publish.refold_all(context))
+    else:
+        applied.wrote(publish.publish(context, batch, before, journal_before))
     for layer in (*progress.side_layers, "silver"):
         store.writer(layer).compact()
 
@@ -160,6 +163,7 @@ def _step_on_cluster(context: WriteContext, goal: int, applied: Applied) -> bool
     if not (executors := backlog.executors_for_backlog(context, goal)):
         return False
     before, journal_before = progress.seen.model_copy(deep=True), store["journal"].log
+    last_applied = progress.batch
     layers = ["journal", "quarantine", *([] if table.identity else ["silver"])]
     transactions = {layer: store.writer(layer).begin() for layer in layers}
     if not (taken := backlog.take(executors, context, goal, transactions)).extents:
@@ -168,9 +172,10 @@ def _step_on_cluster(context: WriteContext, goal: int, applied: Applied) -> bool
     _move_on(context, taken.last_batch, taken.extents)
     transactions["journal"].commit()
     transactions["quarantine"].commit()
+    has_moved = place_snapshots(context, before, last_applied)
     if not table.identity:
         applied.wrote(transactions["silver"].commit(store.closing_note()))
-    elif taken.outcomes[TRUNCATE] or publish.epochs_moved(before, progress.seen):
+    elif has_moved or taken.outcomes[TRUNCATE] or publish.epochs_moved(before, progress.seen):
         applied.wrote(publish.refold_all(context))
     else:
         applied.wrote(publish.publish_on_cluster(executors, context, journal_before))

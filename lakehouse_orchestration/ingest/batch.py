@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse_orchestration.config.table import Table
-from lakehouse_orchestration.core import inherit, position
+from lakehouse_orchestration.core import epochs, inherit, position, snapshot_marks
 from lakehouse_orchestration.core.arrow_types import whole
-from lakehouse_orchestration.core.binlog_restarts import with_new_restarts
+from lakehouse_orchestration.core.binlog_restarts import note_restarts
 from lakehouse_orchestration.core.columns import (
     DELETE,
+    MARKER,
     RECORD_ID,
     TRUNCATE,
     UNPOSITIONED,
@@ -116,25 +117,46 @@ def summarize(context: ReadContext, batch: Batch) -> None:
     seen.moves |= has_moves
     if batch.has_snapshot and table.key:
         seen.snapshots = position.with_new_snapshots(seen.snapshots, changes)
-    if table.key and table.source.format == "debezium":
-        _note_streaming(seen, changes)
+    if seen.snapshots:
+        _note_streaming(seen.snapshots, snapshot_marks.sent_by_connector(changes))
     progress.undeclared = list(dict.fromkeys([*progress.undeclared, *batch.undeclared]))[:MAX_UNDECLARED]
 
 
-def _note_streaming(seen: JournalSummary, changes: pa.Table) -> None:
-    is_streamed = has_op(changes, UPSERT, DELETE, TRUNCATE) & ~is_set(changes["_snapshot"])
-    topics, sent = position_field(changes, "topic").filter(is_streamed), numbers(changes["_emitted"])[is_streamed]
-    for topic in {*topics.unique().to_pylist(), *seen.last_streamed}:
-        # A snapshot's row may come after a change that was sent later, from another partition.
-        own = np.append(sent[is_among(topics, [topic])], seen.last_streamed.get(topic, 0))
-        seen.last_streamed[topic] = int(own.max())
-        position.complete_by_streaming(seen.snapshots or [], topic, own)
+def _note_streaming(snapshots: list[position.Snapshot], changes: pa.Table) -> None:
+    if all(snapshot.is_placed for snapshot in snapshots):
+        if epochs.lacks_marks(changes, snapshots):
+            snapshots[-1].is_placed = False
+        else:
+            epochs.complete_by_streaming(snapshots, changes)
+
+
+def place_snapshots(context: ReadContext, before: JournalSummary | None = None, last_applied: int = 0) -> bool:
+    """Once the journal has what was summarized.
+
+    True if a change of the batches up to `last_applied` has another epoch now than by the summary `before`.
+    """
+    seen, journal = context.progress.seen, context.store["journal"]
+    if not seen.snapshots or all(snapshot.is_placed for snapshot in seen.snapshots):
+        return False
+    changes, has_moved = partial(journal.scan, epochs.EPOCH_COLUMNS), False
+    seen.snapshots = snapshot_marks.placed_snapshots(seen.snapshots, changes, seen.restart_epochs)
+    earlier = before if before and before.last_emitted is not None else None
+    for part in changes() if earlier or any(map(epochs.awaits_streaming, seen.snapshots)) else ():
+        epochs.complete_by_streaming(seen.snapshots, snapshot_marks.sent_by_connector(part))
+        # The epoch of a tombstone counts for nothing.
+        is_applied = ~has_op(part, MARKER) & (numbers(position_field(part, "batch")) <= last_applied)
+        has_moved = has_moved or bool(earlier and (earlier.epochs(part) != seen.epochs(part))[is_applied].any())
+    return has_moved
 
 
 def count(context: ReadContext, batch: Batch) -> None:
     """For records that silver meets for the first time."""
     failures = Counter({name: int(failed.sum()) for name, failed in batch.validated.failures.items()})
     seen = context.progress.seen
-    seen.restarts = with_new_restarts(seen.restarts, seen.binlog, batch.changes)
+    known = len(seen.restarts)
+    note_restarts(seen.restarts, seen.restart_records, seen.binlog, batch.changes)
+    if seen.snapshots and len(seen.restarts) > known:
+        # A snapshot's epoch is above those of the changes before it, which may just have risen.
+        seen.snapshots[-1].is_placed = False
     context.progress.records += batch.record_count
     context.progress.rule_failures = dict(Counter(context.progress.rule_failures) + failures)

@@ -14,7 +14,7 @@ from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core import fold
 from lakehouse_orchestration.ingest import add_columns, batch_checks, evolution, publish, refold, table_layout
-from lakehouse_orchestration.ingest.batch import Batch, count, summarize, validated
+from lakehouse_orchestration.ingest.batch import Batch, count, place_snapshots, summarize, validated
 from lakehouse_orchestration.ingest.cluster import TASKS_A_JOB, executors_for, or_in_process
 from lakehouse_orchestration.ingest.compatibility import Shape
 from lakehouse_orchestration.ingest.context import WriteContext
@@ -38,6 +38,7 @@ def rebuild(context: WriteContext) -> Written:
     while not _rewrite_journal(context):
         log.info("%s: starting again with the columns that were added", store.name)
     table = context.table
+    place_snapshots(context)
     publish.mark_sweeps(context)
     constraints.drop_outdated(store, table, everything=True)
     table_layout.loosen(context)
@@ -146,9 +147,9 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
         )
 
 
-def _start_again(context: WriteContext, restarts: list[int]) -> dict[str, Transaction]:
+def _start_again(context: WriteContext, restarts: JournalSummary) -> dict[str, Transaction]:
     progress = context.progress
-    progress.seen, progress.decoded_alike_from = JournalSummary(restarts=restarts), 1
+    progress.seen, progress.decoded_alike_from = restarts.model_copy(deep=True), 1
     progress.records, progress.rule_failures = context.store.landed.expired.records, {}
     progress.undeclared, progress.unfilled = [], []
     return {layer: _replacing(context, layer) for layer in ("journal", "quarantine")}
@@ -163,7 +164,8 @@ def _rewrite_journal(context: WriteContext) -> bool:
         count(context, batch)
 
     # Bronze's retention may have removed the changes by which a restart was found.
-    restarts, is_done = progress.seen.restarts, False
+    restarts = JournalSummary(restarts=progress.seen.restarts, restart_records=progress.seen.restart_records)
+    is_done = False
     with or_in_process(store.engine, store.name):
         is_done = _take_on_cluster(context, transactions := _start_again(context, restarts), note)
     if is_done:

@@ -11,7 +11,7 @@ from lakehouse_orchestration.core.columns import BRONZE_COLUMNS, RECORD_ID, TRUN
 from lakehouse_orchestration.core.comparison import is_set, mask
 from lakehouse_orchestration.core.keys import Keys, distinct, index_in
 from lakehouse_orchestration.ingest import batch_checks, publish
-from lakehouse_orchestration.ingest.batch import summarize, validated
+from lakehouse_orchestration.ingest.batch import place_snapshots, summarize, validated
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.open_table import with_new_columns
 from lakehouse_orchestration.quality import constraints
@@ -50,7 +50,9 @@ def _redo(context: WriteContext, records: pa.Table, may_refuse: bool) -> Written
         rows = fold.live_rows(context.transform(batch.changes), table)
         changed = fold.difference(store["silver"].made_from(ids), rows, ["_position"])
         return store.writer("silver").merge(*changed, ["_position"], store.closing_note())
-    if has_op(old, TRUNCATE).any() or batch.outcomes[TRUNCATE] or publish.epochs_moved(before, context.progress.seen):
+    has_moved = place_snapshots(context, before, context.progress.batch)
+    has_truncates = has_op(old, TRUNCATE).any() or batch.outcomes[TRUNCATE]
+    if has_moved or has_truncates or publish.epochs_moved(before, context.progress.seen):
         # Rows that come back may be older than a constraint.
         constraints.drop_outdated(store, table, everything=True)
         return publish.refold_all(context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from lakehouse_orchestration.config.table import MAX_COLUMNS, Table
 from lakehouse_orchestration.config.types import DataType, parse_type, widest
 from lakehouse_orchestration.core.columns import UPSERT, has_op, position_field
-from lakehouse_orchestration.core.comparison import is_set, numbers
+from lakehouse_orchestration.core.comparison import is_set, numbers, sorting_order
 from lakehouse_orchestration.core.fields import field_names
 from lakehouse_orchestration.core.inference import column_name
 from lakehouse_orchestration.core.schema_diff import SchemaDiff, can_hold, exact_types
@@ -23,6 +24,7 @@ from lakehouse_orchestration.tables.progress import SilverProgress, SourceSchema
 
 _REMEMBERED = 20
 _KEPT = ("added_columns", "widened", "loosened", "source_schemas", "unused_key_fields")
+Positions = dict[str, list[int]]
 
 
 @dataclass
@@ -48,22 +50,39 @@ def plan_for(context: ReadContext, batch: Batch) -> Plan | None:
         return None
     own = context.progress.model_copy()
     plan = Plan(own.model_copy(update={name: getattr(own, name).copy() for name in _KEPT}))
-    for time, topic, text in _schemas_in(batch):
+    uses, newest = _schemas_in(batch, own.source_schemas)
+    for time, topic, text in uses:
         _Step(context, plan, topic, time, json.loads(text)).follow()
+    for topic, position in newest.items():
+        schemas = plan.progress.source_schemas
+        schemas[topic] = schemas[topic].model_copy(update={"position": position})
     _look_at_kafka_key(context, batch, plan)
     if table.schema_changes == "hold" and plan.changes and not plan.doubts:
         plan.doubts.append("Its schema_changes is 'hold'.")
     return plan
 
 
-def _schemas_in(batch: Batch) -> list[tuple[int, str, str]]:
-    """The first and the last use of each, by the source's time."""
+def _schemas_in(batch: Batch, saved: Mapping[str, SourceSchema]) -> tuple[list[tuple[int, str, str]], Positions]:
+    """The first and the last use of each, by the source's time; and the log position of each topic's newest.
+
+    A record that is further in the log than the newest before it counts as later, whatever the source's clock says.
+    """
     described = batch.changes.select(["_schema", "_time", "_position"]).filter(is_set(batch.changes["_schema"]))
-    times, offsets = numbers(described["_time"]), numbers(position_field(described, "offset"))
-    described, times = described.take(order := np.lexsort([offsets, times])), times[order].tolist()
-    uses = list(zip(position_field(described, "topic").to_pylist(), described["_schema"].to_pylist(), strict=True))
+    described = described.take(sorting_order(position_field(described, name) for name in ("time", "batch", "offset")))
+    times, topics = numbers(described["_time"]).tolist(), position_field(described, "topic").to_pylist()
+    newest = {topic: (saved[topic].at, saved[topic].position) for topic in saved.keys() & topics}
+    for number, source in enumerate(() if batch.table.order_by else position_field(described, "source").to_pylist()):
+        # Its first number only puts a snapshot's rows before what is streamed.
+        position = (source or [])[batch.table.source.format == "debezium" :]
+        last_time, last_position = newest.get(topics[number], (times[number], []))
+        if last_position and position > last_position:
+            times[number] = max(times[number], last_time + 1)
+        if times[number] >= last_time:
+            newest[topics[number]] = times[number], position or last_position
+    order = np.argsort(times, kind="stable").tolist()
+    uses = [(topics[number], described["_schema"][number].as_py()) for number in order]
     ends = (n for n, use in enumerate(uses) if uses[n - 1 : n] != [use] or uses[n + 1 : n + 2] != [use])
-    return [(times[number], *uses[number]) for number in ends]
+    return [(times[order[n]], *uses[n]) for n in ends], {topic: position for topic, (_, position) in newest.items()}
 
 
 class _Step:

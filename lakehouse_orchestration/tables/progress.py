@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field
 
-from lakehouse_orchestration.core.binlog_restarts import Furthest
-from lakehouse_orchestration.core.comparison import Mask, is_among, numbers
-from lakehouse_orchestration.core.position import Snapshot, with_epochs
+from lakehouse_orchestration.core.binlog_restarts import Furthest, Restarts, restart_epochs
+from lakehouse_orchestration.core.columns import position_field
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, numbers
+from lakehouse_orchestration.core.epochs import snapshot_epochs
+from lakehouse_orchestration.core.position import Snapshot, with_position_field
 from lakehouse_orchestration.sources.files import FileProgress
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 
@@ -103,14 +106,23 @@ class JournalSummary(BaseModel):
     # Whether a change is held because its row broke a constraint once its missing values were filled in.
     held_after_fill: bool = Field(False, alias="withheld")
     snapshots: list[Snapshot] | None = []
-    # By topic, when the last change that was no snapshot's row was sent.
-    last_streamed: dict[str, int] = {}
-    # When the source's binlog began again, and how far each partition has come in it.
+    # When the source's binlog began again, with which record in each partition, and how far each has come in it.
     restarts: list[int] = []
+    restart_records: Restarts = {}
     binlog: dict[str, Furthest] = {}
 
+    def restart_epochs(self, changes: pa.Table) -> Indexes:
+        return restart_epochs(changes, self.restarts, self.restart_records)
+
+    def epochs(self, changes: pa.Table) -> Indexes:
+        return np.maximum(snapshot_epochs(changes, self.snapshots or []), self.restart_epochs(changes))
+
     def with_epochs(self, changes: pa.Table) -> pa.Table:
-        return with_epochs(changes, self.snapshots, self.restarts)
+        if self.snapshots or self.restarts or self.restart_records:
+            changes = with_position_field(changes, "epoch", pa.array(self.epochs(changes)))
+        if self.snapshots is None:
+            changes = with_position_field(changes, "source", pc.list_slice(position_field(changes, "source"), 1))
+        return changes
 
 
 class SourceSchema(BaseModel):
@@ -119,6 +131,8 @@ class SourceSchema(BaseModel):
     fields: dict[str, str]
     optional: list[str] = []
     at: int
+    # That record's position in the source's log.
+    position: list[int] = []
     # The fingerprints of those before it.
     earlier: list[str] = []
 

@@ -96,12 +96,13 @@ def test_placeholders_take_the_value_of_a_held_change_and_are_never_published(la
 
 
 def test_an_incremental_row_with_no_position_follows_what_was_sent_before_it(lake):
-    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM)
+    lake.declare("t", COLUMNS, key=["id"], source=DEBEZIUM, partitions=2)
     floating = Record(envelope("r", row(1, "read"), {"connector": "mysql", "snapshot": "incremental"}, 20), {"id": 1})
     lake.sync("t", [floating, Record(floating.value | {"after": row(2, "read")}, {"id": 2})])
-    lake.sync(
-        "t", [mysql("u", row(1, "before"), "bin.1", 10, sent=10), mysql("u", row(2, "after"), "bin.1", 30, sent=30)]
-    )
+    # From another partition, so that no offset says which came first.
+    before = mysql("u", row(1, "before"), "bin.1", 10, sent=10)
+    before.partition = 1
+    lake.sync("t", [before, mysql("u", row(2, "after"), "bin.1", 30, sent=30)])
     assert lake.rows("t", "id", "v") == [(1, "read"), (2, "after")]
 
 

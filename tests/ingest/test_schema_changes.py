@@ -125,3 +125,10 @@ def test_a_table_file_is_told_of_a_wider_source_and_is_not_ok_with_held_records(
     assert json.loads(lake.run("status", "--json").stdout)["tables"]["t"]["state"] == "held"
     for said in (lake.run("check", "--live", expect=2).stderr, lake.run("add", lake.topic("*")).stderr):
         assert "id is int, which cannot hold every bigint" in said and "lacks extra" in said
+
+
+def test_a_rename_holds_the_table_though_the_sources_clock_has_stepped_back(lake):
+    start(lake)
+    applied = lake.sync("t", [change({"id": "int32", "mail": "string"}, 10, 1, "new@a", at=-60_000)])
+    assert lake.rows("t", "email") == ["1@a", "2@a"]
+    assert "If email was renamed" in applied.blocked.explanation

@@ -53,7 +53,7 @@ def apply(records, columns, *, source=None, schemas=None, **keys):
     raw = raw.take(numpy.cumsum(decoded["_part"].to_numpy() == 0) - 1)
     placed = position.placed(decoded, raw, table, "declaration")
     validated = validate(placed, table, numpy.zeros(len(raw), bool), None, None)
-    entries = position.with_epochs(validated.journal_entries(table), [])
+    entries = validated.journal_entries(table)
     changes = fold.with_whole_past(entries, table, entries.filter(has_op(entries, TRUNCATE)))
     versions = fold.fold_changes(changes, table, fold.RowLogic(None, *[lambda rows: numpy.zeros(len(rows), bool)] * 2))
     problems = enumerate(validated.changes["_problem"].to_pylist())
