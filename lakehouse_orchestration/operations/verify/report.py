@@ -46,8 +46,8 @@ class Report(BaseModel):
 def advice(report: Report) -> str:
     if any(each.what in IN_BRONZE for each in report.damage):
         return (
-            "Bronze was changed from outside. Put it back from a backup, or read the source again with "
-            f"`lakehouse drop {report.table}` and `lakehouse sync`."
+            "Bronze was changed from outside. Put it back from a backup; or, if the source still has all its "
+            f"records, read it again with `lakehouse drop {report.table}` and `lakehouse sync`."
         )
     return f"`lakehouse backfill {report.table} --full` rebuilds the table from bronze."
 
