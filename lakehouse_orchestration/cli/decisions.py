@@ -111,6 +111,8 @@ def drop(
         if not (TABLE_NAME.fullmatch(table) and (has_file or decisions.stored_layers(engine, table))):
             raise UsageError(f"No table '{table}' is declared, or stored in {project.storage}.")
         question = f"Delete all of {table} from {project.storage}, bronze included?"
+        if not project.settings.kafka:
+            question = f"The embedded broker keeps a record for only a day after bronze has it. {question}"
         confirm(question, yes=yes, otherwise="Nothing was deleted.")
         decisions.drop(engine, table)
     registering.follow(project)

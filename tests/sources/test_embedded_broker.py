@@ -18,7 +18,7 @@ from lake import Lake, Record, wait_for
 
 pytestmark = pytest.mark.xdist_group("embedded broker")
 COLUMNS = {"id": "int", "v": "string"}
-ZSTD = 4
+CODECS = [None, "gzip", "snappy", "lz4", "zstd"]
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +57,7 @@ def plain_bytes(path):
     while ".log" in path.name and path.name[:20].isdecimal() and position < len(content):
         length, attributes = struct.unpack_from(">8xi9xh", content, position)
         body = content[position + 61 : position + 12 + length]
-        is_compressed = attributes & 7 == ZSTD
-        assert is_compressed or not attributes & 7
-        records.append(pyarrow.input_stream(pyarrow.py_buffer(body), "zstd").read() if is_compressed else body)
+        records.append(pyarrow.input_stream(pyarrow.py_buffer(body), CODECS[attributes & 7]).read())
         position += 12 + length
     return b"".join(records) or content
 
