@@ -69,9 +69,15 @@ class _Week:
         self.clock.shift(seconds)
         self.apply(self.rng.choices(range(ROWS), k=round(seconds * RATE)), "u")
         self.changes += round(seconds * RATE)
+        # The broker is trimmed when this file is an hour old.
+        if (tried := self.engine.project.runtime / "kafka" / "trim.tried").stat().st_mtime > time.time():
+            os.utime(tried, (time.time(), time.time()))
 
     def trade_as_a_stream(self, seconds):
-        ends, interval = time.time() + seconds, self.engine.project.settings.ingest.batch_interval_ms / 1000
+        ends, interval = (
+            time.time() + seconds,
+            self.engine.project.settings.ingest.batch_interval(RATE, has_features=False),
+        )
         while time.time() < ends:
             self.trade(max(interval, pause_after_last_batch(TableStore(self.engine, "orders"))[0]))
 
@@ -82,7 +88,7 @@ class _Week:
 
 
 def _a_week(root, settings, times_live):
-    """Its last two hours have every batch of a stream, which is more than upkeep keeps. Before them, one an hour."""
+    """Its last four hours have every batch of a stream, which is more than upkeep keeps. Before them, one an hour."""
     bench, peak = Bench(root), 0
     (root / "lakehouse.yaml").write_text(settings)
     bench.declare("orders")
@@ -93,11 +99,10 @@ def _a_week(root, settings, times_live):
     ):
         week = _Week(bench, clock, Engine(project), intake)
         week.apply(range(ROWS), "c")
-        for hour in range(1, 7 * 24 - 1):
+        for hour in range(1, 7 * 24 - 3):
             week.trade(HOUR)
             week.maintain([*hourly, *(maintenance.VACUUM if hour % 24 == 0 else ())])
-            trim_broker(project)
-        for minute in range(10, 121, 10):
+        for minute in range(10, 241, 10):
             week.trade_as_a_stream(10 * MINUTE)
             peak = max(peak, on_disk(root))
             week.maintain(hourly if minute % 60 == 0 else hourly[2:])

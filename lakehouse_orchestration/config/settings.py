@@ -135,7 +135,10 @@ class ScheduleSettings(Declared):
     compare: str = Field("30 4 * * *", description="When to run `compare` on mirrored tables.")
     optimize: str = Field("15 * * * *", description="When to compact and reorder files.")
     vacuum: str = Field("45 2 * * *", description="When to remove old files.")
-    backup_logs: str = Field("5-55/10 * * * *", description="When to back up the Delta logs.")
+    backup_logs: str = Field(
+        "5-55/10 * * * *",
+        description="When to back up the Delta logs, and drop the versions that are over a table's limits.",
+    )
 
     @field_validator("timezone")
     @classmethod
@@ -160,8 +163,12 @@ class ScheduleSettings(Declared):
 class UpkeepSettings(Declared):
     file_size: Bytes = Field(128 << 20, ge=1024, description="The file size that compaction aims for.")
     retention: Seconds = Field(7 * 86400, description="How far back time travel and rewind reach.")
-    log_retention: Seconds | None = Field(
-        None, description="How long commits stay in a Delta log, if that is to be longer than `retention`."
+    log_retention: Seconds = Field(30 * 86400, description="How long commits stay in a Delta log.")
+    max_versions: int | None = Field(
+        10_000,
+        ge=1,
+        description="A layer of a declared table keeps so many of its newest versions, and restore points before "
+        "those. With `null` it keeps all within `retention`, whatever disk they take.",
     )
     log_backup: Storage | None = Field(
         None, description="Where Delta logs are backed up. Defaults to `storage` with `-logs` appended."
@@ -177,7 +184,10 @@ class IngestSettings(Declared):
         "auto", description="`auto` uses Spark only for a table that needs it. `local` refuses such a table."
     )
     batch_interval_ms: int = Field(
-        500, ge=0, description="The minimum time between two batches of a table in a `stream`, unless it has a backlog."
+        500,
+        ge=0,
+        description="The minimum time between two batches of a table in a `stream`, unless it has a backlog. "
+        "It is twice that after a batch of fewer than 100 records.",
     )
     cluster_records: int | None = Field(
         5_000_000,
@@ -185,16 +195,20 @@ class IngestSettings(Declared):
         description="With `spark.remote`, a backlog, rebuild or `verify` of this many records runs on the executors. "
         "With `null`, none does.",
     )
-    feature_interval_ms: int = Field(200, ge=0, description="The same for a table with `features`, if it is shorter.")
+    feature_interval_ms: int = Field(
+        200, ge=0, description="The minimum time between two batches of a table with `features`, if it is shorter."
+    )
     deletion_vectors: bool = Field(
         True,
         description="Whether new silver and history tables with a key get deletion vectors. "
         "Turn it off for readers that lack them.",
     )
 
-    def batch_interval(self, *, has_features: bool) -> float:
-        """In seconds."""
-        return min(self.batch_interval_ms, self.feature_interval_ms if has_features else self.batch_interval_ms) / 1000
+    def batch_interval(self, records: int, *, has_features: bool) -> float:
+        """In seconds, after a batch of so many records. A few records take far less disk than their commits."""
+        if has_features:
+            return min(self.batch_interval_ms, self.feature_interval_ms) / 1000
+        return self.batch_interval_ms / 1000 * (2 if records < 100 else 1)
 
 
 class GoldSettings(Declared):

@@ -43,7 +43,7 @@ def open_for_write(engine: Engine, declared: Table, *, for_rebuild: bool = False
         if context.scales != store.landed.source_scales:
             store.landed.source_scales = dict(context.scales)
             store.save_landed()
-        context.progress.decoded_alike_from = context.progress.decoded_alike_from or context.progress.batch + 1
+        context.progress.decoded_as_now_from = context.progress.decoded_as_now_from or context.progress.batch + 1
         context.progress.run, store.table = engine.run, context.table
         context.progress.transform_labels = context.progress.transform_labels or context.transform_labels
         if is_changed and not for_rebuild:

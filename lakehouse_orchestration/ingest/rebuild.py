@@ -149,7 +149,7 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
 
 def _start_again(context: WriteContext, restarts: JournalSummary) -> dict[str, Transaction]:
     progress = context.progress
-    progress.seen, progress.decoded_alike_from = restarts.model_copy(deep=True), 1
+    progress.seen, progress.decoded_as_now_from = restarts.model_copy(deep=True), 1
     progress.records, progress.rule_failures = context.store.landed.expired.records, {}
     progress.undeclared, progress.unfilled = [], []
     return {layer: _replacing(context, layer) for layer in ("journal", "quarantine")}

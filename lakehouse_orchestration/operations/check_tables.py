@@ -11,6 +11,7 @@ from lakehouse_orchestration.quality import constraints, expectations, table_che
 from lakehouse_orchestration.quality.results import CheckResult, keep_results, latest_results
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.long_reads import long_read
 from lakehouse_orchestration.tables.store import TableStore
 
 
@@ -28,7 +29,7 @@ def check_table(engine: Engine, declared: Table, *, may_write: bool = True) -> l
     context = writing if may_write else open_for_read(engine, declared)
     store, table = context.store, context.table
     earlier = latest_results(store)
-    with engine.explaining(table.name):
+    with long_read(project), engine.explaining(table.name):
         for name, check in table_checks.CHECKS.of(table).items():
             is_known = name in earlier and earlier[name].passed and earlier[name].version == store["silver"].log.version
             results.append(earlier[name] if is_known else check.run(store, table))

@@ -14,7 +14,7 @@ from lakehouse_orchestration.sources.kafka import Kafka, TopicState
 from lakehouse_orchestration.sources.offsets import Gap, TopicProgress
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine
-from lakehouse_orchestration.storage.files import remove_tree, write_atomically
+from lakehouse_orchestration.storage.files import remove_files, remove_tree, write_atomically
 from lakehouse_orchestration.tables import audit_trail
 from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import Block, Decision
@@ -142,7 +142,7 @@ def pause(engine: Engine, table: Table) -> None:
 
 def resume(engine: Engine, table: Table) -> None:
     with audited(engine, "resume", table.name):
-        TableStore(engine, table.name).pause_marker.unlink(missing_ok=True)
+        remove_files([TableStore(engine, table.name).pause_marker])
 
 
 def stored_layers(engine: Engine, name: str) -> list[str]:

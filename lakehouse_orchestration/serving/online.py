@@ -36,7 +36,7 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.locks import claimed
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.prefetching import prefetched
 from lakehouse_orchestration.tables.change_feed import read_feed
 from lakehouse_orchestration.tables.key_search import KeySearch

@@ -14,8 +14,9 @@ from typing import Any
 from lakehouse_orchestration.config.errors import Unavailable
 from lakehouse_orchestration.storage.delta_log import APP_ID, DeltaLog, commit_text, now_millis
 from lakehouse_orchestration.storage.files import write_atomically, write_new
+from lakehouse_orchestration.storage.log_actions import Action, actions_in
 from lakehouse_orchestration.storage.log_checkpoints import checkpoint_if_due
-from lakehouse_orchestration.storage.log_files import Action, LogFiles, actions_in
+from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 
 Note = dict[str, Any]

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 
 _SHARE_LEFT_FREE = 0.25
 

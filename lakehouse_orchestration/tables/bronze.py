@@ -18,7 +18,7 @@ from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, num
 from lakehouse_orchestration.core.keys import Keys, groups_of
 from lakehouse_orchestration.sources.offsets import TopicProgress
 from lakehouse_orchestration.storage.data_files import stored_rows
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables.key_search import may_hold
 from lakehouse_orchestration.tables.store import TableStore

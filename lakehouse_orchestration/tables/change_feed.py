@@ -14,7 +14,8 @@ from lakehouse_orchestration.core.comparison import Mask, is_among, same_rows, t
 from lakehouse_orchestration.core.keys import codes
 from lakehouse_orchestration.storage.data_files import live_rows, stored_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile, LogFiles
+from lakehouse_orchestration.storage.log_actions import DataFile
+from lakehouse_orchestration.storage.log_files import LogFiles
 
 # Past this, it is no slower to read the table itself, which can be done a piece at a time.
 _MAX_BYTES = 32 << 20

@@ -12,7 +12,7 @@ import pyarrow as pa
 from lakehouse_orchestration.core.comparison import Indexes
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.spark.executors import Executors, Gathered, Piece
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.tables import key_slices
 from lakehouse_orchestration.tables.stored import StoredTable
 

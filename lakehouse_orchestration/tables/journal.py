@@ -16,7 +16,7 @@ from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.core.tombstones import is_tombstone
 from lakehouse_orchestration.core.truncates import sweeps
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.tables.store import TableStore
 
 
@@ -57,4 +57,8 @@ def lookups(store: TableStore, *operations: str) -> pa.Table:
 def truncates(store: TableStore, table: Table) -> pa.Table:
     """Sweeps are among them."""
     swept = sweeps(table, store.progress.seen.snapshots)
-    return pa.concat_tables([lookups(store, TRUNCATE), swept]) if store.progress.seen.truncates else swept
+    if not store.progress.seen.truncates:
+        return swept
+    # Searched like a key, so that the deletes around them are not read.
+    stored = lookups_of(store, Keys(pa.table({"_op": [TRUNCATE]})), store["journal"].log)
+    return pa.concat_tables([stored, swept])

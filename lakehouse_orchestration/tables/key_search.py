@@ -24,7 +24,7 @@ from lakehouse_orchestration.storage import deletion_vectors
 from lakehouse_orchestration.storage.data_files import stored_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.file_cache import RECENT_FILES, mapped
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 
 # Parquet is read and written outside Python's global lock.

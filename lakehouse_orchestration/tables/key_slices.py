@@ -15,7 +15,7 @@ from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.core.arrow_types import whole
 from lakehouse_orchestration.core.comparison import Indexes, numbers, sorting_order
 from lakehouse_orchestration.core.keys import Keys
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.prefetching import prefetched
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables.stored import StoredTable

@@ -172,7 +172,7 @@ class SilverProgress(BaseModel):
     # The fields of the Kafka key that the table's key lacks.
     unused_key_fields: list[str] = []
     # The first batch that was decoded as this release does it. None until this release has written the table.
-    decoded_alike_from: int | None = None
+    decoded_as_now_from: int | None = None
     # By the fingerprint of a transform's code, what stands for it in `shape`.
     transform_labels: dict[str, str] = {}
     # The conditions of the `drop` rules by which the rows that had values filled in were folded.

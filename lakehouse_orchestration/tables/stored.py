@@ -13,7 +13,7 @@ from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import sync_to_disk
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.key_search import KeySearch
 

@@ -13,17 +13,12 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.delta_protocol import features_in_use
 from lakehouse_orchestration.storage.log_actions import Actions
 from lakehouse_orchestration.storage.log_files import LogFiles
-from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.store import TableStore
 
 ALWAYS_KEPT_SECONDS = 15 * 60
 _LEAST_BYTES, _TIMES_LIVE_BYTES = 1 << 30, 10
 # A batch's MERGE may be followed by a compaction, by progress notes and by the records of a VACUUM.
 _COMMITS_AFTER_A_BATCH = 10
-
-
-def max_versions(project: Project) -> int | None:
-    return getattr(project.settings.upkeep, "max_versions", 10_000)
 
 
 def max_old_bytes(log: DeltaLog) -> int:
@@ -42,7 +37,7 @@ def bytes_left_behind(actions: Actions) -> int:
 def pause_after_last_batch(store: TableStore) -> tuple[float, float]:
     """The seconds that the next batch is to wait after the last one, and the time of that one."""
     layers = [layer for layer in ("history", "silver") if store.has(layer)]
-    if max_versions(store.engine.project) is None:
+    if store.engine.project.settings.upkeep.max_versions is None:
         return 0.0, 0.0
     return max((_pause_after_last_merge(store[layer].log) for layer in layers), default=(0.0, 0.0))
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import statistics
+from collections.abc import Container
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -11,15 +14,20 @@ from lakehouse_orchestration.config.errors import LakehouseError
 from lakehouse_orchestration.config.layout import Layout
 from lakehouse_orchestration.config.units import size_text
 from lakehouse_orchestration.quality.results import CheckResult
+from lakehouse_orchestration.spark import catalog
+from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import sizes_and_times
-from lakehouse_orchestration.storage.log_files import DataFile, LogFiles, summary, unreadable
+from lakehouse_orchestration.storage.log_actions import DataFile
+from lakehouse_orchestration.storage.log_files import LogFiles, summary, unreadable
 from lakehouse_orchestration.storage.project import Project
-from lakehouse_orchestration.tables import properties
+from lakehouse_orchestration.tables import properties, version_limits
 from lakehouse_orchestration.upkeep import retention
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.writers.compaction import by_partition
 
+_DATA_FILE = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
+_WELL_OVER = 1.2
 MAX_DELETED_SHARE = 0.2
 # An hour of sensor runs leaves fewer.
 MAX_SMALL_FILES = 1000
@@ -29,6 +37,11 @@ CHECKS = {
     "deleted_rows": f"No layer's files hold over {MAX_DELETED_SHARE:.0%} of deleted rows.",
     "delta_log": "Each layer's log is whole, and under 1 GB.",
 }
+
+
+class StoredFile(NamedTuple):
+    size: int
+    written_at: float
 
 
 class FileStats:
@@ -57,6 +70,33 @@ class FileStats:
     @cached_property
     def kept(self) -> retention.KeptVersions:
         return retention.kept_versions(self._project, self.target, self.log, self.log_files)
+
+    def stored_files(self, apart_from: Container[str] = ()) -> dict[str, StoredFile]:
+        """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
+        known = self._ever_named() if self.target.schema == catalog.CONVERTED else None
+
+        def is_data(name: str) -> bool:
+            return bool(_DATA_FILE.fullmatch(name.rpartition("/")[2])) if known is None else name in known
+
+        listed = sizes_and_times(self.target.path, ["_delta_log", "_damaged_log"])
+        return {name: StoredFile(size, at) for name, size, at in listed if name not in apart_from and is_data(name)}
+
+    def _ever_named(self) -> set[str]:
+        oldest = self.log_files.oldest
+        first = (path for file in self.log_files.files_at(oldest) for path in file.paths)
+        return {*first, *self.log_files.files_named_after(oldest, self.log.version)}
+
+    @cached_property
+    def is_over_limits(self) -> bool:
+        """By enough to be worth reading its commits. This only lists its files, since it is asked every few minutes."""
+        project, log_files = self._project, self.log_files
+        if retention.version_limit(project, self.target, self.log) is None:
+            return False
+        if log_files.start_of(retention.oldest_by_count(project, self.target, self.log, log_files)) > log_files.oldest:
+            return True
+        in_use = restore_points.needed_files(self.target.path).union(*(file.paths for file in self.files))
+        old_bytes = sum(file.size for file in self.stored_files(in_use).values())
+        return old_bytes > _WELL_OVER * version_limits.max_old_bytes(self.log)
 
     @property
     def deleted_share(self) -> float:

@@ -31,7 +31,7 @@ EVERYTHING: list[Planner] = [expiring.expiry, *OPTIMIZE, *_DROP_VERSIONS, *BACKU
 
 
 def _if_over_limits(planner: Planner) -> Planner:
-    return lambda project, stats: planner(project, stats) if vacuuming.is_over_limits(project, stats) else None
+    return lambda project, stats: planner(project, stats) if stats.is_over_limits else None
 
 
 # A busy table cannot wait for the daily VACUUM.

@@ -15,8 +15,8 @@ from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import remove_files, write_atomically
-from lakehouse_orchestration.storage.log_actions import files_in
-from lakehouse_orchestration.storage.log_files import DataFile, LogFiles
+from lakehouse_orchestration.storage.log_actions import DataFile, files_in
+from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import properties

@@ -33,7 +33,7 @@ def version_at(log_files: LogFiles, newest: int, moment: float) -> int:
 def version_limit(project: Project, target: Target, log: DeltaLog) -> int | None:
     """Only a declared table has one, and only if this process can take it back to a restore point."""
     can_restore = target.table and not choice.unwritten_features(log) and not choice.foreign_log_store(project)
-    return version_limits.max_versions(project) if can_restore else None
+    return project.settings.upkeep.max_versions if can_restore else None
 
 
 def _oldest_in_use(project: Project, log: DeltaLog, log_files: LogFiles) -> int:

@@ -7,7 +7,7 @@ import contextlib
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage import commits
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import properties
 from lakehouse_orchestration.tables.stored import StoredTable

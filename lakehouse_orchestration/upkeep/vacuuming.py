@@ -2,61 +2,33 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Container
 from functools import partial
-from typing import NamedTuple
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
-from lakehouse_orchestration.spark import catalog, sql
+from lakehouse_orchestration.spark import sql
 from lakehouse_orchestration.spark.session import DELTA, Engine, configured
 from lakehouse_orchestration.storage import restore_points, second_reader
 from lakehouse_orchestration.storage.commits import note_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog
-from lakehouse_orchestration.storage.files import name_in, sizes_and_times
+from lakehouse_orchestration.storage.files import name_in
 from lakehouse_orchestration.storage.log_checkpoints import checkpoint_interval
 from lakehouse_orchestration.storage.log_files import LogFiles, unlink_log_files
 from lakehouse_orchestration.storage.object_path import ObjectPath
 from lakehouse_orchestration.storage.project import Project
-from lakehouse_orchestration.tables import version_limits
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable
 from lakehouse_orchestration.upkeep import removing
-from lakehouse_orchestration.upkeep.health import FileStats
+from lakehouse_orchestration.upkeep.health import FileStats, StoredFile
 from lakehouse_orchestration.upkeep.readers import Reader, behind
-from lakehouse_orchestration.upkeep.retention import oldest_by_count, version_at, version_limit
+from lakehouse_orchestration.upkeep.retention import oldest_by_count, version_at
 from lakehouse_orchestration.upkeep.rewriting import runs_in_process
 from lakehouse_orchestration.upkeep.tasks import Task
 from lakehouse_orchestration.writers.spark import SparkWriter
 
-_DATA_FILE = re.compile(r"[^._].*\.parquet|deletion_vector_.*\.bin")
 _ORPHAN_SECONDS = 86400
-_OVER_LIMIT = 1.2
 # Spark and the in-process writer make their own, but other writers may not.
 _COMMITS_A_CHECKPOINT = 20
-
-
-class StoredFile(NamedTuple):
-    size: int
-    written_at: float
-
-
-def stored_files(stats: FileStats, apart_from: Container[str] = ()) -> dict[str, StoredFile]:
-    """By their path in the table. In a converted folder, a file that Delta never knew is someone else's."""
-    known = _ever_named(stats) if stats.target.schema == catalog.CONVERTED else None
-
-    def is_data(name: str) -> bool:
-        return bool(_DATA_FILE.fullmatch(name.rpartition("/")[2])) if known is None else name in known
-
-    listed = sizes_and_times(stats.target.path, ["_delta_log", "_damaged_log"])
-    return {name: StoredFile(size, at) for name, size, at in listed if name not in apart_from and is_data(name)}
-
-
-def _ever_named(stats: FileStats) -> set[str]:
-    files = stats.log_files
-    first = (path for file in files.files_at(files.oldest) for path in file.paths)
-    return {*first, *files.files_named_after(files.oldest, stats.log.version)}
 
 
 def _needed_by(reader: Reader, files: LogFiles, horizon: int) -> set[str]:
@@ -76,21 +48,9 @@ def _abandoned(project: Project, stats: FileStats, unused: dict[str, StoredFile]
     return {path for path, file in unused.items() if path in named or file.written_at <= max(written_by, a_day_ago)}
 
 
-def is_over_limits(project: Project, stats: FileStats) -> bool:
-    """By enough to be worth reading its commits. This only lists its files, since it is asked every few minutes."""
-    target, files = stats.target, stats.log_files
-    if version_limit(project, target, stats.log) is None:
-        return False
-    if files.start_of(oldest_by_count(project, target, stats.log, files)) > files.oldest:
-        return True
-    in_use = restore_points.needed_files(target.path).union(*(file.paths for file in stats.files))
-    old_bytes = sum(file.size for file in stored_files(stats, in_use).values())
-    return old_bytes > _OVER_LIMIT * version_limits.max_old_bytes(stats.log)
-
-
 def vacuum(project: Project, stats: FileStats) -> list[Task]:
     name, files, horizon = stats.target.name, stats.log_files, stats.kept.oldest
-    unused = stored_files(stats, stats.kept.files | restore_points.needed_files(stats.target.path))
+    unused = stats.stored_files(stats.kept.files | restore_points.needed_files(stats.target.path))
     doomed = _abandoned(project, stats, unused)
     tasks, kept = [], set[str]()
     for reader in (each for each in behind(project, stats.log) if doomed and each.version < horizon):
@@ -126,7 +86,7 @@ def remove(engine: Engine, stats: FileStats, paths: list[str]) -> None:
     with configured(engine.spark, unchecked):
         engine.spark.sql(f"VACUUM {sql.delta(root)} USING INVENTORY (SELECT * FROM lakehouse_inventory) RETAIN 0 HOURS")
     engine.spark.catalog.dropTempView("lakehouse_inventory")
-    if left := stored_files(stats).keys() & set(paths):
+    if left := stats.stored_files().keys() & set(paths):
         raise LakehouseError(f"VACUUM did not remove {root / min(left)}. Check that the engine may delete it.")
 
 
@@ -165,7 +125,7 @@ def write_checkpoint(engine: Engine, log: DeltaLog, *, forgetting: bool = False)
 
 def log_trim(project: Project, stats: FileStats) -> Task | None:
     settings, files = project.settings.upkeep, stats.log_files
-    by_age = version_at(files, stats.log.version, time.time() - max(settings.log_retention or 0, settings.retention))
+    by_age = version_at(files, stats.log.version, time.time() - max(settings.log_retention, settings.retention))
     horizon = max(by_age, oldest_by_count(project, stats.target, stats.log, files))
     limit = "older than upkeep.log_retention" if horizon == by_age else "beyond upkeep.max_versions"
     if stats.target.layer in ("bronze", "silver"):

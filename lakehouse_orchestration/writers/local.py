@@ -11,7 +11,7 @@ from lakehouse_orchestration.config.types import DataType
 from lakehouse_orchestration.storage import commits, restore_points
 from lakehouse_orchestration.storage.delta_protocol import COLUMN_MAPPING, CONSTRAINT
 from lakehouse_orchestration.storage.delta_schema import Field, map_columns, new_field, text_of
-from lakehouse_orchestration.storage.log_files import Action
+from lakehouse_orchestration.storage.log_actions import Action
 from lakehouse_orchestration.writers import compaction
 from lakehouse_orchestration.writers.base import Replacement, Transaction, Writer
 from lakehouse_orchestration.writers.local_transaction import LocalTransaction, file_actions, metadata_actions

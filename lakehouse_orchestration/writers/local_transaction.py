@@ -18,7 +18,7 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_protocol import CONSTRAINT, features_in_use, protocol_for
 from lakehouse_orchestration.storage.file_cache import RECENT_FILES
 from lakehouse_orchestration.storage.files import write_atomically
-from lakehouse_orchestration.storage.log_files import Action, DataFile
+from lakehouse_orchestration.storage.log_actions import Action, DataFile
 from lakehouse_orchestration.tables.key_search import KeySearch
 from lakehouse_orchestration.tables.properties import FileOptions
 from lakehouse_orchestration.tables.stored import StoredTable

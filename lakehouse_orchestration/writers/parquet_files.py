@@ -25,7 +25,7 @@ from lakehouse_orchestration.storage.delta_log import DeltaLog, now_millis
 from lakehouse_orchestration.storage.delta_schema import COLUMN_ID, physical_name
 from lakehouse_orchestration.storage.file_cache import RECENT_FILES
 from lakehouse_orchestration.storage.files import make_folder, sync_to_disk
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.tables.key_search import FILE_THREADS
 from lakehouse_orchestration.tables.properties import FileOptions

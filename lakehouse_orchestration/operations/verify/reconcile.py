@@ -29,7 +29,7 @@ from lakehouse_orchestration.ingest.context import ReadContext
 from lakehouse_orchestration.operations.verify.findings import Findings
 from lakehouse_orchestration.operations.verify.report import LOST_FROM_BRONZE, Report
 from lakehouse_orchestration.quality.constraints import reads_clock
-from lakehouse_orchestration.storage.log_files import DataFile
+from lakehouse_orchestration.storage.log_actions import DataFile
 
 BY_THE_CLOCK = "records would have another outcome today, under a rule that reads the clock"
 REREAD = (
@@ -110,7 +110,7 @@ def balance(
     same_content |= has_op(entry, columns.MARKER) & has_op(again, columns.MARKER) & ~mask(entry["_has_key"])
     same_verdict = same_values(entry["_op"], again["_op"])
     differs = is_set(entry["_op"]) & is_set(again["_op"]) & ~(same_content & same_verdict)
-    is_older = differs & (batches < (context.progress.decoded_alike_from or 0))
+    is_older = differs & (batches < (context.progress.decoded_as_now_from or context.progress.batch + 1))
     found.add(
         ids.select(["offset", "topic", "partition"]),
         (~is_set(ids["batch"]), f"rows in {kept_in} come from no record"),
@@ -144,8 +144,19 @@ def _one_a_record(context: ReadContext, changes: pa.Table, others: pa.Table) -> 
 
 
 def _is_reread(context: ReadContext, entry: pa.Table, again: pa.Table) -> Mask:
-    """A release may correct a position, or whether a value fits. It gives no other value for one that fits."""
-    return ~(has_op(entry, UPSERT) & has_op(again, UPSERT)) | same_rows(entry, again, context.table.columns)
+    """A release may correct a position, whether a value fits, or how a string spells a number, and nothing else."""
+    is_alike = np.ones(len(entry), bool)
+    for name, column in context.table.columns.items():
+        if column.data_type.name == "string":
+            is_alike &= same_values(entry[name], again[name]) | (_is_number(entry[name]) & _is_number(again[name]))
+        elif not column.data_type.contains("string"):
+            is_alike &= same_values(entry[name], again[name])
+    return ~(has_op(entry, UPSERT) & has_op(again, UPSERT)) | is_alike
+
+
+def _is_number(texts: pa.ChunkedArray) -> Mask:
+    """Or a JSON document, which may hold one."""
+    return mask(pc.match_substring_regex(texts, r"^(-?\d[\d.eE+-]*$|[\[{])"))
 
 
 def _is_excused(context: ReadContext, entry: pa.Table, again: pa.Table) -> Mask:

@@ -22,6 +22,7 @@ from lakehouse_orchestration.operations.verify.report import Finding, Report, as
 from lakehouse_orchestration.operations.verify.source import compared_meanwhile
 from lakehouse_orchestration.quality.results import keep_results
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.long_reads import long_read
 from lakehouse_orchestration.storage.spill import Spill
 from lakehouse_orchestration.tables import bronze
 from lakehouse_orchestration.tables.store import TableStore
@@ -37,7 +38,7 @@ def verify(engine: Engine, declared: Table, process: Executor | None = None) -> 
         return report
     context = open_for_read(engine, declared)
     store = context.store
-    with engine.explaining(declared.name):
+    with long_read(engine.project), engine.explaining(declared.name):
         _compare_layers(context, report, found, process)
     report.notes += [
         Finding(what=f"{gap}; accepted by {gap.accepted_by} at {gap.accepted_at}", count=1) for gap in store.landed.gaps

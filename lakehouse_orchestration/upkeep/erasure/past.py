@@ -23,7 +23,7 @@ def forget(engine: Engine, target: Target) -> int:
             optimizing.rewrite_on_spark(engine, stats.log, optimizing.purge_statement(target))
             stats = FileStats(project, target)
         live = {path for file in stats.files for path in file.paths}
-        dead = vacuuming.stored_files(stats, live)
+        dead = stats.stored_files(live)
         second_reader.refuse_removal(stats.log, dead, stats.log.version)
         remove_tree(target.path / restore_points.FOLDER)
         remove_files([target.path / path for path in dead])

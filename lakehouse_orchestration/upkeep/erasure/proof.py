@@ -13,7 +13,7 @@ from typing import Any
 from lakehouse_orchestration.ingest.erased_subjects import Erased
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import files_under
-from lakehouse_orchestration.storage.log_files import open_parquet
+from lakehouse_orchestration.storage.log_actions import open_parquet
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.upkeep.targets import Target
 
