@@ -19,6 +19,7 @@ from lakehouse_orchestration.core.position import (
     in_order,
     just_after,
     positions,
+    sent_times,
     with_position_field,
 )
 
@@ -61,8 +62,8 @@ def with_borrowed_positions(changes: pa.Table, table: Table) -> pa.Table:
     """A snapshot row with no log position takes that of the furthest change to its key that was sent before it."""
     if not is_among(changes["_snapshot"], [columns.UNPOSITIONED]).any():
         return changes
-    sent = changes["_emitted"], position_field(changes, "time"), position_field(changes, "offset")
-    order, starts = in_order(changes, table, *sent)
+    sent = pa.array(sent_times(changes, table))
+    order, starts = in_order(changes, table, sent, *(position_field(changes, n) for n in ("time", "batch", "offset")))
     changes = changes.take(order)
     furthest, epochs = highest_so_far(ranks(changes["_position"]), starts), numbers(position_field(changes, "epoch"))
     borrowers = np.flatnonzero(is_among(changes["_snapshot"], [columns.UNPOSITIONED]) & (epochs[furthest] == epochs))

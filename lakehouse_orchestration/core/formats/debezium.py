@@ -121,7 +121,9 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         has_position = numbers(pc.list_value_length(positions)) > 0
         lacks_position = ~has_position & is_among(connectors, [name for names in _CONNECTORS for name in names])
         if (is_binlog := is_among(connectors, ["mysql", "mariadb"])).any():
-            binlog = where(is_binlog, binlog_places(texts_of(source["file"]), integers_of(source["pos"]))[1])
+            _, places = binlog_places(texts_of(source["file"]), integers_of(source["pos"]))
+            fields = {"place": places, "server": pa.array(numbers(integers_of(source["server_id"])))}
+            binlog = where(is_binlog & is_set(places), pa.table(fields).to_struct_array().combine_chunks())
 
     is_upsert, is_change = is_among(operations, [columns.UPSERT]), ~is_among(operations, [columns.MARKER])
     note(problems, is_change & ~is_set(codes), "not a Debezium envelope: it has no 'op'; check source.format")
