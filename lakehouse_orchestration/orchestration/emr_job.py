@@ -55,7 +55,7 @@ class Task(BaseModel):
         settings = project.settings.model_dump(include={"storage", "s3", "ingest"})
         module = (table.transform.function or "").rpartition(":")[0]
         names = [module if module.endswith(".py") else f"{module.replace('.', '/')}.py"]
-        if table.source.encoding == "avro" and (registry := project.settings.schema_registry):
+        if table.source.uses_registry and (registry := project.settings.schema_registry):
             settings["schema_registry"] = {key: _reference(key, value) for key, value in registry}
             names += filter(None, [registry.ssl_ca_location])
         inside = [name for name in names if not Path(name).is_absolute() and ".." not in Path(name).parts]
