@@ -20,7 +20,9 @@ _RETRY_SECONDS = 600
 
 def executors_for(engine: Engine, table: Table, records: int) -> Executors | None:
     has_failed = time.monotonic() < engine.tasks_not_before
-    return Executors(engine) if not has_failed and cluster_can_take(engine.project, table, records) else None
+    if has_failed or not cluster_can_take(engine.project, table, records):
+        return None
+    return Executors(engine, ["schema_registry"] if table.source.uses_registry else [])
 
 
 @contextlib.contextmanager

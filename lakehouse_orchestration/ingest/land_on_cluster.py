@@ -75,6 +75,7 @@ def land_slices(
     `order_time` runs on from batch to batch. Each task assumes that no earlier record is later than its own first,
     and those that turn out wrong run again with the times that are known by then.
     """
+    executors = executors.reading_kafka()
     slices, transaction = _slices(unread, size), store.writer("bronze").begin()
     project, first, path = store.engine.project, store.landed.batch + 1, store.paths["bronze"]
 

@@ -12,7 +12,7 @@ import io
 import pickle
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 from lakehouse_orchestration.spark.session import Engine, brief, is_spark_error
+from lakehouse_orchestration.spark.task_project import Service, pickled_for_task
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -82,14 +83,15 @@ def _pieces_in(batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
     return (pickle.loads(content.as_buffer()) for batch in batches for content in batch["content"])
 
 
-def _task(function: Callable[[Iterable[pa.RecordBatch]], Iterable[Piece]]) -> Callable[..., Any]:
+def _task(
+    function: Callable[[Iterable[pa.RecordBatch]], Iterable[Piece]], services: Collection[Service]
+) -> Callable[..., Any]:
     """It names nothing of this package until it has found that the worker has the same release."""
-    from pyspark import cloudpickle
 
     def encoded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return map(_as_row, function(batches))
 
-    packed, expected, module = zlib.compress(cloudpickle.dumps(encoded), 1), release(), _MODULE
+    packed, expected, module = zlib.compress(pickled_for_task(encoded, services), 1), release(), _MODULE
 
     def task(batches: Iterable[pa.RecordBatch]) -> Any:
         try:
@@ -104,10 +106,13 @@ def _task(function: Callable[[Iterable[pa.RecordBatch]], Iterable[Piece]]) -> Ca
 
 
 class Executors:
-    """`tasks` and `gathered` only plan. `results` runs the plan."""
+    """`tasks` and `gathered` only plan. `results` runs the plan. Tasks get the logins of `services` alone."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, services: Collection[Service] = ()) -> None:
+        self._engine, self._services = engine, services
+
+    def reading_kafka(self) -> Executors:
+        return Executors(self._engine, [*self._services, "kafka"])
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -135,7 +140,7 @@ class Executors:
                 spark = self._engine.spark
             except LakehouseError as unusable:
                 raise TasksFailed(str(unusable)) from None
-            return spark.range(0, count, 1, max(1, count)).mapInArrow(_task(run), _COLUMNS)
+            return spark.range(0, count, 1, max(1, count)).mapInArrow(_task(run, self._services), _COLUMNS)
 
     def gathered(self, slots: int, work: Callable[[int, Gathered], Iterable[Piece]], *sources: DataFrame) -> DataFrame:
         """One task for each slot below `slots` that the sources give a piece."""
@@ -152,7 +157,7 @@ class Executors:
 
         with self._explaining():
             pieces = reduce(lambda one, other: one.union(other), sources)
-            return pieces.repartitionById(slots, "slot").mapInArrow(_task(run), _COLUMNS)
+            return pieces.repartitionById(slots, "slot").mapInArrow(_task(run, self._services), _COLUMNS)
 
     def results(self, plan: DataFrame) -> Iterator[Any]:
         """In the order of their slots. Each is unpacked when its turn comes."""

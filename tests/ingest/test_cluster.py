@@ -1,9 +1,11 @@
 """The core as Spark tasks stores what it stores in one process. `tests/deploy` runs it on a real cluster."""
 
 import contextlib
+import inspect
 import logging
 import os
 import re
+import zlib
 from unittest import mock
 
 import pytest
@@ -55,6 +57,29 @@ def test_a_backlog_a_rebuild_and_verify_give_what_the_release_stored(lake, on_cl
     assert unbatched(stored(lake)) == unbatched(released(name))
     assert "compared the layers on the cluster" in caplog.text and "again, on the cluster" in caplog.text
     assert IN_PROCESS not in caplog.text
+
+
+def test_a_task_is_sent_only_the_logins_that_it_uses(lake, on_cluster, monkeypatch, caplog):
+    lake.configure(
+        kafka=lake.settings["kafka"] | {"java": {"ssl.key.password": "of-kafka"}},
+        schema_registry={"url": "http://127.0.0.1:1", "token": "of-the-registry"},
+        mirrors={"shop": {"topics": "none.*", "database": "postgresql://reader:of-the-database@127.0.0.1:1/shop"}},
+        spark=lake.settings["spark"] | {"conf": {"spark.lakehouse.secret": "of-spark"}},
+    )
+    sent, make_task = [], executors._task
+
+    def recording(*arguments):
+        task = make_task(*arguments)
+        sent.append(zlib.decompress(inspect.getclosurevars(task).nonlocals["packed"]))
+        return task
+
+    monkeypatch.setattr(executors, "_task", recording)
+    lake.declare("t", {"id": "int"}, key=["id"], source={"batch_records": 2})
+    lake.sync("t", [{"id": key} for key in range(6)])
+    lake.assert_sound("t")
+    assert lake.rows("t", "id") == list(range(6)) and IN_PROCESS not in caplog.text
+    logins = {tuple(re.findall(rb"of-(?:kafka|the-registry|the-database|spark)", task)) for task in sent}
+    assert logins == {(), (b"of-kafka",)}
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ def compare_layers(
     if table.identity:
         inputs = {layer: (store[layer], store[layer].log.files) for layer in ("journal", *refold.folded_layers(table))}
         sources.append(sliced(executors, table.identity, inputs, on_keys, refold.moved_keys(context)))
-    for books, own in executors.results(executors.gathered(len(runs), on_run, *sources)):
+    for books, own in executors.results(executors.reading_kafka().gathered(len(runs), on_run, *sources)):
         found.take(own)
         for name, count in books.items():
             report.books[name] += count
