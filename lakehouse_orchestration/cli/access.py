@@ -29,10 +29,16 @@ def trino(
 
     Example: lakehouse access trino --output /etc/trino/lakehouse-rules.json
     """
+    from lakehouse_orchestration.config.access import MASK_KEY
+    from lakehouse_orchestration.governance.mask_key import ensure_mask_key, has_hash_masks
+    from lakehouse_orchestration.governance.registering import follow
     from lakehouse_orchestration.governance.trino import rules
     from lakehouse_orchestration.storage.files import write_atomically
 
-    found = rules(project_of(context))
+    found = rules(project := project_of(context))
+    if has_hash_masks(project):
+        ensure_mask_key(project)
+        follow(project, [MASK_KEY])
     if not found["tables"]:
         log.warning("No role in access.roles has users or groups, so these rules let nobody read anything.")
     if output:

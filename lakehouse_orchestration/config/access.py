@@ -14,6 +14,8 @@ SCHEMAS = ("bronze", "silver", "quarantine", "gold", "training", "audit", "conve
 # The others hold raw values, or what people did, so only a grant that names them opens them.
 EVERYTHING = ("silver", "gold")
 HASH = "hash"
+# The table that holds the key of that mask.
+MASK_KEY = "audit.mask_key"
 
 
 class Grant(Declared):
@@ -70,6 +72,8 @@ class Role(Declared):
                 raise Misdeclared("expected SCHEMA.TABLE, SCHEMA.* or *, in lower case", "tables", name)
             if found[1] and found[1] not in SCHEMAS:
                 raise Misdeclared(f"no schema '{found[1]}'; {nearest(found[1], SCHEMAS)}", "tables", name)
+            if name == MASK_KEY:
+                raise Misdeclared("whoever reads this key can undo the hash masks; remove it", "tables", name)
             if grant.is_restricted and "*" in name:
                 raise Misdeclared("'rows' and 'masks' are for one table; name it", "tables", name)
         return self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 
-from lakehouse_orchestration.config.access import CLOSED, EVERYTHING, HASH, Grant
+from lakehouse_orchestration.config.access import CLOSED, EVERYTHING, HASH, MASK_KEY, Grant
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.governance.inheritance import inherited_grants
@@ -88,6 +88,8 @@ def _spelled_out(project: Project, role: str, given: dict[str, Grant]) -> dict[s
                 hidden = dict.fromkeys(["_position", *(["_opened_by"] if name == history else [])])
                 named[name] = named[name].model_copy(update={"masks": named[name].masks | hidden})
     named |= inherited_grants(project, role, named, {pattern.partition(".")[0] for pattern in patterns})
+    if "audit.*" in patterns:
+        named[MASK_KEY] = CLOSED
     return named | dict.fromkeys(patterns, Grant())
 
 

@@ -7,10 +7,12 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from lakehouse_orchestration.config import aws
+from lakehouse_orchestration.config.access import MASK_KEY
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable, UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.governance.glue import Glue
 from lakehouse_orchestration.governance.listing import DEFINITION, STORAGE, Listing, Metastore, same_place
+from lakehouse_orchestration.governance.mask_key import ensure_mask_key
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table
@@ -39,6 +41,8 @@ def metastore_of(project: Project) -> Iterator[Metastore]:
 
 def register(project: Project, names: Iterable[str] | None = None) -> Iterator[str]:
     """Yields what it changed. With no `names`, it takes all tables, and removes those that are no longer stored."""
+    if ensure_mask_key(project) and names is not None:
+        names = [*names, MASK_KEY]
     if names is None:
         stored = catalog.all_tables(project)
     else:

@@ -1,7 +1,7 @@
 """The shop as a production runs it: on S3 and a cluster, with a metastore, Trino, and Dagster on PostgreSQL."""
 
 import contextlib
-import hashlib
+import hmac
 import json
 import os
 import shutil
@@ -130,8 +130,11 @@ def test_trino_reads_every_table_through_the_metastore_with_its_comments(site):
 
 def test_trino_enforces_the_roles(site):
     everyone = site.shop.rows("customers", "id", "country", "email")
+    (key,) = site.shop.rows("mask_key", "secret", layer="audit")
     allowed = [
-        (id, None, hashlib.sha256(email.encode()).hexdigest()) for id, country, email in everyone if country == "DE"
+        (id, None, hmac.digest(key, email.encode(), "sha256").hex())
+        for id, country, email in everyone
+        if country == "DE"
     ]
     assert 0 < len(allowed) < len(everyone)
     assert site.trino("SELECT id, name, email FROM silver.customers ORDER BY id", "ana", "delta") == allowed
