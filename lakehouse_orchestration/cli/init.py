@@ -23,5 +23,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> Non
         raise UsageError(f"{folder} is a file. Name a folder.")
     scaffold(folder)
     print(f"Started a project in {folder.resolve()}. Next, in that folder:")
-    print("  for a database: lakehouse mirror postgresql://USER@HOST/DATABASE")
+    print("  for a database: export its URL as DATABASE_URL, and run lakehouse mirror DATABASE_URL")
     print("  for a topic: name your broker in lakehouse.yaml; lakehouse add TOPIC; lakehouse sync")

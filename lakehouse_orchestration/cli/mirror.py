@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lakehouse_orchestration.cli.context import Yes, confirm, exit_for, going_on, project_of
+from lakehouse_orchestration.cli.context import Yes, exit_for, going_on, project_of
 from lakehouse_orchestration.cli.printing import ask, harmless
 from lakehouse_orchestration.config.errors import LakehouseError, UsageError
 
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 
 def mirror(
     context: typer.Context,
-    url: Annotated[str | None, typer.Argument(metavar="[URL]", help="postgresql://… or mysql://…")] = None,
+    url: Annotated[
+        str | None,
+        typer.Argument(metavar="[URL]", help="postgresql://… or mysql://…, or the name of a variable that holds it."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The mirror's name and topic prefix. Defaults to the database's name.")
     ] = None,
@@ -29,7 +33,7 @@ def mirror(
 ) -> None:
     """Mirror a PostgreSQL, MySQL or MariaDB database: check it, start Debezium, and load all its tables.
 
-    If it is interrupted, run it again. Example: lakehouse mirror postgresql://reader@db.internal/shop
+    If it is interrupted, run it again. Example: lakehouse mirror SHOP_URL
     """
     if bool(url) == bool(remove):
         raise UsageError("Give either a database's URL, or --remove NAME.")
@@ -39,7 +43,7 @@ def mirror(
     from lakehouse_orchestration.cli.status import print_statuses
     from lakehouse_orchestration.cli.sync import sync_tables
 
-    name = _set_up(project_of(context), str(url), name, yes=yes)
+    name = _set_up(project_of(context), str(url), name)
     errors = _wait_for_snapshot(project_of(context), name)
     project = project_of(context)
     tables = [table for table, found in project.mirrored.items() if found.mirror == name]
@@ -53,16 +57,24 @@ def mirror(
     exit_for(errors)
 
 
-def _set_up(project: Project, url: str, name: str | None, *, yes: bool) -> str:
+def _set_up(project: Project, argument: str, name: str | None) -> str:
     """Checks the database and writes the entry, unless it is there. Returns the mirror's name."""
     from lakehouse_orchestration.config.mirror import database_address
     from lakehouse_orchestration.operations.mirrors import entries
     from lakehouse_orchestration.sources.debezium_connector import password_variable
 
+    url_variable = argument if re.fullmatch(r"[A-Za-z_]\w*", argument, re.ASCII) else None
+    if not (url := os.environ.get(url_variable) if url_variable else argument):
+        raise UsageError(f"The environment has no variable {url_variable}. Export the database's URL under that name.")
     try:
         address = database_address(url)
     except ValueError as error:
         raise UsageError(f"The URL cannot be read: {error}.") from None
+    if address.password and not url_variable:
+        log.warning(
+            "Other users of this machine can see a password on a command line. Next time export the URL, and give "
+            "its variable's name with no $: lakehouse mirror SHOP_URL"
+        )
     name = name or entries.name_for(url)
     variable = password_variable(name)
     given = entries.checked(project, name, entries.new_entry(name, url) | {"password": os.environ.get(variable)})
@@ -74,8 +86,8 @@ def _set_up(project: Project, url: str, name: str | None, *, yes: bool) -> str:
             )
         written = {}
     else:
-        _check(project, name, given, yes=yes)
-        written = entries.without_password(name, entries.new_entry(name, url))
+        _check(project, name, given)
+        written = entries.without_password(name, entries.new_entry(name, url), url_variable)
         entries.write_entry(project, name, written)
         log.info("Added the mirror %s to lakehouse.yaml", name)
     if "password" in written and given.database_password != os.environ.get(variable, ""):
@@ -84,22 +96,21 @@ def _set_up(project: Project, url: str, name: str | None, *, yes: bool) -> str:
     return name
 
 
-def _check(project: Project, name: str, given: Mirror, *, yes: bool) -> None:
+def _check(project: Project, name: str, given: Mirror) -> None:
     from lakehouse_orchestration.sources.databases import open_database
     from lakehouse_orchestration.sources.kafka import Kafka
     from lakehouse_orchestration.storage.mirrored import MirrorState
 
-    with open_database(name, given) as database:
-        tables = [each for each in database.catalog() if given.follows(each.topic(name))]
-        found = database.readiness(tables, is_embedded=not project.settings.connect.url)
-    for line in (*found.warnings, *found.side_effects):
+    with open_database(name, given, project.root) as database:
+        # It raises for TLS options that the connector cannot take.
+        database.connector_tls_settings(None)
+        found = database.readiness(database.followed(database.catalog()), is_embedded=not project.settings.connect.url)
+    for line in found.warnings:
         log.warning("%s", harmless(line))
     if found.problems:
         raise UsageError(
             "\n".join(["The database is not ready, and nothing was changed.", *map(harmless, found.problems)])
         )
-    if found.side_effects:
-        confirm("Create the publication, which stops those updates?", yes=yes, otherwise="Nothing was changed.")
     if not MirrorState.load(project.state, name).tables and any(map(given.follows, Kafka(project).topic_names())):
         raise UsageError(
             f"Kafka has topics like {given.topics[0]} already. To follow those, write the mirror in lakehouse.yaml "
@@ -117,8 +128,8 @@ def _wait_for_snapshot(project: Project, name: str) -> list[LakehouseError]:
 
     kafka, own, errors = Kafka(project), project.settings.mirrors[name], list[LakehouseError]()
     with going_on(errors):
-        with open_database(name, own) as database:
-            total = sum(each.estimated_rows for each in database.catalog() if own.follows(each.topic(own.prefix)))
+        with open_database(name, own, project.root) as database:
+            total = sum(each.estimated_rows for each in database.followed(database.catalog()))
         tend(kafka, name)
         columns = TextColumn("Snapshot"), BarColumn(), TextColumn("{task.completed:,} rows")
         with Progress(*columns, console=Console(file=sys.stderr)) as progress:
@@ -142,7 +153,7 @@ def _remove(project: Project, name: str, *, yes: bool) -> None:
         return
     slot = connector_name(project, own)
     try:
-        database = open_database(name, own)
+        database = open_database(name, own, project.root)
     except LakehouseError as error:
         raise LakehouseError(
             f"{error} If the database still has the replication slot {slot}, drop it there, or the slot will "

@@ -110,6 +110,11 @@ class Mirror(Declared):
         return self.signal_topic or (f"{self.prefix}.signals" if self.connector else None)
 
     @property
+    def notifications(self) -> str:
+        """Where the project's own connector reports on its snapshots."""
+        return f"{self.prefix}.notifications"
+
+    @property
     def database_password(self) -> str:
         in_url = self.database and database_address(self.database.get_secret_value()).password
         return unquote(in_url) if in_url else self.password.get_secret_value() if self.password else ""
@@ -119,7 +124,8 @@ class Mirror(Declared):
             return any(fnmatchcase(topic, pattern) for pattern in patterns)
 
         is_debeziums = _NO_TABLE.fullmatch(topic) and topic not in self.topics
-        return matches(self.topics) and not (matches(self.excepted) or is_debeziums or topic == self.signals)
+        is_connectors = topic == self.signals or (self.connector and topic == self.notifications)
+        return matches(self.topics) and not (matches(self.excepted) or is_debeziums or is_connectors)
 
     def merged_into(self, topic: str) -> str | None:
         return next((name for name, own in self.merge.items() if any(fnmatchcase(topic, each) for each in own)), None)

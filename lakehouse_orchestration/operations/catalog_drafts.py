@@ -49,7 +49,7 @@ def listed_tables(project: Project, pattern: str, url: str | None) -> dict[str, 
     """By their own topic. Without `url` it asks the database of a mirror whose topics have the same prefix."""
     found = {}
     for name, mirror in _databases(project, pattern, url):
-        with open_database(name, mirror) as database:
+        with open_database(name, mirror, project.root) as database:
             for table in database.catalog():
                 topics = table.topics(mirror.prefix)
                 if any(matches(topic, pattern) for topic in topics):

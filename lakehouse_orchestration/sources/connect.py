@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from lakehouse_orchestration.config.errors import Unavailable
 from lakehouse_orchestration.config.urls import is_loopback
@@ -18,11 +19,16 @@ class ConnectorState:
 
     name: str
     cause: str | None = None
+    has_too_large_record: bool = False
 
 
 class Connect:
     def __init__(self, project: Project, url: str, connector: str) -> None:
-        self._project, self._url, self.connector = project, url.rstrip("/"), connector
+        address = urlsplit(url.rstrip("/"))
+        self._project, self.connector = project, connector
+        # The login is kept apart, so that no message or log has it.
+        self._url = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
+        self._login = (unquote(address.username), unquote(address.password or "")) if address.username else None
 
     def _ask(self, method: str, path: str = "", body: Any = None) -> Any:
         """None if Connect has no such connector."""
@@ -30,7 +36,9 @@ class Connect:
 
         url, where = f"{self._url}/connectors/{self.connector}{path}", f"Kafka Connect at {self._url}"
         try:
-            answer = httpx.request(method, url, json=body, timeout=60, trust_env=not is_loopback(url))
+            answer = httpx.request(method, url, json=body, auth=self._login, timeout=60, trust_env=not is_loopback(url))
+            if answer.status_code == 401:
+                raise self._failure(f"{where} refused the login. Give it in connect.url, as USER:PASSWORD@HOST.")
             content = answer.json() if answer.content else {}
         except (httpx.HTTPError, ValueError) as error:
             cause = "its answer is not JSON" if isinstance(error, ValueError) else str(error)
@@ -53,11 +61,12 @@ class Connect:
             return ConnectorState("missing")
         for part in (status["connector"], *status["tasks"]):
             if part["state"] != "RUNNING":
-                return ConnectorState(part["state"].lower(), self._root_cause(part.get("trace")))
+                trace = part.get("trace") or ""
+                return ConnectorState(part["state"].lower(), self._root_cause(trace), "RecordTooLarge" in trace)
         return ConnectorState("running" if status["tasks"] else "starting")
 
-    def _root_cause(self, trace: str | None) -> str | None:
-        causes = re.findall(r"(?m)(?:\A|^Caused by: )[\w.$]+: (.+)", trace or "")
+    def _root_cause(self, trace: str) -> str | None:
+        causes = re.findall(r"(?m)(?:\A|^Caused by: )[\w.$]+: (.+)", trace)
         return self._project.redact(causes[-1])[:400].rstrip(".") if causes else None
 
     def configuration(self) -> dict[str, str] | None:
@@ -67,8 +76,8 @@ class Connect:
     def configure(self, configuration: Mapping[str, str]) -> None:
         self._ask("PUT", "/config", configuration)
 
-    def restart(self) -> None:
-        self._ask("POST", "/restart?includeTasks=true&onlyFailed=true")
+    def restart(self, *, only_failed: bool = True) -> None:
+        self._ask("POST", f"/restart?includeTasks=true&onlyFailed={str(only_failed).lower()}")
 
     def delete(self) -> None:
         self._ask("DELETE")

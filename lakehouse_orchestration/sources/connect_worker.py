@@ -6,8 +6,10 @@ import contextlib
 import logging
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -17,6 +19,7 @@ from lakehouse_orchestration.spark.janino import compiled_jar
 from lakehouse_orchestration.spark.jars import jars_for
 from lakehouse_orchestration.spark.java import find_java
 from lakehouse_orchestration.spark.servers import LOOPBACK, Server, free_port
+from lakehouse_orchestration.storage.files import write_atomically
 from lakehouse_orchestration.storage.project import Project
 
 log = logging.getLogger(__name__)
@@ -26,7 +29,9 @@ OWN_CONVERTER = {"converters": "exact", "exact.type": "lakehouse.MariaDbValues"}
 # The kind of signal that only this worker has. SnapshotSignals.java says why.
 OWN_SNAPSHOT_SIGNAL = "execute-snapshot-with-lock"
 _SERVICES = {"io.debezium.pipeline.signal.actions.SignalActionProvider": "lakehouse.SnapshotSignals"}
-_MAX_RECORD_BYTES = 32 << 20
+MAX_RECORD_BYTES = 32 << 20
+_USER = "lakehouse"
+_BASIC_AUTH = "org.apache.kafka.connect.rest.basic.auth.extension"
 
 
 def worker_server(project: Project, mirror: str) -> Server:
@@ -35,7 +40,11 @@ def worker_server(project: Project, mirror: str) -> Server:
 
 def worker_url(project: Project, mirror: str) -> str | None:
     record = worker_server(project, mirror).running()
-    return (record and f"http://{LOOPBACK}:{record['port']}") or None
+    return _url_in(record) if record else None
+
+
+def _url_in(record: Mapping[str, Any]) -> str:
+    return f"http://{_USER}:{record.get('password', '')}@{LOOPBACK}:{record['port']}"
 
 
 def kafka_variable(key: str) -> str:
@@ -43,17 +52,18 @@ def kafka_variable(key: str) -> str:
     return "LAKEHOUSE_KAFKA_" + re.sub(r"\W", "_", key).upper()
 
 
-def ensure_worker(project: Project, mirror: str, secrets: Mapping[str, str]) -> str:
-    """Starts it unless it runs with these secrets, and returns its address. They are in its environment alone."""
+def ensure_worker(project: Project, mirror: str, passwords: Mapping[str, str]) -> str:
+    """Starts it unless it runs with these in its environment, and returns its address with its login."""
     server, kafka = worker_server(project, mirror), java_config(project)
-    environment = {kafka_variable(key): value for key, value in kafka.items()} | dict(secrets)
+    environment = {kafka_variable(key): value for key, value in kafka.items()} | dict(passwords)
     with server.lock():
         with contextlib.suppress(psutil.Error):
-            if (process := server.process()) and not environment.items() <= process.environ().items():
+            process, has_login = server.process(), "password" in server.last_record()
+            if process and not (has_login and environment.items() <= process.environ().items()):
                 server.stop()
         if not server.running():
             _start(project, server, list(kafka), environment)
-        url = f"http://{LOOPBACK}:{server.last_record()['port']}"
+        url = _url_in(server.last_record())
         server.wait_until(lambda: _answers(url))
     return url
 
@@ -65,9 +75,14 @@ def _answers(url: str) -> bool:
 
 
 def _start(project: Project, server: Server, kafka_keys: list[str], environment: Mapping[str, str]) -> None:
-    port, kafka = free_port(), project.settings.kafka
+    port, kafka, password = free_port(), project.settings.kafka, secrets.token_hex(24)
+    write_atomically(server.folder / "login.properties", f"{_USER}={password}\n", private=True)
+    login_module = f'{_BASIC_AUTH}.PropertyFileLoginModule required file="login.properties";'
+    (server.folder / "jaas.conf").write_text(f"KafkaConnect {{ {login_module} }};\n")
     properties: dict[str, object] = {
         "listeners": f"http://{LOOPBACK}:{port}",
+        # With no login, any user of this machine could point the connector, and so the password, at their own server.
+        "rest.extension.classes": f"{_BASIC_AUTH}.BasicAuthSecurityRestExtension",
         "plugin.discovery": "service_load",
         "config.providers": "env",
         "config.providers.env.class": "org.apache.kafka.common.config.provider.EnvVarConfigProvider",
@@ -76,8 +91,8 @@ def _start(project: Project, server: Server, kafka_keys: list[str], environment:
         "offset.flush.interval.ms": 500,
         "key.converter": "org.apache.kafka.connect.json.JsonConverter",
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
-        "producer.max.request.size": _MAX_RECORD_BYTES,
-        "producer.buffer.memory": 2 * _MAX_RECORD_BYTES,
+        "producer.max.request.size": MAX_RECORD_BYTES,
+        "producer.buffer.memory": 2 * MAX_RECORD_BYTES,
         # Each record repeats its schema, which a large batch compresses to almost nothing.
         "producer.compression.type": "zstd",
         "producer.batch.size": 512 << 10,
@@ -91,9 +106,11 @@ def _start(project: Project, server: Server, kafka_keys: list[str], environment:
     sources = [Path(__file__).with_name(f"{name}.java") for name in ("MariaDbValues", "SnapshotSignals")]
     plugins = compiled_jar("connect-plugins", sources, folders[0].iterdir(), _SERVICES)
     java += ["-cp", os.pathsep.join([*(f"{folder}/*" for folder in folders), str(plugins)])]
+    java += ["-Djava.security.auth.login.config=jaas.conf"]
     java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
     java += (
         [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={kafka.oauth.token_url}"] if kafka and kafka.oauth else []
     )
     log.info("Starting Kafka Connect on %s:%s", LOOPBACK, port)
-    server.start([*java, "org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties"], environment, port=port)
+    command = [*java, "org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties"]
+    server.start(command, environment, port=port, password=password)

@@ -9,10 +9,16 @@ from collections.abc import Sequence
 
 from lakehouse_orchestration.config.mirror import Mirror
 from lakehouse_orchestration.config.settings import SECRET_KEY
-from lakehouse_orchestration.sources.connect_worker import OWN_CONVERTER, OWN_SNAPSHOT_SIGNAL, kafka_variable
+from lakehouse_orchestration.sources.connect_worker import (
+    OWN_CONVERTER,
+    OWN_SNAPSHOT_SIGNAL,
+    kafka_variable,
+    worker_server,
+)
 from lakehouse_orchestration.sources.databases.base import Database, SourceTable
 from lakehouse_orchestration.sources.java_clients import java_config
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.storage.mirrored import MirrorState
 from lakehouse_orchestration.storage.project import Project
 
 _JSON = "org.apache.kafka.connect.json.JsonConverter"
@@ -57,9 +63,17 @@ def configuration(project: Project, database: Database, catalog: Sequence[Source
     def secret(variable: str, value: str) -> str:
         return value if not value or (connect.url and connect.send_secrets) else f"${{env:{variable}}}"
 
-    catalog = [table for table in catalog if mirror.follows(table.topic(mirror.prefix))]
+    catalog, state = database.followed(catalog), MirrorState.load(project.state, database.mirror_name)
     own = _SETTINGS | database.connector_settings(name, catalog)
-    own |= {"name": name, "topic.prefix": mirror.prefix, "table.include.list": _included(mirror, catalog)}
+    own |= database.connector_tls_settings(None if connect.url else worker_server(project, database.mirror_name).folder)
+    if size := state.max_record_bytes:
+        own["topic.creation.default.max.message.bytes"] = str(size)
+        own |= {"producer.override.max.request.size": str(size), "producer.override.buffer.memory": str(2 * size)}
+    own |= {
+        "name": name,
+        "topic.prefix": mirror.prefix,
+        "table.include.list": _included(mirror, catalog, state.left_out),
+    }
     own |= {"database.hostname": database.host, "database.port": str(database.port), "database.user": database.user}
     own["database.password"] = secret(password_variable(database.mirror_name), password)
     if unlogged := [_literal(f"{table.label}.{column}") for table in catalog for column in table.unlogged]:
@@ -75,6 +89,8 @@ def configuration(project: Project, database: Database, catalog: Sequence[Source
         clients["schema.history.internal.kafka"] = [
             f"schema.history.internal.{each}" for each in ("producer", "consumer")
         ]
+    else:
+        own |= {"notification.enabled.channels": "sink", "notification.sink.topic.name": mirror.notifications}
     for user, prefixes in clients.items():
         own[f"{user}.bootstrap.servers"] = kafka["bootstrap.servers"]
         own |= {f"{prefix}.{key}": value for prefix in prefixes for key, value in kafka.items()}
@@ -86,7 +102,7 @@ def _literal(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", lambda found: f"\\x{{{ord(found[0]):x}}}", text)
 
 
-def _included(mirror: Mirror, catalog: Sequence[SourceTable]) -> str:
+def _included(mirror: Mirror, catalog: Sequence[SourceTable], unpublished: Sequence[str]) -> str:
     """One pattern for `schema.table`. A snapshot would read a partition twice, by its own name and by its root's."""
 
     def of_topics(patterns: list[str]) -> list[str]:
@@ -95,19 +111,31 @@ def _included(mirror: Mirror, catalog: Sequence[SourceTable]) -> str:
         return ["".join(wildcards.get(each) or _literal(each) for each in pattern) for pattern in own]
 
     partitions = [_literal(".".join(each)) for table in catalog for each in table.partitions]
-    left_out = "|".join([*of_topics(mirror.excepted), *partitions])
+    left_out = "|".join([*of_topics(mirror.excepted), *partitions, *map(_literal, unpublished)])
     # Debezium would ignore case, which topics do not.
     return "(?-i)" + (f"(?!(?:{left_out})$)" if left_out else "") + f"(?:{'|'.join(of_topics(mirror.topics))})"
 
 
 def request_snapshot(kafka: Kafka, mirror: Mirror, table: SourceTable, condition: str | None = None) -> None:
     """Of the rows that meet the SQL condition. A table with no key can only be read whole, while streaming waits."""
-    assert mirror.signals
+    if not table.key:
+        request_full_snapshot(kafka, mirror, [table])
+        return
     is_plain = re.fullmatch(r"\w+\.\w+", table.label, re.ASCII)
     collection = table.label if is_plain else ".".join(f'"{each}"' for each in (table.schema, table.name))
-    request: dict[str, object] = {"data-collections": [collection], "type": "incremental" if table.key else "blocking"}
-    if table.key and condition:
+    request: dict[str, object] = {"data-collections": [collection], "type": "incremental"}
+    if condition:
         request["additional-conditions"] = [{"data-collection": ".*", "filter": f"({condition})"}]
+    _signal(kafka, mirror, request)
+
+
+def request_full_snapshot(kafka: Kafka, mirror: Mirror, tables: Sequence[SourceTable]) -> None:
+    """Streaming waits meanwhile. Its records say where it ends, so silver can drop the rows that it lacks."""
+    _signal(kafka, mirror, {"data-collections": [f"(?-i){_literal(t.label)}" for t in tables], "type": "blocking"})
+
+
+def _signal(kafka: Kafka, mirror: Mirror, request: dict[str, object]) -> None:
+    assert mirror.signals
     is_embedded = mirror.connector and not kafka.project.settings.connect.url
     kind = OWN_SNAPSHOT_SIGNAL if is_embedded else "execute-snapshot"
     signal = {"id": uuid.uuid4().hex, "type": kind, "data": request}

@@ -55,12 +55,40 @@ def _overridden(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str,
     return dict(overlay(base | {"key": key}, overrides)) | {"columns": columns}
 
 
+class DueCopy(BaseModel):
+    """The rows that a table had when it joined the publication are in no log."""
+
+    # The transactions that were writing to it then. Those writes are never sent, so the copy waits for their end.
+    writers: list[str]
+    # The end of the log after the last step. A connector that has come this far is streaming, and hears signals.
+    log_position: tuple[int, ...] = ()
+    read_error: str | None = None
+    has_restarted: bool = False
+    requests: int = 0
+    requested_at: float = 0
+    # The offset that the connector's notifications had reached at the first request.
+    notifications_from: int = 0
+
+    @property
+    def is_stuck(self) -> bool:
+        """Such a copy holds up no `sync`."""
+        return bool(self.writers or self.read_error or self.requests > 2)
+
+
 class MirrorState(BaseModel):
     tables: dict[str, MirroredTable] = {}
     # By topic: why it is no table yet, and what to do.
     waiting: dict[str, str] = {}
     # When its connector was last asked for a snapshot.
     signalled_at: float = 0
+    # The next three are by the labels of PostgreSQL's tables. Each one's last membership of the publication:
+    memberships: dict[str, str] = {}
+    # Those that the first snapshot left out, and that are still not published. It never grows, since each change
+    # restarts the connector.
+    left_out: list[str] = []
+    due_copies: dict[str, DueCopy] = {}
+    # The size of record that its topics were raised to, once Kafka had refused a large row.
+    max_record_bytes: int | None = None
 
     @staticmethod
     def load(state_folder: Location, mirror: str) -> MirrorState:

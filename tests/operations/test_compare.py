@@ -22,7 +22,7 @@ def mirroring(lake, url, monkeypatch):
     name = f"m{lake.topic('')[:-1]}"
     monkeypatch.setenv("SHOP_URL", url)
     try:
-        lake.run("mirror", url, "--name", name)
+        lake.run("mirror", "SHOP_URL", "--name", name)
         yield name
     finally:
         lake.run("down")
@@ -120,7 +120,10 @@ def test_a_connect_cluster_gets_no_password_unasked_and_a_failed_connector_is_on
         assert lake.rows("t", "id") == [1] and not (lake.project.runtime / "connect" / name / "server.json").exists()
 
         # Kafka refuses this row, which is larger than the worker allows.
-        server.run("CREATE TABLE big (id int PRIMARY KEY, v text)", "INSERT INTO big VALUES (1, repeat('x', 40000000))")
+        server.run("CREATE TABLE big (id int PRIMARY KEY, v text)")
+        lake.run("sync", "big")
+        server.run("INSERT INTO big VALUES (1, repeat('x', 40000000))")
         wait_for(lambda: "its connector has failed: The message is" in lake.run("status").stdout, 60)
         said = lake.run("sync", "t", expect=1).stderr
-        assert len([line for line in said.splitlines() if line.startswith("error")]) == 1 and "max.request.size" in said
+        assert len([line for line in said.splitlines() if line.startswith("error")]) == 1
+        assert "producer.override.max.request.size" in said and "column.exclude.list" in said

@@ -79,7 +79,7 @@ def test_a_database_that_is_not_ready_is_told_what_to_run(shop):
 def test_one_command_gives_equal_tables(shop):
     printed = shop.run("mirror", shop.server.url()).stdout
     names = {*RELATED, "everything", "orders", "order_lines", "payments", "returns", "visits"}
-    assert set(shop.project.tables) - {"logins"} == names and all(name in printed for name in names)
+    assert set(shop.project.tables) == names and all(name in printed for name in names)
     assert not list(shop.root.glob("tables/*.yaml")) and "# Every key" in (shop.root / "lakehouse.yaml").read_text()
     assert shop.rows("order_lines", "Order", "select", "Unit_Price") == [(1, 1, 5), (1, 2, None)]
     assert shop.rows("returns", "id") == [] and shop.rows("payments", "cents") == [100, 200, 300, 400]
@@ -103,11 +103,9 @@ def test_one_command_gives_equal_tables(shop):
     status = json.loads(shop.run("status", "--json").stdout)["mirrors"]["shop"]
     assert status["connector"] == "running" and (status["slot_bytes"] is None) == (shop.server.scheme == "mysql")
     measured = {each.name: each.value for each in Meter().measure(shop.project, []) if "mirror" in each.labels}
-    assert (measured["connector_up"], measured["waiting_topics"]) == (1, 0)
+    assert (measured["connector_up"], measured["waiting_topics"]) == (1, shop.server.scheme == "postgresql")
     if shop.server.scheme == "postgresql":
-        assert (
-            measured["slot_bytes"] > 0 and shop.rows("logins", "who") == ["ann", "ann"] and "append-only log" in printed
-        )
+        assert measured["slot_bytes"] > 0 and "logins is waiting: it is not published" in printed
     files = (path for path in shop.root.rglob("*") if path.is_file() and path.stat().st_size < 5e6)
     assert [path for path in files if b"w0rd" in path.read_bytes()] == [] and "w0rd" not in printed
 
@@ -127,6 +125,8 @@ def test_migrations_go_through_under_live_writes(shop):
     shop.start_stream()
     with traffic(server):
         server.run("CREATE TABLE refunds (id int PRIMARY KEY, n int)", "INSERT INTO refunds VALUES (1, 1)")
+        if server.scheme == "postgresql":
+            server.run("ALTER TABLE refunds OWNER TO reader")
         wait_for(lambda: shop.store("refunds").progress.records)
         for statements in migrations:
             server.run(*statements)

@@ -10,12 +10,13 @@ from lakehouse_orchestration.operations.mirrors import entries
 from lakehouse_orchestration.operations.mirrors.tending import keep_tending, tend
 from lakehouse_orchestration.orchestration.build import build_definitions
 from lakehouse_orchestration.sources.kafka import Kafka
+from lakehouse_orchestration.spark.servers import free_port
 from lakehouse_orchestration.storage.project import load_project
 from lakehouse_orchestration.storage.watching import ProjectWatcher
 
 from change_formats import canal
 from debezium_records import postgres
-from lake import wait_for, write_yaml
+from lake import Lake, wait_for, write_yaml
 
 
 def send(lake, topic, *keys, has_key=True, has_schema=True):
@@ -117,6 +118,23 @@ def test_a_wrong_entry_is_named_without_its_password(tmp_path, keys, said):
     with pytest.raises(UsageError) as refused:
         load_project(tmp_path)
     assert said in str(refused.value) and "hunter2" not in str(refused.value)
+
+
+def test_the_url_can_be_named_by_its_variable_and_a_password_on_the_command_line_is_warned_of(tmp_path, monkeypatch):
+    lake, url = Lake(tmp_path, {}), f"postgresql://reader:hunter2@127.0.0.1:{free_port()}/shop"
+    assert "no variable SHOP_URL" in lake.run("mirror", "SHOP_URL", expect=2).stderr
+    monkeypatch.setenv("SHOP_URL", url)
+    by_name, by_value = (lake.run("mirror", argument, expect=1).stderr for argument in ("SHOP_URL", url))
+    assert "the database shop at 127.0.0.1" in by_name and "command line" not in by_name
+    assert "can see a password on a command line" in by_value and "hunter2" not in by_name + by_value
+
+
+def test_a_url_in_a_variable_takes_its_password_from_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_URL", url := "postgresql://reader@db/shop")
+    monkeypatch.setenv("SHOP_PASSWORD", "hunter2")
+    lake = Lake(tmp_path, {})
+    entries.write_entry(lake.project, "shop", entries.without_password("shop", entries.new_entry("shop", url)))
+    assert lake.project.settings.mirrors["shop"].database_password == "hunter2"
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import tempfile
 import urllib.parse
+from unittest import mock
 
 import psutil
 import psycopg
 import pymysql
 
+from chaos.conda import from_conda
 from lakehouse_orchestration.spark.servers import free_port
 
 from lake import wait_for
@@ -63,10 +65,13 @@ class Postgres(_Server):
     # PostgreSQL refuses to run as root.
     user = {"user": "postgres"} if os.geteuid() == 0 else {}
 
-    def create(self):
+    def programs(self):
         found = shutil.which("initdb") or max(pathlib.Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         assert found, "install PostgreSQL: apt install postgresql"
-        programs = pathlib.Path(found).resolve().parent
+        return pathlib.Path(found).resolve().parent
+
+    def create(self):
+        programs = self.programs()
         if self.user:
             shutil.chown(self.folder, "postgres")
         initdb = [programs / "initdb", "-N", "-U", "postgres", "-E", "UTF8", "-D", "data"]
@@ -87,6 +92,13 @@ class Postgres(_Server):
 
     def connect(self, database="shop"):
         return psycopg.connect(host="127.0.0.1", port=self.port, user="postgres", dbname=database, autocommit=True)
+
+
+class Postgres18(Postgres):
+    def programs(self):
+        """Not in the usual cache, which the user `postgres` cannot enter if it is root's."""
+        with mock.patch.dict(os.environ, LAKEHOUSE_CACHE=f"{tempfile.gettempdir()}/lakehouse-programs-{os.geteuid()}"):
+            return from_conda("postgresql=18") / "bin"
 
 
 class MariaDb(_Server):

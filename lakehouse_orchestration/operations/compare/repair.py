@@ -46,7 +46,7 @@ def repair(engine: Engine, name: str, found: Comparison) -> None:
         if not wanted:
             return
         assert found.pairing
-        with open_database(name, mirror) as database:
+        with open_database(name, mirror, project.root) as database:
             for source in found.pairing.sources:
                 condition = f"{found.pairing.key_hash_sql(database, source)} IN ({', '.join(map(str, wanted))})"
                 request_snapshot(Kafka(project), mirror, source, None if found.is_cut_short else condition)

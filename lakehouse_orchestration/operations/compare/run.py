@@ -140,7 +140,7 @@ def _settled(engine: Engine, mirror: str, found: list[Comparison]) -> list[Compa
     with contextlib.closing(Intake(kafka)) as intake:
         for look in range(_LOOKS + 1):
             wait_for_connector(kafka, mirror)
-            with open_database(mirror, engine.project.settings.mirrors[mirror]) as database:
+            with open_database(mirror, engine.project.settings.mirrors[mirror], engine.project.root) as database:
                 for each in unsettled:
                     try:
                         _step(engine, intake, database, each, may_look=look < _LOOKS)

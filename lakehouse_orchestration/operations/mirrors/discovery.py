@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -38,14 +38,16 @@ _NO_SCHEMA = (
 )
 
 
-def discover(kafka: Kafka, name: str, database: Database | None, catalog: Sequence[SourceTable]) -> None:
+def discover(
+    kafka: Kafka, name: str, database: Database | None, catalog: Sequence[SourceTable], unpublished: Mapping[str, str]
+) -> None:
     """Snapshots are asked for before the tables are saved, so that a kill in between loses none."""
     project = kafka.project
     state = MirrorState.load(project.state, name)
-    if _Discovery(kafka, name, state, catalog).run().state != state:
+    if _Discovery(kafka, name, state, catalog, unpublished).run().state != state:
         with claimed(project, f"mirror.{name}"):
             before = MirrorState.load(project.state, name)
-            found = _Discovery(kafka, name, before, catalog).run()
+            found = _Discovery(kafka, name, before, catalog, unpublished).run()
             state = found.state
             if database and found.mirror.signals and _fill_in(kafka, database, before, found):
                 state.signalled_at = time.time()
@@ -68,6 +70,8 @@ def _fill_in(kafka: Kafka, database: Database, before: MirrorState, found: _Disc
     known = {label: types for table in before.tables.values() for label, types in table.sources.items()}
     asked = False
     for table in found.mirrored_sources if before.tables else ():
+        if table.label in before.due_copies and table.label not in known:
+            continue
         old, now = known.get(table.label), _types_of(table)
         is_retyped = old is None or any(
             narrowing(parse_type(old[name]), parse_type(kind), name) for name, kind in now.items() if name in old
@@ -89,8 +93,15 @@ def _fill_in(kafka: Kafka, database: Database, before: MirrorState, found: _Disc
 class _Discovery:
     """A table keeps its name and its drafted columns once it has a topic. Later columns come with the records."""
 
-    def __init__(self, kafka: Kafka, name: str, before: MirrorState, catalog: Sequence[SourceTable]) -> None:
-        self._kafka, self._name, self._catalog = kafka, name, catalog
+    def __init__(
+        self,
+        kafka: Kafka,
+        name: str,
+        before: MirrorState,
+        catalog: Sequence[SourceTable],
+        unpublished: Mapping[str, str],
+    ) -> None:
+        self._kafka, self._name, self._catalog, self._unpublished = kafka, name, catalog, unpublished
         self.mirror = kafka.project.settings.mirrors[name]
         self.state = before.model_copy(update={"waiting": {}}, deep=True)
         self.mirrored_sources: list[SourceTable] = []
@@ -102,7 +113,9 @@ class _Discovery:
         sharing = Counter(table.topic(self.mirror.prefix) for table in self._catalog)
         for table in self._catalog:
             topic, topics = table.topic(self.mirror.prefix), table.topics(self.mirror.prefix)
-            if self.mirror.follows(topic) and topic not in self._settled and sharing[topic] > 1:
+            if table.label in self._unpublished:
+                self.state.waiting[topic] = self._unpublished[table.label]
+            elif self.mirror.follows(topic) and topic not in self._settled and sharing[topic] > 1:
                 self.state.waiting[topic] = "Debezium gives several tables this one topic. Rename all but one of them."
             elif self.mirror.follows(topic) and topic not in self._settled:
                 # The project's own connector publishes a partition's changes under its root.

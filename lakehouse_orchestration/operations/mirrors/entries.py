@@ -51,13 +51,21 @@ def checked(project: Project, name: str, entry: dict[str, Any]) -> Mirror:
         raise UsageError(f"The mirror {name} cannot be added: {cause}.") from None
 
 
-def without_password(name: str, entry: dict[str, Any]) -> dict[str, Any]:
+def without_password(name: str, entry: dict[str, Any], url_variable: str | None = None) -> dict[str, Any]:
     """The entry as it is written: it names the variable that holds the URL, or else one for the password."""
     address = database_address(entry["database"])
-    if variable := next((key for key, value in os.environ.items() if value == entry["database"] and key != "_"), None):
-        return entry | {"database": f"${{{variable}}}"}
+    password = {"password": f"${{{password_variable(name)}:-}}"}
+    holders = (key for key, value in os.environ.items() if value == entry["database"] and key != "_")
+    if variable := url_variable or next(holders, None):
+        return entry | {"database": f"${{{variable}}}"} | ({} if address.password else password)
     bare = address._replace(netloc=f"{address.username}@{address.netloc.rpartition('@')[2]}").geturl()
-    return entry | {"database": bare, "password": f"${{{password_variable(name)}:-}}"}
+    return (
+        entry
+        | {
+            "database": bare,
+        }
+        | password
+    )
 
 
 def write_entry(project: Project, name: str, entry: dict[str, Any] | None) -> None:

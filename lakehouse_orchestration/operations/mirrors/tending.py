@@ -9,7 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from lakehouse_orchestration.config.errors import LakehouseError, Unavailable
+from lakehouse_orchestration.operations.mirrors.copies import tend_copies
 from lakehouse_orchestration.operations.mirrors.discovery import discover
+from lakehouse_orchestration.operations.mirrors.large_rows import allow_large_rows, failure_of
+from lakehouse_orchestration.operations.mirrors.publishing import update_publication
 from lakehouse_orchestration.sources.connect import Connect
 from lakehouse_orchestration.sources.connect_worker import ensure_worker, worker_server, worker_url
 from lakehouse_orchestration.sources.databases import open_database
@@ -41,25 +44,34 @@ def connector_of(project: Project, name: str) -> Connect | None:
 def tend(kafka: Kafka, name: str) -> None:
     mirror = kafka.project.settings.mirrors[name]
     if not mirror.database:
-        discover(kafka, name, None, [])
+        discover(kafka, name, None, [], {})
         return
-    with open_database(name, mirror) as database:
+    with open_database(name, mirror, kafka.project.root) as database:
         catalog = database.catalog()
-        if mirror.connector:
-            _run_connector(kafka, database, catalog)
-        discover(kafka, name, database, catalog)
+        if not mirror.connector:
+            discover(kafka, name, database, catalog, {})
+            return
+        # First, so that a harmful table leaves the publication even while Kafka is down.
+        publishing = update_publication(kafka.project, database, database.followed(catalog))
+        connect = _run_connector(kafka, database, catalog)
+        discover(kafka, name, database, catalog, publishing.unpublished)
+        tend_copies(kafka, database, connect, catalog)
 
 
-def _run_connector(kafka: Kafka, database: Database, catalog: Sequence[SourceTable]) -> None:
+def _run_connector(kafka: Kafka, database: Database, catalog: Sequence[SourceTable]) -> Connect:
     project, name, mirror = kafka.project, database.mirror_name, database.mirror
     secrets = {password_variable(name): mirror.database_password} if mirror.database_password else {}
     url = project.settings.connect.url or ensure_worker(project, name, secrets)
-    connect, wanted = Connect(project, url, connector_name(project, mirror)), configuration(project, database, catalog)
+    connect = Connect(project, url, connector_name(project, mirror))
+    if connect.state().has_too_large_record:
+        allow_large_rows(kafka, name)
     # Two processes that both found it missing would each restart its snapshot.
     with worker_server(project, name).lock():
-        if connect.configuration() != wanted:
-            database.prepare()
+        if connect.configuration() != (wanted := configuration(project, database, catalog)):
             kafka.create_topic(str(mirror.signals))
+            if topic := wanted.get("notification.sink.topic.name"):
+                # Briefly, since those of an incremental snapshot hold keys.
+                kafka.create_topic(topic, config=dict.fromkeys(("retention.ms", "segment.ms"), "3600000"))
             try:
                 connect.configure(wanted)
             except Unavailable as error:
@@ -74,12 +86,13 @@ def _run_connector(kafka: Kafka, database: Database, catalog: Sequence[SourceTab
         restarted = worker_server(project, name).folder / "restarted"
         if restarted.exists() and time.time() - restarted.stat().st_mtime < _RESTART_SECONDS:
             raise Unavailable(
-                f"{name}: its connector has failed: {state.cause}. Fix that cause, and the connector is restarted "
-                "automatically."
+                f"{name}: its connector has failed: {failure_of(name, state)} Fix that cause, and the connector is "
+                "restarted automatically."
             )
-        log.warning("%s: restarting its connector, which has failed: %s.", name, state.cause)
+        log.warning("%s: restarting its connector, which has failed: %s", name, failure_of(name, state))
         write_atomically(restarted, "")
         connect.restart()
+    return connect
 
 
 def wait_for_connector(kafka: Kafka, name: str, on_progress: Callable[[int], None] = lambda _: None) -> None:
@@ -91,7 +104,7 @@ def wait_for_connector(kafka: Kafka, name: str, on_progress: Callable[[int], Non
     if not mirror.connector:
         time.sleep(_ASSUMED_LAG_SECONDS)
         return
-    with open_database(name, mirror) as database:
+    with open_database(name, mirror, project.root) as database:
         goal, position_in = database.log_position(), database.position_in
     reached, moved_at, tended_at = None, time.monotonic(), time.monotonic()
     while True:
@@ -102,12 +115,17 @@ def wait_for_connector(kafka: Kafka, name: str, on_progress: Callable[[int], Non
         # If it stays so, tending starts the worker again, or says why it cannot.
         with contextlib.suppress(Unavailable):
             offset = connect.offset() if (connect := connector_of(project, name)) else {}
-        is_asked = time.time() - MirrorState.load(project.state, name).signalled_at < _SIGNAL_SECONDS
+        state = MirrorState.load(project.state, name)
+        is_asked = time.time() - state.signalled_at < _SIGNAL_SECONDS
         in_snapshot = is_asked or offset.get("snapshot") or offset.get("incremental_snapshot_collections")
         if offset and not in_snapshot and position_in(offset) >= goal:
-            return
+            if state.due_copies:
+                tend(kafka, name)
+                state = MirrorState.load(project.state, name)
+            if all(copy.is_stuck for copy in state.due_copies.values()):
+                return
         states = kafka.describe(topics) if (topics := list(filter(mirror.follows, kafka.topic_names()))) else {}
-        records = sum(sum(state.ends.values()) for state in states.values())
+        records = sum(sum(topic.ends.values()) for topic in states.values())
         on_progress(records)
         if reached != (reached := (records, position_in(offset))):
             moved_at = time.monotonic()

@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -13,6 +14,10 @@ from lakehouse_orchestration.config.errors import Unavailable
 from lakehouse_orchestration.config.mirror import Mirror, database_address
 
 CONNECT_SECONDS = 10
+_CERTIFICATE_ADVICE = (
+    "In its URL, name the authority that signed the server's certificate with sslrootcert=FILE. If that certificate "
+    "is for another host name, add sslmode=verify-ca."
+)
 
 # How a value is written as text, alike in the database's SQL and by `core/row_texts.py`.
 Form = Literal["number", "float", "double", "boolean", "text", "json", "binary", "bits", "date", "timestamp"]
@@ -68,8 +73,20 @@ class Readiness:
 
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # What the set-up would do to the database's own users.
-    side_effects: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Publishing:
+    """Which tables the database sends the connector. Empty for a database that sends them all."""
+
+    # By label, a text that changes whenever the table leaves the publication and joins it again.
+    memberships: dict[str, str] = field(default_factory=dict)
+    # By label: why the table is not published, and the fix.
+    unpublished: dict[str, str] = field(default_factory=dict)
+    # What is wrong with the publication, with the SQL that mends it.
+    problems: list[str] = field(default_factory=list)
+    # The changes to the publication that are due, and that the mirror's user may make.
+    statements: list[str] = field(default_factory=list)
 
 
 def decimal_type(precision: int, scale: int) -> str:
@@ -86,10 +103,13 @@ class Database(ABC):
 
     has_binlog = False
 
-    def __init__(self, name: str, mirror: Mirror, usual_port: int, driver_error: type[Exception]) -> None:
+    def __init__(
+        self, name: str, mirror: Mirror, project_root: Path, usual_port: int, driver_error: type[Exception]
+    ) -> None:
         assert mirror.database
         address = database_address(mirror.database.get_secret_value())
         self.mirror_name, self.mirror, self._driver_error = name, mirror, driver_error
+        self._project_root = project_root
         self.host, self.port, self.user = (
             str(address.hostname),
             address.port or usual_port,
@@ -102,6 +122,7 @@ class Database(ABC):
             key = "password" if mirror.password is not None else "database"
             where = name if name.startswith("--") else f"mirrors.{name}.{key}"
             advice = f"Check the user, and the password that {where} names." if "password" in str(error) else ""
+            advice = advice or (_CERTIFICATE_ADVICE if "certificate" in str(error) else "")
             raise self._failure("cannot be reached", error, advice or "Check that it runs, and its URL.") from None
 
     def __enter__(self) -> Self:
@@ -136,8 +157,19 @@ class Database(ABC):
         """How much log the database keeps for the connector alone. None if it has no slot."""
         return None
 
-    def prepare(self) -> None:  # noqa: B027
-        """Creates in the database what the connector needs."""
+    def followed(self, catalog: Sequence[SourceTable]) -> list[SourceTable]:
+        return [table for table in catalog if self.mirror.follows(table.topic(self.mirror.prefix))]
+
+    def publishing(self, tables: Sequence[SourceTable]) -> Publishing:
+        return Publishing()
+
+    def alter_publication(self, statement: str) -> None:
+        """Runs one of `Publishing.statements`."""
+        raise NotImplementedError
+
+    def open_writers(self, table: SourceTable) -> list[str]:
+        """The ids of the open transactions that may have written to a table of a publication."""
+        raise NotImplementedError
 
     def cleanup(self, connector: str) -> list[str]:
         """The statements that remove what the connector has left in the database."""
@@ -158,6 +190,10 @@ class Database(ABC):
     @abstractmethod
     def connector_settings(self, connector: str, tables: Sequence[SourceTable]) -> dict[str, str]:
         """Those that are particular to this kind of database."""
+
+    @abstractmethod
+    def connector_tls_settings(self, worker_folder: Path | None) -> dict[str, str]:
+        """`worker_folder` is the embedded worker's. Any other worker cannot read this machine's files."""
 
     @abstractmethod
     def log_position(self) -> tuple[int, ...]:

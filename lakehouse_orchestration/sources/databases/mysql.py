@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pymysql
@@ -19,6 +20,7 @@ from lakehouse_orchestration.sources.databases.base import (
     SourceTable,
 )
 from lakehouse_orchestration.sources.databases.mysql_types import source_column
+from lakehouse_orchestration.sources.databases.tls import SYSTEM, TRUSTSTORE_PASSWORD, java_truststore, tls_file
 
 _OWN = "WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
 _TABLES = (
@@ -49,25 +51,54 @@ _VARIABLES = {
 }
 # Each with its name in MariaDB.
 _RIGHTS = {"RELOAD": "RELOAD", "REPLICATION SLAVE": "REPLICATION REPLICA", "REPLICATION CLIENT": "BINLOG MONITOR"}
+# For each `sslmode`, the connector's name for it with MySQL and with MariaDB.
+_TLS_MODES = {
+    "verify-full": ("verify_identity", "verify-full"),
+    "require": ("verify_identity", "verify-full"),
+    "verify-ca": ("verify_ca", "verify-ca"),
+    "skip-verify": ("required", "trust"),
+}
 
 
 class MySql(Database):
     has_binlog = True
 
-    def __init__(self, name: str, mirror: Mirror) -> None:
-        super().__init__(name, mirror, 3306, pymysql.MySQLError)
+    def __init__(self, name: str, mirror: Mirror, project_root: Path) -> None:
+        super().__init__(name, mirror, project_root, 3306, pymysql.MySQLError)
         self._is_mariadb = "MariaDB" in self._connection.get_server_info()
 
+    @property
+    def _tls_mode(self) -> str | None:
+        return self.options.get("sslmode", "verify-full") if self.options else None
+
+    @property
+    def _authorities(self) -> Path:
+        return tls_file(self._project_root, "sslrootcert", self.options.get("sslrootcert", SYSTEM))
+
+    def _tls_options(self) -> dict[str, Any] | None:
+        if self._tls_mode is None:
+            return None
+        if self._tls_mode not in _TLS_MODES or self.options.keys() - {"sslmode", "sslrootcert"}:
+            raise UsageError(
+                f"{self.mirror_name}: the options of a mysql:// URL are sslrootcert=FILE, and sslmode= with one of "
+                f"{', '.join(_TLS_MODES)}."
+            )
+        if self._tls_mode == "skip-verify":
+            return {"check_hostname": False}
+        if self._tls_mode == "verify-ca" and self.options.get("sslrootcert", SYSTEM) == SYSTEM:
+            # Anyone can get a certificate from one of the system's authorities.
+            raise UsageError(f"{self.mirror_name}: sslmode=verify-ca needs sslrootcert=FILE in the URL.")
+        has_name = self._tls_mode != "verify-ca"
+        return {"ca": str(self._authorities), "verify_mode": True, "check_hostname": has_name}
+
     def _connect(self) -> Any:
-        if self.options not in ({}, {"sslmode": "require"}):
-            raise UsageError(f"{self.mirror_name}: the only option of a mysql:// URL is ?sslmode=require.")
         return pymysql.connect(
             host=self.host,
             port=self.port,
             user=self.user,
             password=self.mirror.database_password.encode(),
             database=self.name,
-            ssl={"check_hostname": False} if self.options else None,
+            ssl=self._tls_options(),
             connect_timeout=CONNECT_SECONDS,
             autocommit=True,
             init_command="SET time_zone = '+00:00', sql_mode = ''",
@@ -138,7 +169,6 @@ class MySql(Database):
             "connector.class": f"io.debezium.connector.{kind}",
             # Each replica of a server needs an id of its own.
             "database.server.id": str(zlib.crc32(connector.encode()) // 2 + 1000),
-            **({"database.ssl.mode": "trust" if self._is_mariadb else "required"} if self.options else {}),
             "include.schema.changes": "false",
             "bigint.unsigned.handling.mode": "precise",
             # It would read the year 70 as 1970.
@@ -148,6 +178,20 @@ class MySql(Database):
             "schema.history.internal.kafka.topic": f"{self.mirror.prefix}.schema-history",
             **self._exact_floats(tables),
         }
+
+    def connector_tls_settings(self, worker_folder: Path | None) -> dict[str, str]:
+        if self._tls_mode is None:
+            return {}
+        if self._tls_mode in ("verify-full", "require") and re.fullmatch(r"[\d.]+|.*:.*", self.host):
+            raise UsageError(
+                f"{self.mirror_name}: Debezium cannot check a certificate against an IP address. In the URL, give the "
+                "server's host name, or sslmode=verify-ca with sslrootcert=FILE."
+            )
+        settings = {"database.ssl.mode": _TLS_MODES[self._tls_mode][self._is_mariadb]}
+        if worker_folder and self._tls_mode != "skip-verify":
+            settings["database.ssl.truststore"] = str(java_truststore(self._authorities, worker_folder))
+            settings["database.ssl.truststore.password"] = TRUSTSTORE_PASSWORD
+        return settings
 
     def _exact_floats(self, tables: Sequence[SourceTable]) -> dict[str, str]:
         """As text, the server sends only six digits of a FLOAT. A prepared statement, or a DOUBLE, has them all."""

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
+from lakehouse_orchestration.config.errors import Unavailable, UsageError
 from lakehouse_orchestration.config.mirror import Mirror
 from lakehouse_orchestration.sources.databases.base import (
     CONNECT_SECONDS,
     Database,
+    Publishing,
     Readiness,
     SourceColumn,
     SourceTable,
 )
+from lakehouse_orchestration.sources.databases.postgres_publication import Publication
 from lakehouse_orchestration.sources.databases.postgres_types import source_column
+from lakehouse_orchestration.sources.databases.tls import SYSTEM, tls_file
 
 # `leaf` is the table itself, or each of its partitions.
 _TABLES = """
@@ -48,12 +54,13 @@ FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN base b ON b.oid =
 WHERE a.attnum > 0 AND NOT a.attisdropped AND c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.oid >= 16384
 ORDER BY a.attrelid, a.attnum
 """
-# In a publication, these refuse updates and deletes, or log them without the primary key.
-_WITHOUT_IDENTITY = """
-SELECT format('%I.%I', n.nspname, c.relname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384 AND c.relreplident <> 'f' AND NOT EXISTS (
-  SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indimmediate
-    AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident))
+_OPEN_WRITERS = """
+WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+SELECT DISTINCT id.transactionid::text
+FROM locks held JOIN locks id USING (virtualtransaction) JOIN pg_class c ON c.oid = held.relation
+  JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_database d ON d.oid = held.database
+WHERE held.mode NOT IN ('AccessShareLock', 'RowShareLock') AND id.locktype = 'transactionid'
+  AND d.datname = current_database() AND n.nspname || '.' || c.relname IN ({labels})
 ORDER BY 1
 """
 _RIGHTS = """
@@ -69,6 +76,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN
 """
 # Only these arrays have a placeholder for a large value that an update left unchanged.
 _ARRAYS_WITH_PLACEHOLDER = ("text", "varchar", "bpchar", "json", "jsonb", "bytea", "int4", "int8", "uuid")
+_TLS_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _SESSION = (
     "SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits = 1; SET standard_conforming_strings = on; "
     "SET jit = off"
@@ -76,16 +84,34 @@ _SESSION = (
 
 
 class Postgres(Database):
-    def __init__(self, name: str, mirror: Mirror) -> None:
-        super().__init__(name, mirror, 5432, psycopg.Error)
-        own = mirror.connector.settings if mirror.connector else {}
-        self._publication = own.get("publication.name", f"lakehouse_{name}")
+    def __init__(self, name: str, mirror: Mirror, project_root: Path) -> None:
+        super().__init__(name, mirror, project_root, 5432, psycopg.Error)
+        self._overrides = mirror.connector.settings if mirror.connector else {}
+        self._publication = self._overrides.get("publication.name", f"lakehouse_{name}")
+
+    def _tls_options(self) -> dict[str, str]:
+        """With what libpq implies spelled out, since the connector's driver implies none of it."""
+        options = {key: value for key, value in self.options.items() if key.startswith("ssl")}
+        if options.get("sslrootcert") == SYSTEM:
+            # Anyone can get a certificate from one of those authorities, so only the host's name proves anything.
+            if options.setdefault("sslmode", "verify-full") != "verify-full":
+                raise UsageError(f"{self.mirror_name}: sslrootcert=system needs sslmode=verify-full in the URL.")
+        elif "sslrootcert" in options and options.get("sslmode") == "require":
+            options["sslmode"] = "verify-ca"
+        return options
+
+    def _local_tls_options(self) -> dict[str, str]:
+        return {
+            key: str(tls_file(self._project_root, key, value)) if key in _TLS_FILES else value
+            for key, value in self._tls_options().items()
+        }
 
     def _connect(self) -> Any:
         given: dict[str, Any] = {"host": self.host, "port": self.port, "user": self.user, "dbname": self.name}
         given |= {"connect_timeout": CONNECT_SECONDS, "application_name": "lakehouse", "client_encoding": "UTF8"}
         password = self.mirror.database_password or None
-        connection = psycopg.connect(**given | self.options, password=password, autocommit=True, prepare_threshold=None)
+        given |= self.options | self._local_tls_options()
+        connection = psycopg.connect(**given, password=password, autocommit=True, prepare_threshold=None)
         connection.execute(_SESSION)
         return connection
 
@@ -108,14 +134,24 @@ class Postgres(Database):
                 tables[oid].columns[name] = source_column(name, native, modifier, is_array=is_array)
         return list(tables.values())
 
-    def _publishes(self) -> tuple[bool, ...] | None:
-        columns = "puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete AND pubtruncate"
-        found = self.query(f"SELECT {columns} FROM pg_publication WHERE pubname = {sql.quote(self._publication)}")
-        return found[0] if found else None
+    def _read_publication(self) -> Publication:
+        return Publication(self.query, self._publication, is_users=self._publication != f"lakehouse_{self.mirror_name}")
 
-    @property
-    def _create_publication(self) -> str:
-        return f"CREATE PUBLICATION {self.quoted(self._publication)} FOR ALL TABLES WITH (publish_via_partition_root);"
+    def publishing(self, tables: Sequence[SourceTable]) -> Publishing:
+        return self._read_publication().plan({table.label for table in tables})
+
+    def alter_publication(self, statement: str) -> None:
+        try:
+            # Its lock holds up no reads or writes. An autovacuum gives way to it after a second.
+            self.query(f"SET LOCAL lock_timeout = '2s'; {statement}")
+        except Unavailable:
+            with contextlib.suppress(psycopg.Error):
+                self._connection.rollback()
+            raise
+
+    def open_writers(self, table: SourceTable) -> list[str]:
+        labels = ", ".join(map(sql.quote, [table.label, *map(".".join, table.partitions)]))
+        return [writer for (writer,) in self.query(_OPEN_WRITERS.format(labels=labels))]
 
     def readiness(self, tables: Sequence[SourceTable], *, is_embedded: bool) -> Readiness:
         found, user = Readiness(), self.quoted(self.user)
@@ -149,7 +185,9 @@ class Postgres(Database):
             found.problems.append(
                 f"Row security hides rows of {', '.join(hidden)}. As an administrator: ALTER ROLE {user} BYPASSRLS;"
             )
-        self._check_publication(found, is_admin=is_admin)
+        publication, labels = self._read_publication(), {table.label for table in tables}
+        found.problems += publication.setup_problems(labels)
+        found.warnings += publication.hazards(labels)
         if settings["max_slot_wal_keep_size"] == "-1":
             found.warnings.append(
                 "While the connector is stopped, its replication slot keeps WAL without limit. To set one: "
@@ -157,26 +195,6 @@ class Postgres(Database):
             )
         found.warnings += [warning for table in tables for warning in self._warnings(table)]
         return found
-
-    def _check_publication(self, found: Readiness, *, is_admin: bool) -> None:
-        publishes, name = self._publishes(), self.quoted(self._publication)
-        refusing = [
-            f"{table} has no primary key that PostgreSQL can log, so in a publication it refuses UPDATE and DELETE. "
-            f"To allow them: ALTER TABLE {table} REPLICA IDENTITY FULL;"
-            for (table,) in self.query(_WITHOUT_IDENTITY)
-        ]
-        (found.warnings if publishes else found.side_effects).extend(refusing)
-        if publishes is None and not is_admin:
-            found.problems.append(f"The publication is missing. As an administrator: {self._create_publication}")
-        elif publishes and not all(publishes[1:]):
-            found.problems.append(
-                f"The publication leaves changes out. As its owner: ALTER PUBLICATION {name} SET "
-                "(publish = 'insert, update, delete, truncate', publish_via_partition_root);"
-            )
-        elif publishes and not publishes[0]:
-            found.warnings.append(
-                f"The publication {name} is not FOR ALL TABLES, so add each new table to it yourself."
-            )
 
     def _warnings(self, table: SourceTable) -> list[str]:
         without_placeholder = [
@@ -189,23 +207,28 @@ class Postgres(Database):
             f"{table.label}.{name} is generated, so PostgreSQL logs no value for it." for name in table.unlogged
         ]
         if without_placeholder and table.key and not table.logs_old_rows:
-            altered = [(table.schema, table.name), *table.partitions]
+            altered = [".".join(map(self.quoted, names)) for names in ((table.schema, table.name), *table.partitions)]
+            fix = "To avoid that: " + " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in altered)
+            if table.unlogged and self._connection.info.server_version >= 180000:
+                # With a generated column, FULL would make the table's updates fail.
+                fix = "`lakehouse compare --repair` corrects those rows."
             warnings.append(
                 f"{table.label}: an update that leaves a large value of {', '.join(without_placeholder)} unchanged "
-                "sends NULL for it. To avoid that: "
-                + " ".join(f"ALTER TABLE {'.'.join(map(self.quoted, each))} REPLICA IDENTITY FULL;" for each in altered)
+                f"sends NULL for it. {fix}"
             )
         return warnings
 
-    def prepare(self) -> None:
-        if self._publishes() is None:
-            self.query(self._create_publication)
+    def connector_tls_settings(self, worker_folder: Path | None) -> dict[str, str]:
+        options = self._local_tls_options() if worker_folder else self._tls_options()
+        if options.get("sslrootcert") == SYSTEM:
+            del options["sslrootcert"]
+            options["sslfactory"] = "org.postgresql.ssl.DefaultJavaSSLFactory"
+        return {f"database.{key}": value for key, value in options.items()}
 
     def connector_settings(self, connector: str, tables: Sequence[SourceTable]) -> dict[str, str]:
         return {
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.dbname": self.name,
-            **{f"database.{key}": value for key, value in self.options.items() if key.startswith("ssl")},
             "plugin.name": "pgoutput",
             "slot.name": connector,
             "publication.name": self._publication,
@@ -225,11 +248,12 @@ class Postgres(Database):
 
     def retained_bytes(self, connector: str) -> int | None:
         behind = "coalesce(pg_current_wal_lsn() - restart_lsn, 0)"
-        found = self.query(f"SELECT {behind} FROM pg_replication_slots WHERE slot_name = {sql.quote(connector)}")
+        slot = sql.quote(self._overrides.get("slot.name", connector))
+        found = self.query(f"SELECT {behind} FROM pg_replication_slots WHERE slot_name = {slot}")
         return int(found[0][0]) if found else None
 
     def cleanup(self, connector: str) -> list[str]:
-        has_slot = self.retained_bytes(connector) is not None
+        has_slot = bool(self.query(f"SELECT 1 FROM pg_replication_slots WHERE slot_name = {sql.quote(connector)}"))
         # Another project or environment may read through the same publication.
         pattern = sql.quote(f"^lakehouse_{self.mirror_name}_")
         others = self.query(
