@@ -65,7 +65,7 @@ def shop(request, tmp_path_factory):
 def test_a_database_that_is_not_ready_is_told_what_to_run(shop):
     server, before = shop.server, (shop.root / "lakehouse.yaml").read_text()
     for url, cause in ((server.url("wrong"), "password"), (server.url(port=free_port()), "refused")):
-        (line,) = shop.run("mirror", url, expect=1).stderr.splitlines()
+        _warning, line = shop.run("mirror", url, expect=1).stderr.splitlines()
         assert cause in line and "wrong" not in line
     said = shop.run("mirror", server.url(), expect=2).stderr
     assert (shop.root / "lakehouse.yaml").read_text() == before
