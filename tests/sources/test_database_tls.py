@@ -47,7 +47,7 @@ def requiring_tls(kind, folder):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        (Postgres, "sslrootcert=system"),
+        (Postgres, "sslmode=verify-full&sslrootcert=system"),
         (Postgres, "sslmode=verify-full&sslrootcert=ca.pem"),
         (MariaDb, "sslmode=require&sslrootcert=ca.pem"),
     ],
