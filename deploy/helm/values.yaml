@@ -27,7 +27,7 @@ dagsterDaemon:
     config:
       queuedRunCoordinator: {maxConcurrentRuns: 8, dequeueIntervalSeconds: 1}
   # A sensor waits while its table has an active run, so a run whose pod died must be noticed.
-  runMonitoring: {enabled: true, pollIntervalSeconds: 30, maxResumeRunAttempts: 0}
+  runMonitoring: {enabled: true, pollIntervalSeconds: 30, startTimeoutSeconds: 3600, maxResumeRunAttempts: 0}
 
 computeLogManager:
   type: S3ComputeLogManager

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML
@@ -71,7 +71,14 @@ class Declared(BaseModel):
             if data[key] is None and key.endswith((")", ">")):
                 raise Misdeclared('inside { } a value with a comma needs quotes, as in "decimal(12,2)"', key)
             raise Misdeclared(f"unknown key '{key}'; {nearest(key, valid)}", key)
-        return {key: value for key, value in data.items() if value is not None}
+        # An empty value stands for the default, except where `null` is a setting of its own.
+        fields = cls.model_fields.items()
+        nullable = {
+            name
+            for name, field in fields
+            if isinstance(field.default, int) and type(None) in get_args(field.annotation)
+        }
+        return {key: value for key, value in data.items() if value is not None or key in nullable}
 
 
 def _in_words(problem: Mapping[str, Any]) -> str:

@@ -143,7 +143,7 @@ def refuse_losses(store: TableStore, table: Table, shape: Shape | None = None) -
         raise NeedsDecision(
             f"{store.name}: bronze_retention has removed {counted(expired.records, 'record')} from before "
             f"{expired.before:%Y-%m-%d}, so a rebuild would lose {lost}. To go ahead {way_out}, or read the source "
-            f"again with `lakehouse drop {store.name}`."
+            f"again with `lakehouse drop {store.name}`, if it still has the records."
         )
 
 

@@ -7,6 +7,7 @@ from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.yaml_files import nearest
 from lakehouse_orchestration.ingest import land, land_files, missed_deletes
+from lakehouse_orchestration.operations.mirrors.discovery import snapshot_again
 from lakehouse_orchestration.quality.results import keep_results, latest_results
 from lakehouse_orchestration.quality.status_checks import failed_table_expectations
 from lakehouse_orchestration.sources.files import FileProgress
@@ -159,6 +160,7 @@ def stored_layers(engine: Engine, name: str) -> list[str]:
 
 def drop(engine: Engine, name: str) -> None:
     """Silver goes first: without it the table is only rebuilt, whereas without bronze it is damaged."""
+    snapshot_again(engine.project, name)
     with audited(engine, "drop", name), locked(engine, name) as store:
         for layer in stored_layers(engine, name):
             if layer != "journal":

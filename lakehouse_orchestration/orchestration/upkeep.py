@@ -6,6 +6,7 @@ import dagster as dg
 
 from lakehouse_orchestration.config.errors import Busy, LakehouseError
 from lakehouse_orchestration.governance import audit, registering
+from lakehouse_orchestration.ingest.broker_trimming import trim_when_due
 from lakehouse_orchestration.orchestration import naming
 from lakehouse_orchestration.orchestration.engine_resource import LakehouseEngine
 from lakehouse_orchestration.orchestration.naming import named, schedule
@@ -57,6 +58,7 @@ def _job(project: Project, name: str) -> dg.JobDefinition:
                         dg.AssetObservation(_key(project, target), "\n".join(done), _named(target, numbers))
                     )
             if not config.tables:
+                trim_when_due(project)
                 audit.collect(project)
                 for target in targets.audit_targets(project):
                     list(maintenance.maintain(engine, target, maintenance.BACKUP))

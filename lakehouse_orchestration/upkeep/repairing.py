@@ -159,7 +159,7 @@ def _first_lost(bronze: Target) -> int:
     if first <= own.oldest or missing_files(bronze.path, own.files_at(first - 1)):
         raise NeedsDecision(
             f"{bronze.name} has no undamaged version. Run `lakehouse drop` on the table to read it from the source "
-            "again."
+            "again, if that still has the records."
         )
     return first
 

@@ -103,7 +103,7 @@ class WritableStore(TableStore):
             if self.progress.batch:
                 raise NeedsDecision(
                     f"{self.paths['bronze']} is missing, though silver was built from it. Put it back, "
-                    f"or start again from the source with `lakehouse drop {self.name}`."
+                    f"or start again from the source with `lakehouse drop {self.name}`, if it still has the records."
                 )
             self._create("bronze", BRONZE_COLUMNS, table)
 

@@ -107,7 +107,7 @@ def test_trino_reads_every_table_through_the_metastore_with_its_comments(site):
     assert {("silver", "customers_history"), ("gold", "daily_revenue"), ("gold", "payment_velocity")} < set(listed)
     for schema, name in listed:
         assert site.trino(f"SELECT count(*) FROM {schema}.{name}") == [
-            (site.shop.delta(name, schema).to_pyarrow_dataset().count_rows(),)
+            (len(site.shop.delta(name, schema).to_pyarrow_table(engine="datafusion")),)
         ]
     orders = ("id", "amount", "status")
     assert site.trino(f"SELECT {', '.join(orders)} FROM silver.orders ORDER BY id") == site.shop.rows("orders", *orders)

@@ -58,6 +58,14 @@ def as_owner(shop, *statements):
     shop.server.run("SET ROLE reader", *statements)
 
 
+def test_a_dropped_table_gets_all_its_rows_again_though_kafka_no_longer_has_them(shop):
+    kafka, topic = Kafka(shop.project), f"{shop.name}.public.orders"
+    kafka.delete_records(topic, kafka.describe([topic])[topic].ends)
+    shop.run("drop", "orders", "--yes")
+    shop.run("sync")
+    shop.assert_as_in_database("orders")
+
+
 def test_tables_with_no_key_take_updates_and_are_mirrored_with_their_rows_once_they_have_one(shop):
     as_owner(shop, "CREATE TABLE late (id int, n int)", "INSERT INTO late VALUES (1, 1), (2, 2)")
     shop.run("sync")

@@ -14,7 +14,9 @@ def damage_rows(lake, name):
     lake.delta(name).update({"v": "'bent'"}, predicate="id = 1")
     lake.delta(name).delete("id = 2")
     write_deltalake(
-        lake.delta(name), lake.delta(name).to_pyarrow_dataset().to_table().sort_by("id").slice(2, 1), mode="append"
+        lake.delta(name),
+        lake.delta(name).to_pyarrow_table(engine="datafusion").sort_by("id").slice(2, 1),
+        mode="append",
     )
 
 

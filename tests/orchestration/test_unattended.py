@@ -255,7 +255,8 @@ def test_masks_and_filters_follow_into_gold(lake):
     found, warned = rules()
     for name in ("renamed", "onward"):
         masks = {each["name"]: each["mask"] for each in found[name]["columns"]}
-        assert masks == {"contact": 'lower(to_hex(sha256(to_utf8("contact"))))', "loud": "NULL", "$path": "NULL"}
+        keyed_hash = 'lower(to_hex(hmac_sha256(to_utf8("contact"), (SELECT secret FROM audit.mask_key))))'
+        assert masks == {"contact": keyed_hash, "loud": "NULL", "$path": "NULL"}
         assert found[name]["filter"] == "\"land\" = 'DE'"
     assert found["total"]["privileges"] == [] and "gold.total is closed to analysts" in warned and "free" not in found
 

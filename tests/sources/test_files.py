@@ -109,7 +109,7 @@ def test_a_commit_does_not_list_every_file_that_was_ever_read(lake):
     assert lake.rows("t", "id") == [-8, -7, -1, *range(8), *range(9, 1200)]
 
     (segment,) = progress.glob("files-*")
-    backup(lake.project, FileStats(lake.project, targets.select(lake.project, ["bronze.t"])[0])).run(None)
+    backup(lake.project, FileStats(lake.project, targets.select(lake.project, ["bronze.t"])[0])).run(lake.engine)
     assert (lake.project.backup_of("bronze.t") / "_progress" / segment.name).read_bytes() == segment.read_bytes()
     segment.unlink()
     assert "is missing or damaged" in lake.start("status").communicate(timeout=60)[0]

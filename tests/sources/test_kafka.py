@@ -132,7 +132,7 @@ def test_the_first_sync_makes_every_table_even_before_the_topic_exists(lake):
     lake.declare("t", COLUMNS, key=["id"], history=True, partitions=0)
     assert "does not exist yet" in lake.run("sync").stderr
     tables = [("t", "bronze"), ("t", "silver"), ("t_history", "silver"), ("t", "quarantine")]
-    assert [lake.delta(*table).to_pyarrow_dataset().count_rows() for table in tables] == [0] * 4
+    assert [len(lake.delta(*table).to_pyarrow_table(engine="datafusion")) for table in tables] == [0] * 4
 
 
 def test_a_broker_that_is_down_fails_the_run_and_says_where_it_looked(lake):

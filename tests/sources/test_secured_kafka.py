@@ -9,6 +9,7 @@ import threading
 import time
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 import pytest
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from cryptography.hazmat.primitives import hashes
@@ -203,7 +204,7 @@ def test_the_embedded_connect_logs_in_with_a_token(lake, token_broker):
         address = f"127.0.0.1:{token_broker[0]}"
         lake.configure(kafka={"bootstrap_servers": address, "security_protocol": "SASL_PLAINTEXT", "oauth": oauth})
         try:
-            cluster = json.loads(page(ensure_worker(lake.project, "m", {})))["kafka_cluster_id"]
+            cluster = httpx.get(ensure_worker(lake.project, "m", {}), trust_env=False).json()["kafka_cluster_id"]
         finally:
             lake.run("down")
         assert issued and cluster == lake.admin.list_topics(timeout=20).cluster_id
@@ -222,7 +223,7 @@ def test_both_clients_connect_with_a_pkcs1_key_and_a_password(lake, tmp_path):
         login = {"security_protocol": "SASL_SSL", "sasl_username": "reader", "sasl_password": PASSWORD}
         login |= {key: str(broker.folder / name) for key, name in files.items()}
         lake.configure(kafka={"bootstrap_servers": f"127.0.0.1:{port}", **login})
-        cluster = json.loads(page(ensure_worker(lake.project, "m", {})))["kafka_cluster_id"]
+        cluster = httpx.get(ensure_worker(lake.project, "m", {}), trust_env=False).json()["kafka_cluster_id"]
         assert cluster == lake.admin.list_topics(timeout=20).cluster_id
     finally:
         lake.run("down")

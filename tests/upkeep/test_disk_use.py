@@ -118,6 +118,7 @@ def test_a_busy_table_keeps_a_short_log_and_can_still_be_rewound_to_each_day(lak
         keep_within_limits(lake)
     for layer in targets.select(lake.project, ["t"]):
         assert len(LogFiles(layer.path).commits) < 25
+    lake.run("maintain", "t")
     versions = json.loads(lake.run("versions", "t", "--json").stdout)
     assert versions[-1]["operation"] == "RESTORE POINT" and versions[-1]["at"].startswith("2026-03-04T21")
 

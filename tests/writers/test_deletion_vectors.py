@@ -6,7 +6,6 @@ import random
 import shutil
 from unittest import mock
 
-import pyarrow
 import pytest
 
 from lakehouse_orchestration.storage import commits
@@ -64,7 +63,7 @@ def test_a_table_loses_them_when_its_silver_is_made_again_with_the_setting_off(l
     lake.declare("t", COLUMNS, key=KEY)
     lake.sync("t", changes(range(5), 0))
     lake.sync("t", changes([1], 1))
-    assert pyarrow.table(lake.delta("t").scan()).to_pandas()["n"].sum() == 1
+    assert lake.delta("t").to_pandas(engine="datafusion")["n"].sum() == 1
     lake.configure(ingest={"deletion_vectors": False})
     shutil.rmtree(lake.store("t").paths["silver"])
     assert "rebuilt from bronze" in lake.run("repair", "t").stdout

@@ -13,6 +13,7 @@ from lakehouse_orchestration.core.arrow_types import with_columns
 from lakehouse_orchestration.core.columns import record_ids
 from lakehouse_orchestration.core.comparison import numbers
 from lakehouse_orchestration.core.decode import REMOVED
+from lakehouse_orchestration.core.epochs import REPAIRS_TOPIC
 from lakehouse_orchestration.core.keys import Keys
 from lakehouse_orchestration.ingest import land, publish
 from lakehouse_orchestration.ingest.open_table import open_for_write
@@ -26,7 +27,6 @@ from lakehouse_orchestration.storage.mirrored import MirrorState
 from lakehouse_orchestration.tables import audit_trail, bronze
 
 # In bronze, the topic of the records that remove rows.
-_TOPIC = "_repairs"
 
 
 def repair(engine: Engine, name: str, found: Comparison) -> None:
@@ -70,7 +70,7 @@ def _remove(engine: Engine, found: Comparison, keys: pa.Table) -> None:
             return
         mark, read_at = {"key": REMOVED, "value": audit_trail.user().encode()}, int(found.read_at.timestamp() * 1e6)
         times = np.maximum(numbers(records["order_time"]) + 1, read_at)
-        place = {"topic": pa.repeat(_TOPIC, len(records)), "topic_id": pa.nulls(len(records), pa.string())}
+        place = {"topic": pa.repeat(REPAIRS_TOPIC, len(records)), "topic_id": pa.nulls(len(records), pa.string())}
         place |= {"partition": np.zeros(len(records), np.int32), "timestamp": times, "order_time": times}
         place["offset"] = store["bronze"].log.version * 2**24 + np.arange(len(records))
         headers = pa.array([[*(own or ()), mark] for own in records["headers"].to_pylist()], records["headers"].type)

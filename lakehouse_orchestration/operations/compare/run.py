@@ -36,6 +36,7 @@ from lakehouse_orchestration.sources.databases import open_database
 from lakehouse_orchestration.sources.databases.base import Database
 from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage.long_reads import long_read
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables import audit_trail, bronze, journal
 from lakehouse_orchestration.tables.store import TableStore
@@ -137,7 +138,7 @@ def _settled(engine: Engine, mirror: str, found: list[Comparison]) -> list[Compa
     """The tables are of one mirror, and take each step together, since waiting for its connector takes seconds."""
     tend(kafka := Kafka(engine.project), mirror)
     unsettled = found
-    with contextlib.closing(Intake(kafka)) as intake:
+    with long_read(engine.project), contextlib.closing(Intake(kafka)) as intake:
         for look in range(_LOOKS + 1):
             wait_for_connector(kafka, mirror)
             with open_database(mirror, engine.project.settings.mirrors[mirror], engine.project.root) as database:

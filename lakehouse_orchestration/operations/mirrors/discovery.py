@@ -61,12 +61,21 @@ def discover(
         write_atomically(stamp, declared)
 
 
+def snapshot_again(project: Project, table: str) -> None:
+    """If it is a mirror's, since Kafka may no longer have its first rows. Discovery takes it for a renamed table."""
+    for name in project.settings.mirrors:
+        with claimed(project, f"mirror.{name}"):
+            if table in (state := MirrorState.load(project.state, name)).tables:
+                state.tables[table].sources = {}
+                state.save(project.state, name)
+
+
 def _types_of(table: SourceTable) -> dict[str, str]:
     return {name: str((column.declared or {}).get("type", "binary")) for name, column in table.columns.items()}
 
 
 def _fill_in(kafka: Kafka, database: Database, before: MirrorState, found: _Discovery) -> bool:
-    """Asks for the values that are in no log: a new column's default, or the rows of a table that was renamed."""
+    """Asks for the values that are in no log: a new column's default, or the rows of a renamed or dropped table."""
     known = {label: types for table in before.tables.values() for label, types in table.sources.items()}
     asked = False
     for table in found.mirrored_sources if before.tables else ():
@@ -81,7 +90,7 @@ def _fill_in(kafka: Kafka, database: Database, before: MirrorState, found: _Disc
         # An append-only log would get its rows a second time.
         if condition and (table.key or table.logs_old_rows) and database.has_rows(table, condition):
             log.info(
-                "%s: asking Debezium for a snapshot of %s, since a migration gave rows values that are not in the log",
+                "%s: asking Debezium for a snapshot of %s, since its rows have values that are not in the log",
                 database.mirror_name,
                 table.label,
             )
