@@ -5,6 +5,7 @@ import pytest
 from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.config.yaml_files import YamlFile
+from lakehouse_orchestration.storage.project import load_project
 
 
 @pytest.mark.parametrize(
@@ -15,9 +16,6 @@ def test_too_many_or_too_few_columns(tmp_path, count, message):
     (path := tmp_path / "t.yaml").write_text(f"source: {{topic: t}}\ncolumns: {{{columns}}}\n")
     with pytest.raises(UsageError, match=f"t.yaml:2: columns: {message}$"):
         YamlFile(path).validate(Table, name="t")
-
-
-from lakehouse_orchestration.storage.project import load_project
 
 
 def test_null_turns_off_a_limit_and_else_stands_for_the_default(tmp_path):

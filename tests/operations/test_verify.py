@@ -15,7 +15,7 @@ def damage_rows(lake, name):
     lake.delta(name).delete("id = 2")
     write_deltalake(
         lake.delta(name),
-        lake.delta(name).to_pyarrow_table(engine="datafusion").sort_by("id").slice(2, 1),
+        lake.delta(name).to_pyarrow_table(engine="datafusion", filters="id = 3"),
         mode="append",
     )
 

@@ -22,6 +22,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     instants,
     labelled,
     note,
+    on_servers,
     operations_of,
 )
 from lakehouse_orchestration.core.formats.format import Format
@@ -122,8 +123,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         lacks_position = ~has_position & is_among(connectors, [name for names in _CONNECTORS for name in names])
         if (is_binlog := is_among(connectors, ["mysql", "mariadb"])).any():
             _, places = binlog_places(texts_of(source["file"]), integers_of(source["pos"]))
-            fields = {"place": places, "server": pa.array(numbers(integers_of(source["server_id"])))}
-            binlog = where(is_binlog & is_set(places), pa.table(fields).to_struct_array().combine_chunks())
+            binlog = on_servers(where(is_binlog, places), source["server_id"])
 
     is_upsert, is_change = is_among(operations, [columns.UPSERT]), ~is_among(operations, [columns.MARKER])
     note(problems, is_change & ~is_set(codes), "not a Debezium envelope: it has no 'op'; check source.format")

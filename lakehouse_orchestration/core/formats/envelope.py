@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from lakehouse_orchestration.config.column import Column
 from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import DELETE, MARKER, TRUNCATE, UPSERT
-from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_set, numbers
+from lakehouse_orchestration.core.comparison import Indexes, Mask, is_among, is_set, numbers, where
 from lakehouse_orchestration.core.convert.field import Field
 from lakehouse_orchestration.core.convert.scalars import convert_scalars
 from lakehouse_orchestration.core.convert.times import LAST_MICROS
@@ -103,7 +103,7 @@ class Envelope:
     records: Indexes | None = None
     # The updates in which an absent field keeps its value.
     is_partial: Mask | None = None
-    # For changes from a MySQL binlog: the file's number and the place in it, as one number.
+    # For changes from a MySQL binlog: what `on_servers` gives.
     binlog: pa.Array | None = None
 
 
@@ -186,6 +186,12 @@ def written_instants(table: Table, texts: Sequence[Any]) -> pa.Array:
     """In microseconds, and in UTC where a text names no zone. NULL for what is no time."""
     field = Field("", _TIME.data_type, _TIME, table.source, None)
     return convert_scalars(texts, field)[0].cast(pa.int64())
+
+
+def on_servers(places: Any, server_ids: Any) -> pa.Array:
+    """Places in a binlog, each with the id of the server that wrote it, or 0."""
+    fields = {"place": places, "server": pa.array(numbers(integers_of(server_ids)))}
+    return where(is_set(places), pa.table(fields).to_struct_array().combine_chunks())
 
 
 def binlog_places(files: pa.Array, places: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -17,6 +17,7 @@ from lakehouse_orchestration.core.formats.envelope import (
     log_positions,
     note_missing_parts,
     old_keys_in,
+    on_servers,
     only_of,
     operations_of,
 )
@@ -51,7 +52,7 @@ def envelope(table: Table, documents: Documents) -> Envelope:
         source_positions=log_positions(table, is_set(binlog), numbers(binlog), within),
         times=instants(millis=(numbers(integers_of(body["ts"])).clip(0, 2**40) * 1000).tolist()),
         snapshots=labelled(len(body), (is_copied, UNPOSITIONED)),
-        binlog=binlog if table.source.order == "source" else None,
+        binlog=on_servers(binlog, body["server_id"]) if table.source.order == "source" else None,
     )
     return note_missing_parts(table, found, is_among(codes, ["update"]))
 
