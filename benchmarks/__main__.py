@@ -9,6 +9,7 @@ from benchmarks import (
     batches,
     cluster,
     disk_use,
+    durability,
     flat_cost,
     formats,
     gold,
@@ -34,7 +35,7 @@ SCENARIOS = [
     ),
     *(always_on.steady_stream, always_on.full_log_stream, always_on.steady_sensor, always_on.full_log_sensor),
     *(disk_use.first_minute, disk_use.a_week, disk_use.a_week_without_vectors, disk_use.thirty_days),
-    *(always_on.endurance, serving.serving, gold.gold, zorder.zorder),
+    *(durability.durability, always_on.endurance, serving.serving, gold.gold, zorder.zorder),
 ]
 
 

@@ -39,6 +39,8 @@ _AMOUNTS = [base64.b64encode(cents.to_bytes(2)).decode() for cents in range(1000
 class Bench:
     def __init__(self, root):
         self.root, self._lsn, self._commands = root, 10**9, []
+        # For each command that is started, such as its environment.
+        self.process_options = {}
         (root / "tables").mkdir(parents=True, exist_ok=True)
         (root / "lakehouse.yaml").touch()
         self.project = load_project(root)
@@ -104,7 +106,7 @@ class Bench:
 
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "lakehouse_orchestration", "--project", str(self.root), *arguments]
-        self._commands.append(psutil.Popen(command, text=True, **options))
+        self._commands.append(psutil.Popen(command, text=True, **self.process_options, **options))
         return self._commands[-1]
 
     def run(self, *arguments):
