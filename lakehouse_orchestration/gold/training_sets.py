@@ -19,6 +19,7 @@ from lakehouse_orchestration.core.arrow_types import columns_of, shaped, stacked
 from lakehouse_orchestration.core.comparison import numbers
 from lakehouse_orchestration.core.features import Features
 from lakehouse_orchestration.core.keys import Keys
+from lakehouse_orchestration.gold import old_versions
 from lakehouse_orchestration.gold.labels import read_labels
 from lakehouse_orchestration.spark import catalog, sql
 from lakehouse_orchestration.spark.frames import as_frame, read_table
@@ -28,7 +29,6 @@ from lakehouse_orchestration.storage.arrow_schema import arrow_type
 from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog, is_table, remove_table
 from lakehouse_orchestration.storage.files import remove_tree, write_atomically
-from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 from lakehouse_orchestration.storage.project import Project
 from lakehouse_orchestration.tables.audit_trail import audited
@@ -89,11 +89,8 @@ def recipe_of(project: Project, name: str) -> TrainingSet:
 def pinned(project: Project, recipe: TrainingSet) -> DeltaLog | None:
     """The features as they were read. A whole build gives a table a new id, so it is that version's id that counts."""
     path = catalog.all_tables(project).get(recipe.features)
-    files = LogFiles(path) if path else None
-    if path is None or files is None or not files.oldest <= recipe.features_version <= max(files.commits, default=-1):
-        return None
-    then = DeltaLog(path, recipe.features_version)
-    return then if then.id == recipe.features_id else None
+    then = old_versions.open_if_kept(path, recipe.features_version) if path else None
+    return then if then and then.id == recipe.features_id else None
 
 
 def save(project: Project, recipe: TrainingSet) -> None:
@@ -210,7 +207,7 @@ def write(engine: Engine, recipe: TrainingSet) -> None:
             engine.spark, _with_features(labels.toArrow(), recipe, Features(recipe.declared, stored.columns), stored)
         )
     else:
-        rows = _as_of(labels, read_table(engine.spark, stored.path, stored.version), recipe, stored)
+        rows = _as_of(labels, old_versions.rows_of(engine, stored, recipe.name), recipe, stored)
     _replace(engine, rows, project.storage / "training" / recipe.name)
 
 
@@ -282,6 +279,7 @@ def drop(engine: Engine, name: str) -> None:
             remove_table(rows)
         for schema in ("training", "labels"):
             remove_tree(engine.project.backup_of(f"{schema}.{name}"))
+        old_versions.remove_clone(engine.project, name)
         remove_tree(_folder(engine.project) / name)
 
 

@@ -40,6 +40,10 @@ _FEED = {"readChangeFeed": "true", "maxFilesPerTrigger": str(2**31 - 1)}
 _IS_NEW_ROW = "_change_type = 'insert'"
 
 
+def _is_lost_feed(error: Exception) -> bool:
+    return any(sign in str(error) for sign in ("FILE_NOT_EXIST", "DELTA_MISSING", "DELTA_LOG_FILE"))
+
+
 class WindowState(BaseModel):
     """`origin` changes with whatever a stream cannot take back: the declaration, or rows that were published."""
 
@@ -91,7 +95,7 @@ class Windowed:
             try:
                 writer.start(str(self.path)).awaitTermination()
             except Exception as error:
-                if not any(sign in str(error) for sign in ("FILE_NOT_EXIST", "DELTA_MISSING", "DELTA_LOG_FILE")):
+                if not _is_lost_feed(error):
                     raise
                 raise NeedsDecision(
                     f"gold.{self.name}: changes of silver that it had not read yet have been removed. Run "
@@ -167,8 +171,14 @@ class Windowed:
                 f"_commit_version BETWEEN {first} AND {last} AND {self._first_end()} <= {watermark}L"
                 for first, last, watermark in spans
             )
-            rows = self.engine.spark.read.format("delta").options(**feed).load(str(store.paths["silver"]))
-            state.late_rows += rows.where(f"{_IS_NEW_ROW} AND {is_late}").count()
+            try:
+                rows = self.engine.spark.read.format("delta").options(**feed).load(str(store.paths["silver"]))
+                state.late_rows += rows.where(f"{_IS_NEW_ROW} AND {is_late}").count()
+            except Exception as error:
+                # After a kill between a micro-batch and this count, upkeep may have removed those changes.
+                if not (_is_lost_feed(error) or spans[0][0] < LogFiles(silver.path).oldest):
+                    raise
+                log.warning("gold.%s: the late rows of an interrupted run can no longer be counted", self.name)
         if batches:
             state.counted_batch = batches[-1].number
             state.watermark = datetime.datetime.fromtimestamp(batches[-1].watermark_ms / 1000, datetime.UTC)

@@ -21,7 +21,7 @@ _JOBS: dict[str, tuple[Sequence[Planner], str]] = {
     "optimize": (maintenance.OPTIMIZE, "Compacts, orders and checkpoints the tables that need it."),
     "vacuum": (maintenance.VACUUM, "Removes what is past retention and no known reader needs."),
     _BACKUP_LOGS: (
-        [*maintenance.WITHIN_LIMITS, *maintenance.BACKUP],
+        [*maintenance.BACKUP, *maintenance.WITHIN_LIMITS],
         "Keeps busy tables within their limits, copies each Delta log to upkeep.log_backup, and finds damage.",
     ),
     MAINTAIN: (maintenance.EVERYTHING, "All upkeep, by need."),

@@ -37,6 +37,7 @@ from lakehouse_orchestration.storage.data_files import live_rows
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.locks import claimed
 from lakehouse_orchestration.storage.log_actions import DataFile
+from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.prefetching import prefetched
 from lakehouse_orchestration.tables.change_feed import read_feed
 from lakehouse_orchestration.tables.key_search import KeySearch
@@ -189,6 +190,9 @@ class OnlineFeatures(Output):
                 if (stored := self._state()) is None or (newest := self.newest()) is None:
                     return CheckResult(name=CHECK, passed=True, message="There are no features to compare yet.")
                 state, features = stored[1], stored[1].layout.features
+                if state.version < LogFiles(newest.path).oldest:
+                    behind = f"{self.label} is behind by more versions than silver keeps. Run `lakehouse sync`."
+                    return CheckResult(name=CHECK, passed=False, message=behind)
                 silver = newest if newest.version == state.version else DeltaLog(newest.path, state.version)
                 keys = self._sampled_keys(silver, features)
                 entries = self.store.get_many(features.keys_of(keys))

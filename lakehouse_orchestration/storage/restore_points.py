@@ -7,10 +7,11 @@ kept beside the log, as one file in the form of a commit that holds the table's 
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 
-from lakehouse_orchestration.storage.delta_log import DeltaLog
+from lakehouse_orchestration.storage.delta_log import DeltaLog, for_delta_rs
 from lakehouse_orchestration.storage.files import entries, remove_files, write_atomically
-from lakehouse_orchestration.storage.log_actions import Action, actions_in, as_lines
+from lakehouse_orchestration.storage.log_actions import Action, DataFile, actions_in, as_lines
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.storage.object_path import Location
 
@@ -29,9 +30,10 @@ def exists(table: Location, version: int) -> bool:
     return _file(table, version).is_file()
 
 
-def save(log_files: LogFiles, version: int) -> None:
+def save(log_files: LogFiles, version: int, *, with_note: bool) -> None:
+    """A rewind goes back only to one that has its commit's note."""
     if not exists(log_files.table, version):
-        info = log_files.info(version) | {"timestamp": round(log_files.time_of(version) * 1000)}
+        info = (log_files.info(version) if with_note else {}) | {"timestamp": round(log_files.time_of(version) * 1000)}
         state = DeltaLog(log_files.table, version).state()
         write_atomically(_file(log_files.table, version), as_lines([("commitInfo", info), *state]))
 
@@ -55,3 +57,21 @@ def needed_files(table: Location) -> set[str]:
 
 def remove(table: Location, unwanted: list[int]) -> None:
     remove_files([_file(table, version) for version in unwanted])
+
+
+def write_shallow_clone(log: DeltaLog, folder: Location) -> None:
+    """A Delta table that names this version's files where they are, since Spark knows nothing of restore points."""
+    table = log.path.as_uri() if isinstance(log.path, Path) else for_delta_rs(log.path)["table_uri"]
+
+    def with_absolute_paths(file: DataFile) -> Action:
+        action = file.action | {"path": f"{table}/{file.action['path']}"}
+        for vector_path in file.paths[1:]:
+            action["deletionVector"] = action["deletionVector"] | {
+                "storageType": "p",
+                "pathOrInlineDv": f"{table}/{vector_path}",
+            }
+        return action
+
+    added = [("add", with_absolute_paths(file)) for file in log.files]
+    actions = [("protocol", log.protocol), ("metaData", log.metadata), *added]
+    write_atomically(LogFiles(folder).commit_file(0), as_lines(actions))

@@ -13,6 +13,7 @@ from lakehouse_orchestration.upkeep.removing import log_now
 from lakehouse_orchestration.upkeep.targets import Target
 from lakehouse_orchestration.upkeep.tasks import Task
 
+ACTION = "back up log"
 # A backup compares only so many of the newest commits, since a log may have millions. `repair` compares them all.
 _COMPARED_COMMITS = 10_000
 _COPIED = ("json", "checkpoint", "sidecar")
@@ -76,7 +77,7 @@ def backup(project: Project, stats: FileStats) -> Task | None:
             remove_files([copy.folder / name for name in trimmed])
 
     is_beside, reason = stats.target.table is not None, f"the copy lacks version {stats.log.version}"
-    return Task(stats.target.name, "back up log", reason, len(new), own.size_of(new), run, runs_beside_ingest=is_beside)
+    return Task(stats.target.name, ACTION, reason, len(new), own.size_of(new), run, runs_beside_ingest=is_beside)
 
 
 def _copy(own: LogFiles, copy: LogFiles, names: list[str]) -> None:

@@ -34,8 +34,8 @@ def _if_over_limits(planner: Planner) -> Planner:
     return lambda project, stats: planner(project, stats) if stats.is_over_limits else None
 
 
-# A busy table cannot wait for the daily VACUUM.
-WITHIN_LIMITS = list(map(_if_over_limits, _DROP_VERSIONS))
+# A busy table cannot wait for the daily VACUUM. An older backup would name files that are about to go.
+WITHIN_LIMITS = list(map(_if_over_limits, [*BACKUP, *_DROP_VERSIONS]))
 
 
 def _tasks(planner: Planner, project: Project, stats: FileStats) -> list[Task]:
@@ -58,7 +58,7 @@ def maintain(engine: Engine, target: Target, planners: Sequence[Planner] = EVERY
             tasks = _tasks(planner, project, stats)
             if due := [task for task in tasks if task.run]:
                 if all(task.runs_beside_ingest for task in due):
-                    _run(engine, target, planner, tasks)
+                    _run(engine, target, tasks)
                 else:
                     tasks = _run_without_ingest(engine, target, planner, due)
                 stats = None
@@ -75,17 +75,17 @@ def _run_without_ingest(engine: Engine, target: Target, planner: Planner, due: l
         planned = _tasks(planner, engine.project, FileStats(engine.project, target))
         # Those would wait for the lock that is held here.
         tasks = [task for task in planned if not task.runs_beside_ingest]
-        _run(engine, target, planner, tasks)
+        _run(engine, target, tasks)
     return tasks
 
 
-def _run(engine: Engine, target: Target, planner: Planner, tasks: list[Task]) -> None:
+def _run(engine: Engine, target: Target, tasks: list[Task]) -> None:
     for task in tasks:
         if task.run:
             log.debug("%s", task)
             # A backup writes no table.
             record = audited(engine, task.action, target.name, counted(task.files, "file"))
-            with engine.explaining(target.name), contextlib.nullcontext() if planner in BACKUP else record:
+            with engine.explaining(target.name), contextlib.nullcontext() if task.action == backups.ACTION else record:
                 task.run(engine)
 
 

@@ -11,6 +11,7 @@ from lakehouse_orchestration.gold.training_sets import pinned, training_sets
 from lakehouse_orchestration.gold.windows import window_names
 from lakehouse_orchestration.serving.publisher import Publisher
 from lakehouse_orchestration.spark.session import Engine
+from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import entries
 from lakehouse_orchestration.storage.log_files import LogFiles
@@ -56,6 +57,7 @@ def readers_of(project: Project, log: DeltaLog) -> list[Reader]:
 
 
 def behind(project: Project, log: DeltaLog) -> list[Reader]:
-    """Those that would miss something if only the newest version were kept."""
+    """Those that would miss something if only the newest version and the restore points were kept."""
     files = LogFiles(log.path)
-    return [each for each in readers_of(project, log) if each.version < log.version and files.oldest <= each.version]
+    in_log = (reader for reader in readers_of(project, log) if files.oldest <= reader.version < log.version)
+    return [reader for reader in in_log if reader.follows or not restore_points.exists(log.path, reader.version)]

@@ -13,14 +13,16 @@ from lakehouse_orchestration.gold.models import Gold
 from lakehouse_orchestration.ingest import rebuild
 from lakehouse_orchestration.ingest.apply import apply_pending
 from lakehouse_orchestration.ingest.open_table import open_for_write
+from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.spark import catalog
 from lakehouse_orchestration.spark.session import Engine
 from lakehouse_orchestration.spark.writer_lock import exclusive
-from lakehouse_orchestration.storage.commits import copied, copy_path, newest_note
+from lakehouse_orchestration.storage.commits import copied, copy_path, newest_note, note_of
 from lakehouse_orchestration.storage.delta_log import DeltaLog
 from lakehouse_orchestration.storage.files import copy_file, remove_files, remove_tree
 from lakehouse_orchestration.storage.log_files import DamagedLog, LogFiles, missing_files, summary, unlink_log_files
 from lakehouse_orchestration.storage.project import Project
+from lakehouse_orchestration.tables.progress import BronzeProgress
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import backups
 from lakehouse_orchestration.upkeep.targets import Target, layers_of, tended
@@ -143,6 +145,8 @@ def _clear_layers(engine: Engine, table: Table, lost: list[str], *, rereads: boo
         rebuild.refuse_losses(store, table)
     bronze, *others = layers_of(engine.project, table)
     first_lost = _first_lost(bronze) if "bronze" in lost else None
+    if first_lost is not None:
+        _refuse_unreadable_offsets(engine.project, bronze, first_lost - 1)
     # Silver goes first, so that a kill never leaves it ahead of bronze.
     for target in (each for each in reversed(others) if each.layer in lost):
         if target.layer != "journal":
@@ -162,6 +166,19 @@ def _first_lost(bronze: Target) -> int:
             "again, if that still has the records."
         )
     return first
+
+
+def _refuse_unreadable_offsets(project: Project, bronze: Target, version: int) -> None:
+    """Going back would give up records that Kafka no longer has."""
+    notes = (note_of(info) for info in DeltaLog(bronze.path, version).infos())
+    topics = BronzeProgress.model_validate(next(filter(None, notes), {})).topics
+    for topic, state in Kafka(project).describe(list(topics)).items() if topics else ():
+        if any(start > topics[topic].offsets.get(partition, 0) for partition, start in state.starts.items()):
+            raise NeedsDecision(
+                f"{bronze.name} was last undamaged at version {version}, and Kafka no longer has all later records "
+                f"of {topic}, so nothing was changed. Put its folder back from your own backup, or run "
+                "`lakehouse drop` on the table and have its source send a new snapshot."
+            )
 
 
 def _roll_back(project: Project, bronze: Target, first: int) -> str:

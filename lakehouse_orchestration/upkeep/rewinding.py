@@ -13,13 +13,26 @@ from lakehouse_orchestration.tables.audit_trail import audited
 from lakehouse_orchestration.tables.progress import SideVersion, SilverProgress
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep.targets import tended
-from lakehouse_orchestration.upkeep.versions import progress_at, version_at
+from lakehouse_orchestration.upkeep.versions import progress_at, rewindable_points, version_at
 from lakehouse_orchestration.writers.store import WritableStore, locked
 
 
 def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
     """The version, and the progress to go back to. It refuses what could not be finished."""
     version = version_at(store, moment)
+    try:
+        return version, _progress_to_restore(store, version)
+    except UsageError as refusal:
+        # The log can outlast the files of the versions between two restore points.
+        point = max((point for point in rewindable_points(store.paths["silver"]) if point < version), default=None)
+        if point is None:
+            raise
+        if moment.isdecimal():
+            raise UsageError(f"{refusal} The last restore point before it is version {point}.") from None
+        return point, _progress_to_restore(store, point)
+
+
+def _progress_to_restore(store: TableStore, version: int) -> SilverProgress:
     progress, expired = progress_at(store, version), store.landed.expired
     if expired.records and progress.batch < expired.last_batch:
         raise UsageError(
@@ -36,7 +49,7 @@ def planned(store: TableStore, moment: str) -> tuple[int, SilverProgress]:
                 f"{store.name} cannot go back to version {version}: {cause}. Choose a later version, "
                 f"or leave the bad records out with `lakehouse skip {store.name} --offsets`."
             )
-    return version, progress
+    return progress
 
 
 def _obstacle(store: TableStore, layer: str, version: int, side: SideVersion | None) -> str | None:

@@ -15,6 +15,8 @@ from lakehouse_orchestration.tables.progress import SilverProgress
 from lakehouse_orchestration.tables.store import TableStore
 from lakehouse_orchestration.upkeep import retention
 from lakehouse_orchestration.upkeep.health import FileStats
+from lakehouse_orchestration.upkeep.readers import readers_of
+from lakehouse_orchestration.upkeep.targets import without_ingest
 from lakehouse_orchestration.upkeep.tasks import Task
 
 _HOUR, _DAY = 3600, 86_400
@@ -36,35 +38,37 @@ def _last_step(silver: LogFiles, version: int) -> tuple[int, SilverProgress] | N
     return None
 
 
-def _wanted(project: Project, paths: dict[str, Location], *, takes_new: bool) -> Versions:
-    silver, wanted = LogFiles(paths["silver"]), {layer: set[int]() for layer in paths}
+def _steps(project: Project, logs: dict[str, LogFiles], *, takes_new: bool) -> Versions:
+    """For each moment, the last step before it that every layer still has."""
+    silver, wanted = logs["silver"], {layer: set[int]() for layer in logs}
     infos = {version: restore_points.info(silver.table, version) for version in restore_points.versions(silver.table)}
     newest = DeltaLog(silver.table).version
 
-    def has_sides(progress: SilverProgress) -> bool:
-        return all(
-            layer in paths and (restore_points.exists(paths[layer], side.version) or is_in_log(layer, side.version))
-            for layer, side in progress.sides.items()
-        )
+    def has(layer: str, version: int) -> bool:
+        is_in_log = logs[layer].oldest <= version and logs[layer].commit_file(version).is_file()
+        return is_in_log or restore_points.exists(logs[layer].table, version)
 
-    def is_in_log(layer: str, version: int) -> bool:
-        return logs[layer].oldest <= version and logs[layer].commit_file(version).is_file()
+    def is_whole(progress: SilverProgress) -> bool:
+        """A repair may have made a layer again."""
+        return all(layer in logs and has(layer, side.version) for layer, side in progress.sides.items())
 
-    logs = {layer: LogFiles(path) for layer, path in paths.items()}
+    notes = {version: SilverProgress(**note) for version, info in infos.items() if (note := note_of(info))}
+    stored = [(version, progress) for version, progress in notes.items() if is_whole(progress)]
     for moment in moments(time.time(), project.settings.upkeep.retention):
-        steps = [
-            (version, SilverProgress(**note_of(info) or {}))
-            for version, info in infos.items()
-            if info["timestamp"] <= moment * 1000
-        ][-1:]
+        steps = [step for step in stored if infos[step[0]]["timestamp"] <= moment * 1000]
         if takes_new and silver.time_of(silver.oldest) <= moment:
             step = _last_step(silver, retention.version_at(silver, newest, moment))
-            steps += [step] if step and has_sides(step[1]) else []
+            steps += [step] if step and is_whole(step[1]) else []
         for version, progress in steps[-1:]:
             wanted["silver"].add(version)
-            for layer in progress.sides.keys() & paths.keys():
-                wanted[layer].add(progress.sides[layer].version)
+            for layer, side in progress.sides.items():
+                wanted[layer].add(side.version)
     return wanted
+
+
+def _pinned_versions(project: Project, table: Location) -> set[int]:
+    """By training sets, which would else keep every later commit in the log."""
+    return {reader.version for reader in readers_of(project, DeltaLog(table)) if not reader.follows}
 
 
 def restore_point_upkeep(project: Project, stats: FileStats) -> Task | None:
@@ -78,17 +82,20 @@ def restore_point_upkeep(project: Project, stats: FileStats) -> Task | None:
     stored = {layer: set(restore_points.versions(path)) for layer, path in paths.items()}
     if "silver" not in paths or not (stats.kept.is_cut_short or any(stored.values())):
         return None
-    if (wanted := _wanted(project, paths, takes_new=stats.kept.is_cut_short)) == stored:
+    logs = {layer: LogFiles(path) for layer, path in paths.items()}
+    steps = _steps(project, logs, takes_new=stats.kept.is_cut_short)
+    if (wanted := {layer: steps[layer] | _pinned_versions(project, path) for layer, path in paths.items()}) == stored:
         return None
 
-    def run(_: Engine) -> None:
+    def run(engine: Engine) -> None:
         # Silver's come last and go first, so that each has its other layers whenever this is killed.
-        for layer, path in sorted(paths.items(), key=lambda pair: pair[0] == "silver"):
-            log_files = LogFiles(path)
+        for layer in sorted(paths, key=lambda layer: layer == "silver"):
             for version in wanted[layer] - stored[layer]:
-                restore_points.save(log_files, version)
-        for layer, path in sorted(paths.items(), key=lambda pair: pair[0] != "silver"):
-            restore_points.remove(path, sorted(stored[layer] - wanted[layer]))
+                restore_points.save(logs[layer], version, with_note=version in steps[layer])
+        # Taking the lock finishes a killed rewind, which may be going back to one of these.
+        with without_ingest(engine, stats.target):
+            for layer in sorted(paths, key=lambda layer: layer != "silver"):
+                restore_points.remove(paths[layer], sorted(stored[layer] - wanted[layer]))
 
     changed = sum(len(wanted[layer] ^ stored[layer]) for layer in paths)
     reason = "a table that is over its limits keeps a version for each hour of a day, and then for each day"

@@ -12,8 +12,9 @@ from lakehouse_orchestration.config.errors import UsageError
 from lakehouse_orchestration.config.plurals import counted
 from lakehouse_orchestration.storage import restore_points
 from lakehouse_orchestration.storage.commits import note_of
+from lakehouse_orchestration.storage.log_actions import Action
 from lakehouse_orchestration.storage.log_files import LogFiles
-from lakehouse_orchestration.storage.object_path import ObjectPath
+from lakehouse_orchestration.storage.object_path import Location, ObjectPath
 from lakehouse_orchestration.tables.progress import SilverProgress
 from lakehouse_orchestration.tables.store import TableStore
 
@@ -43,10 +44,16 @@ def versions_of(store: TableStore) -> Iterator[Version]:
     """Newest first. The restore points come after the versions that the log has."""
     files = _files(store)
     yield from _in_log(files)
-    for number in reversed([number for number in restore_points.versions(files.table) if number < files.oldest]):
-        info = restore_points.info(files.table, number)
+    for number, info in reversed(rewindable_points(files.table).items()):
         note, at = note_of(info) or {}, datetime.datetime.fromtimestamp(info["timestamp"] / 1000, datetime.UTC)
-        yield Version(version=number, at=at, operation="RESTORE POINT", offsets=note["offsets"], run=note["run"])
+        if number < files.oldest:
+            yield Version(version=number, at=at, operation="RESTORE POINT", offsets=note["offsets"], run=note["run"])
+
+
+def rewindable_points(silver: Location) -> dict[int, Action]:
+    """By version, what the log said of each. One that only a training set has pinned has no note."""
+    infos = {version: restore_points.info(silver, version) for version in restore_points.versions(silver)}
+    return {version: info for version, info in infos.items() if note_of(info)}
 
 
 def _in_log(files: LogFiles) -> Iterator[Version]:
@@ -76,7 +83,7 @@ def _in_log(files: LogFiles) -> Iterator[Version]:
 def version_at(store: TableStore, moment: str) -> int:
     """`moment` is a version or a time, in UTC unless it says otherwise."""
     files, newest = _files(store), store["silver"].log.version
-    points = [number for number in restore_points.versions(files.table) if number < files.oldest]
+    points = [number for number in rewindable_points(files.table) if number < files.oldest]
     earlier = f", and {counted(len(points), 'restore point')} before those" if points else ""
     listing = f"`lakehouse versions {store.name}`"
     span = f"silver.{store.name} has the versions {files.oldest} to {newest}{earlier}; see {listing}"
@@ -100,8 +107,8 @@ def version_at(store: TableStore, moment: str) -> int:
 
 def progress_at(store: TableStore, version: int) -> SilverProgress:
     files = _files(store)
-    if restore_points.exists(files.table, version):
-        return SilverProgress.model_validate(note_of(restore_points.info(files.table, version)))
+    if info := rewindable_points(files.table).get(version):
+        return SilverProgress.model_validate(note_of(info))
     for number in range(version, files.oldest - 1, -1):
         if (note := note_of(files.info(number))) is not None:
             return SilverProgress.model_validate(note)

@@ -203,7 +203,7 @@ def test_three_writers_and_three_readers_agree_at_every_kept_version(lake, seed)
     for step in [spark_appends, we_append, we_merge, *history.rng.sample(steps, len(steps))]:
         history.take(step)
     saved = history.rng.randint(1, max(history.versions) // 2)
-    restore_points.save(LogFiles(history.path), saved)
+    restore_points.save(LogFiles(history.path), saved, with_note=False)
     if seed % 4 > 1:
         # Only Spark writes the table from here on.
         for step in (spark_checkpoints_as_v2, spark_deletes, spark_checkpoints_as_v2, spark_deletes):

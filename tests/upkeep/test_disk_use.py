@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import random
+import shutil
 import time
 from types import SimpleNamespace
 
@@ -131,6 +132,52 @@ def test_a_busy_table_keeps_a_short_log_and_can_still_be_rewound_to_each_day(lak
     assert lake.assert_sound("t") == {"applied": 100, "superseded": 40, "quarantined": 40}
 
 
+def trade(lake, clock, hours):
+    for hour in hours:
+        for key in range(4):
+            lake.sync("t", [{"id": key, "n": hour, "at": "2026-03-01T00:00:00Z"}])
+        clock.passes(HOUR)
+        keep_within_limits(lake)
+
+
+@pytest.fixture
+def busy_lake(lake, clock):
+    lake.configure(upkeep={"max_versions": 5})
+    lake.declare("t", COLUMNS | {"at": "timestamp"}, key=["id"])
+    lake.sync("t", [{"id": key, "n": -1, "at": "2026-03-01T00:00:00Z"} for key in range(100)])
+    trade(lake, clock, range(4))
+    return lake
+
+
+def test_upkeep_goes_on_after_a_repair_has_made_a_layer_again(busy_lake, clock):
+    lake = busy_lake
+    shutil.rmtree(lake.store("t").paths["journal"])
+    assert "rebuilt from bronze" in lake.run("repair", "t").stdout
+    trade(lake, clock, range(4, 8))
+    assert len(LogFiles(silver(lake)).commits) < 25
+
+
+def test_the_log_backup_of_a_busy_table_names_only_files_that_are_kept(busy_lake):
+    lake = busy_lake
+    shutil.rmtree(lake.store("t").paths["bronze"] / "_delta_log")
+    lake.run("repair", "t", "--reread")
+    lake.sync("t")
+    assert lake.assert_sound("t") == {"applied": 100, "superseded": 16}
+
+
+def test_a_training_set_does_not_keep_a_busy_tables_log_and_is_rebuilt_the_same(busy_lake, clock):
+    lake = busy_lake
+    (labels := lake.root / "labels.csv").write_text("id,at\n1,2026-03-02\n50,2026-03-02\n")
+    options = ["--features", "silver.t", "--key", "id", "--label-time", "at", "--feature-time", "at"]
+    lake.sync("t", [{"id": 1, "n": 99, "at": "2026-03-01T00:00:00Z"}])
+    pinned = lake.delta("t").version()
+    lake.run("training-set", "build", "s", "--labels", labels, *options)
+    trade(lake, clock, range(4, 10))
+    assert LogFiles(silver(lake)).oldest > pinned
+    lake.run("training-set", "rebuild", "s")
+    assert lake.rows("s", "id", "n", layer="training") == [(1, 99), (50, -1)]
+
+
 @pytest.fixture
 def copying_lake(lake, clock, monkeypatch):
     """Each of twenty batches has copied silver's one file, and old versions may take ten times its size."""
@@ -165,15 +212,32 @@ def test_old_copies_go_after_a_quarter_of_an_hour_unless_a_read_began_before(cop
 
     lake = copying_lake
     clock.passes(10 * 60)
-    assert keep_within_limits(lake) == []
+    keep_within_limits(lake)
+    assert copies(lake) == 21
     clock.passes(-10 * 60 - 30)
     with audited(lake.engine, "query"):
         clock.passes(20 * 60)
-        assert keep_within_limits(lake) == []
+        keep_within_limits(lake)
+        assert copies(lake) == 21
     (silver(lake) / "part-of-a-long-write.parquet").write_text("PAR1")
     os.utime(silver(lake) / "part-of-a-long-write.parquet", (MONDAY, MONDAY))
     keep_within_limits(lake)
     assert (silver(lake) / "part-of-a-long-write.parquet").exists() and copies(lake) in (11, 12)
+
+
+def test_a_time_whose_version_has_lost_its_files_rewinds_to_the_restore_point_before_it(copying_lake, clock):
+    lake = copying_lake
+    point = lake.delta("t").version()
+    clock.passes(HOUR)
+    for n in range(100, 120):
+        lake.sync("t", [{"id": 1, "n": n}])
+        clock.passes(60)
+    clock.passes(20 * 60)
+    keep_within_limits(lake)
+    refusal = lake.run("rewind", "t", "--to", point + 2, "--yes", expect=2).stderr
+    assert f"The last restore point before it is version {point}" in refusal
+    lake.run("rewind", "t", "--to", "2026-03-02T01:04:00", "--yes")
+    assert lake.rows("t", "id", "n")[1] == (1, 19)
 
 
 def test_an_erasure_removes_the_restore_points(copying_lake, clock):

@@ -3,6 +3,7 @@
 import shutil
 import threading
 
+from lakehouse_orchestration.sources.kafka import Kafka
 from lakehouse_orchestration.storage.locks import is_locked
 from lakehouse_orchestration.storage.log_files import LogFiles
 from lakehouse_orchestration.upkeep import backups
@@ -80,3 +81,13 @@ def test_a_table_is_removed_only_after_the_backup_that_is_under_way_and_nothing_
     assert "journal.t: back up log" in lake.run("maintain", "journal.t").stdout
     removal.join()
     assert not lake.store("t").has("journal") and not lake.project.backup_of("journal.t").exists()
+
+
+def test_bronze_does_not_go_back_past_what_kafka_still_has(lake):
+    lake.declare("t", {"id": "int"}, key=["id"])
+    for key in (1, 2):
+        lake.sync("t", [{"id": key}])
+    Kafka(lake.project).delete_records(lake.topic("t"), {0: 2})
+    commit(lake, "bronze", -1).write_text("{")
+    assert "Kafka no longer has all later records" in lake.run("repair", "t", "--reread", expect=1).stderr
+    assert lake.rows("t", "id") == [1, 2]

@@ -42,7 +42,7 @@ def unread_topics(project: Project) -> list[str]:
 def from_broker(engine: Engine, tables: Collection[str], published: Collection[str]) -> None:
     """Empties the topics of `tables`, and compacts the `published` ones, which have tombstones for the person."""
     project = engine.project
-    topics = {topic for name in tables for topic in project.tables[name].source.topic}
+    topics = {topic for name in tables for topic in project.tables[name].source.topic} - set(published)
     if not (has_embedded_broker(project) and (topics or published)):
         return
     lanes = broker_files.lanes_of(Kafka(project).describe(sorted({*topics, *published})))

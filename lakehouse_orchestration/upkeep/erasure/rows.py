@@ -11,7 +11,7 @@ from lakehouse_orchestration.config.table import Table
 from lakehouse_orchestration.core.columns import HELD, RECORD_ID, has_op, record_ids
 from lakehouse_orchestration.core.comparison import mask
 from lakehouse_orchestration.core.keys import Keys, distinct
-from lakehouse_orchestration.gold import training_sets
+from lakehouse_orchestration.gold import old_versions, training_sets
 from lakehouse_orchestration.ingest import erasure_filter, publish, redo
 from lakehouse_orchestration.ingest.context import WriteContext
 from lakehouse_orchestration.ingest.erased_subjects import Erased
@@ -134,7 +134,7 @@ def from_training_set(engine: Engine, name: str, erased: Erased) -> None:
         matched_at = renamed if renamed in stored.columns else recipe.feature_time
         had = stored.where(f"{sql.name(matched_at)} IS NOT NULL").select(*keys)
         if then := training_sets.pinned(project, recipe):
-            had = had.union(read_table(spark, now.path, then.version).select(*keys))
+            had = had.union(old_versions.rows_of(engine, then, name).select(*keys))
         gone = _lacking(had.distinct(), read_table(spark, now.path), same)
         kept = _lacking(read_table(spark, labels), gone, same)
         if source := project.tables.get(recipe.labels.removeprefix("silver.")):
