@@ -87,22 +87,28 @@ class _Week:
         _maintain(self.engine, "orders", planners)
 
 
-def _a_week(root, settings, times_live):
-    """Its last four hours have every batch of a stream, which is more than upkeep keeps. Before them, one an hour."""
+def _a_week(root, settings, times_live, streamed_minutes):
+    """Its last minutes have every batch of a stream, for longer than silver keeps every version.
+
+    Before those, the updates come by the hour for a day, and by the day before that, as the restore points do.
+    """
     bench, peak = Bench(root), 0
     (root / "lakehouse.yaml").write_text(settings)
     bench.declare("orders")
     project, hourly = load_project(root), [*maintenance.OPTIMIZE[:2], *maintenance.WITHIN_LIMITS, *maintenance.BACKUP]
     with (
-        time_machine.travel(time.time() - 7 * DAY - HOUR, tick=False) as clock,
+        time_machine.travel(time.time() - 7 * DAY - 2 * HOUR, tick=False) as clock,
         contextlib.closing(Intake(Kafka(project))) as intake,
     ):
         week = _Week(bench, clock, Engine(project), intake)
         week.apply(range(ROWS), "c")
-        for hour in range(1, 7 * 24 - 3):
+        for _ in range(6):
+            week.trade(DAY)
+            week.maintain([*hourly, *maintenance.VACUUM])
+        for _ in range(24 - streamed_minutes // 60):
             week.trade(HOUR)
-            week.maintain([*hourly, *(maintenance.VACUUM if hour % 24 == 0 else ())])
-        for minute in range(10, 241, 10):
+            week.maintain(hourly)
+        for minute in range(10, streamed_minutes + 1, 10):
             week.trade_as_a_stream(10 * MINUTE)
             peak = max(peak, on_disk(root))
             week.maintain(hourly if minute % 60 == 0 else hourly[2:])
@@ -119,12 +125,12 @@ def _a_week(root, settings, times_live):
 
 def a_week(bench):
     print("A simulated week of those updates, in a project of its own")
-    _a_week(bench.root / "week", "{}", 3)
+    _a_week(bench.root / "week", "{}", 3, streamed_minutes=200)
 
 
 def a_week_without_vectors(bench):
     print("The same week without deletion vectors")
-    _a_week(bench.root / "week_without_vectors", "ingest: {deletion_vectors: false}", 50)
+    _a_week(bench.root / "week_without_vectors", "ingest: {deletion_vectors: false}", 50, streamed_minutes=60)
 
 
 def _stream_for(bench, name, days):
