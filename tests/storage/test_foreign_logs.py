@@ -42,16 +42,17 @@ def add_feature(table, name, *, for_readers):
     append_commit(table, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7} | features})
 
 
-def test_files_without_statistics_are_counted_updated_and_compacted_whole(lake):
+@pytest.mark.parametrize("updates", [[], [{"id": 25, "n": 2}]], ids=["alone", "after an update"])
+def test_files_without_statistics_are_counted_updated_and_compacted_whole(lake, updates):
     lake.sync("t", [{"id": key, "n": 0} for key in range(24, 30)])
     for layer in ("bronze", "journal", "silver"):
         for commit in commit_files(lake.project.storage / layer / "t"):
             drop_statistics(commit)
     lake.engine.logs.clear()
-    lake.sync("t", [{"id": 25, "n": 2}])
+    lake.sync("t", updates)
     assert lake.run("maintain").stdout.count(": compact:") == 3
     assert lake.rows("t", "id") == list(range(30)) and DeltaLog(silver(lake)).rows == 30
-    assert lake.assert_sound("t") == {"applied": 30, "superseded": 2}
+    assert lake.assert_sound("t") == {"applied": 30, "superseded": 1 + len(updates)}
 
 
 def test_a_rewrite_whose_rows_do_not_add_up_is_not_committed(lake):
